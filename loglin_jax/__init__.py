@@ -1,0 +1,34 @@
+"""Log-linear (maximum-entropy) language models in JAX. `docs/python.md` lists what is public."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from loglin_jax.config import Config, Data, Features, Optim, Reg, Template
+from loglin_jax.errors import InputError, InputWarning
+
+if TYPE_CHECKING:
+    from loglin_jax.model import Model, load
+    from loglin_jax.training import train
+
+__all__ = [
+    "Config",
+    "Data",
+    "Features",
+    "InputError",
+    "InputWarning",
+    "Model",
+    "Optim",
+    "Reg",
+    "Template",
+    "load",
+    "train",
+]
+
+# These import JAX, which help texts, reports and refusals should not wait for.
+_LAZY = {"Model": "model", "load": "model", "train": "training"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)

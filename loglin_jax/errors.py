@@ -1,0 +1,25 @@
+"""What the library raises and warns about when its input is at fault."""
+
+import difflib
+import warnings
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """A file or setting cannot be used. The message names the cause and the remedy."""
+
+
+class InputWarning(UserWarning):
+    """The input was used, but perhaps not in the way that was meant."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, InputWarning, stacklevel=2)
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """A sentence that offers the nearest valid name, or else lists them."""
+    names = list(valid)
+    if nearest := difflib.get_close_matches(name, names, n=1):
+        return f"Did you mean {nearest[0]}?"
+    return f"Choose from {', '.join(names)}."

@@ -1,0 +1,1 @@
+"""From numbered words to numbered features."""

@@ -1,0 +1,64 @@
+"""Sorted integer keys: a key's number is its place. Unlike a hash, that never confuses two."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from loglin_jax.text.vocabulary import ABSENT
+
+
+class Tally(NamedTuple):
+    keys: np.ndarray  # [distinct] sorted
+    counts: np.ndarray  # [distinct]
+
+
+def pair(first: np.ndarray, second: np.ndarray, second_size: int) -> np.ndarray:
+    """One key for two numbers, or ABSENT if either is."""
+    keys = first.astype(np.int64) * second_size + second
+    keys[(first == ABSENT) | (second == ABSENT)] = ABSENT
+    return keys
+
+
+def tally(keys: np.ndarray) -> Tally:
+    ordered = np.sort(keys, axis=None)
+    return _runs(ordered[np.searchsorted(ordered, 0) :])
+
+
+def number(keys: np.ndarray) -> tuple[Tally, np.ndarray]:
+    """The tally, and each key's place in it."""
+    ordered, order = _sort(keys)
+    absent = np.searchsorted(ordered, 0)
+    found = _runs(ordered[absent:])
+    numbers = np.full(len(keys), ABSENT, np.int32)
+    numbers[order[absent:]] = np.repeat(np.arange(len(found.keys), dtype=np.int32), found.counts)
+    return found, numbers
+
+
+def find(table: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Each key's place in the sorted table, or ABSENT."""
+    numbers = np.full(len(keys), ABSENT, np.int32)
+    if len(table):
+        # Searching in order keeps the table in the processor's cache.
+        ordered, order = _sort(keys)
+        places = np.minimum(np.searchsorted(table, ordered), len(table) - 1)
+        numbers[order] = np.where(table[places] == ordered, places, ABSENT)
+    return numbers
+
+
+def _runs(ordered: np.ndarray) -> Tally:
+    is_new = np.ones(len(ordered), bool)
+    np.not_equal(ordered[1:], ordered[:-1], out=is_new[1:])
+    starts = np.flatnonzero(is_new)
+    return Tally(ordered[starts], np.diff(starts, append=len(ordered)).astype(np.int32))
+
+
+def _sort(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted keys, and where each came from."""
+    bits = len(keys).bit_length()
+    if int(keys.max(initial=0)).bit_length() + bits > 63:
+        order = np.argsort(keys)
+        return keys[order], order
+    # Sorting keys with their places in the spare bits is several times faster than argsort.
+    packed = (keys.astype(np.int64, copy=False) << bits) | np.arange(len(keys))
+    packed.sort()
+    return packed >> bits, packed & ((1 << bits) - 1)

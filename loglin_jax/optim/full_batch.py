@@ -1,0 +1,178 @@
+"""The fitting loop for solvers that see the whole training set at every step."""
+
+import dataclasses
+import functools
+import math
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from loglin_jax.core.curvature import Curvature, DiagonalCurvature
+from loglin_jax.core.definition import Array, Examples, total_loss
+from loglin_jax.core.penalty import Penalty, lower_bound
+from loglin_jax.errors import InputError
+from loglin_jax.optim.quasi_newton import owlqn
+
+SMALLEST_STEP = 1e-12
+# Without a proof to wait for, a run ends when this many steps gain under a hundredth of `tol`.
+PATIENCE = 10
+
+
+class Step(NamedTuple):
+    """One point of a training curve."""
+
+    iteration: int
+    seconds: float
+    objective: float
+    gap: float  # J is at most this far above its minimum
+
+
+@dataclasses.dataclass(frozen=True)
+class Fit:
+    weights: np.ndarray
+    objective: float
+    stop_reason: str
+    curve: list[Step]
+
+    @property
+    def converged(self) -> bool:
+        """Whether J is proven to be within the tolerance of its minimum."""
+        return self.stop_reason == "converged"
+
+    @property
+    def iterations(self) -> int:
+        return self.curve[-1].iteration
+
+
+class Loss(NamedTuple):
+    """A convex loss, summed over `num_examples` and without its penalty."""
+
+    value_and_gradient: Callable[[jax.Array], tuple[jax.Array, jax.Array]]
+    curvature: Curvature
+    num_examples: int
+
+
+def fit(
+    examples: Examples,
+    num_features: int,
+    penalty: Penalty,
+    *,
+    tol: float = 1e-6,
+    max_steps: int = 1000,
+) -> Fit:
+    """The weights that minimise `core.objective`, to within `tol`, found in float64."""
+    if not all(np.all(np.isfinite(x) & (np.asarray(x) >= 0)) for x in penalty):
+        raise InputError("Penalties must be finite and not negative.")
+    outputs = np.shape(examples.indices)[1]
+    if not np.all((0 <= examples.observed) & (examples.observed < outputs)):
+        raise InputError(f"Observed outputs must be numbered from 0 to {outputs - 1}.")
+    with jax.enable_x64(True):
+        examples = jax.device_put(examples)
+        loss = Loss(
+            lambda weights: _loss_and_gradient(weights, examples),
+            DiagonalCurvature(_typical_curvature(examples, num_features)),
+            len(examples.observed),
+        )
+    return minimize(loss, np.zeros(num_features), penalty, owlqn(), tol=tol, max_steps=max_steps)
+
+
+def minimize(
+    loss: Loss,
+    start: Array,
+    penalty: Penalty,
+    solver: optax.GradientTransformationExtraArgs,
+    *,
+    tol: float,
+    max_steps: int,
+    on_step: Callable[[Step], None] = lambda step: None,
+) -> Fit:
+    """Steps from `start` until the duality gap is at most `tol`, or for as long as is useful."""
+    provable = bool(np.all(np.greater(penalty.l2, 0)))
+    has_minimum = bool(np.any(np.greater(penalty.l1, 0)) or np.any(np.greater(penalty.l2, 0)))
+    began = time.perf_counter()
+    curve: list[Step] = []
+    bound = 0.0
+    with jax.enable_x64(True):
+        weights = jnp.array(start, jnp.float64)
+        penalty = Penalty(*(jnp.asarray(np.asarray(x, np.result_type(x, 1.0))) for x in penalty))
+        state = _init(solver, weights)
+        while True:
+            value, gradient = loss.value_and_gradient(weights)
+            here, below = (
+                float(x) / loss.num_examples for x in _bracket(weights, value, gradient, penalty)
+            )
+            if not curve and not math.isfinite(here):
+                raise FloatingPointError("The objective is not finite at the starting weights.")
+            if math.isfinite(here) and math.isfinite(below):
+                bound = max(bound, below)
+            # The proof comes first, which saves finding a direction that is never taken.
+            proven = has_minimum and math.isfinite(here) and here - bound <= tol
+            if not proven:
+                weights, state = _update(
+                    solver, gradient, state, weights, value, penalty, loss.curvature
+                )
+            if proven or state.iterations == len(curve):
+                curve.append(Step(len(curve), time.perf_counter() - began, here, here - bound))
+                on_step(curve[-1])
+            if proven:
+                return Fit(np.array(weights), here, "converged", curve)
+            if len(curve) > max_steps:
+                reason = "max_steps"
+            elif state.step_size < SMALLEST_STEP or (not provable and _is_level(curve, tol)):
+                reason = "stalled"
+            else:
+                continue
+            reason = reason if has_minimum else "no_minimum"
+            return Fit(np.array(state.weights), curve[-1].objective, reason, curve)
+
+
+def _is_level(curve: list[Step], tol: float) -> bool:
+    """Whether neither J nor its lower bound is still getting anywhere."""
+    if len(curve) <= PATIENCE:
+        return False
+    before, now = curve[-PATIENCE - 1], curve[-1]
+    return before.objective - now.objective < tol / 100 and now.gap > before.gap / 2
+
+
+_loss_and_gradient = jax.jit(jax.value_and_grad(total_loss))
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _typical_curvature(examples: Examples, num_features: int) -> jax.Array:
+    """Σ f², with each example's mass half on the observed output and half spread over all."""
+    outputs = examples.indices.shape[1]
+    mass = (jax.nn.one_hot(examples.observed, outputs) + 1 / outputs)[..., None] / 2
+    squares = mass * (1 if examples.values is None else examples.values**2)
+    diagonal = jnp.zeros(num_features).at[examples.indices]
+    return diagonal.add(squares, mode="drop", wrap_negative_indices=False)
+
+
+@jax.jit
+def _bracket(weights: jax.Array, value: jax.Array, gradient: jax.Array, penalty: Penalty) -> Any:
+    return value + penalty.cost(weights), lower_bound(weights, value, gradient, penalty)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _init(solver: optax.GradientTransformationExtraArgs, weights: jax.Array) -> Any:
+    return solver.init(weights)
+
+
+@functools.partial(jax.jit, static_argnums=0, donate_argnums=(2, 3))
+def _update(
+    solver: optax.GradientTransformationExtraArgs,
+    gradient: jax.Array,
+    state: Any,
+    weights: jax.Array,
+    value: jax.Array,
+    penalty: Penalty,
+    curvature: Curvature,
+) -> Any:
+    updates, state = solver.update(
+        gradient, state, weights, value=value, penalty=penalty, curvature=curvature
+    )
+    return optax.apply_updates(weights, updates), state

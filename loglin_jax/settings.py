@@ -1,0 +1,172 @@
+"""Frozen dataclasses that check and convert their own fields, so that "1", 1 and 1.0 agree."""
+
+import ast
+import dataclasses
+import functools
+import math
+import numbers
+import os
+import types
+import typing
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, Self
+
+from loglin_jax.errors import InputError, suggest
+
+_WANTED = {float: "a finite number", int: "a whole number", bool: "true or false", str: "text"}
+
+
+class _FieldError(InputError):
+    """Its message starts with a key, so that each enclosing section can put its name in front."""
+
+
+def setting(default: Any, **limits: float) -> Any:
+    """A numeric field with limits, any of `at_least`, `above` and `at_most`."""
+    return dataclasses.field(default=default, metadata=limits)
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = _convert(getattr(self, field.name), _hints(type(self))[field.name], field.name)
+            _check_limits(value, field.name, **field.metadata)
+            object.__setattr__(self, field.name, value)
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> Self:
+        return _build(cls, values, "")
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    def flat(self) -> dict[str, Any]:
+        """Every value under its dotted key."""
+        return dict(_flatten(self.to_dict(), ""))
+
+    def replace(self, changes: Mapping[str, Any]) -> Self:
+        """A copy with new values for dotted keys, as in `{"reg.l2": 0.3}`."""
+        values = self.to_dict()
+        for key, value in changes.items():
+            *sections, name = key.split(".")
+            section = values
+            for part in sections:
+                section = section.setdefault(part, {})
+                if not isinstance(section, dict):
+                    raise InputError(f"{key} is not a setting. {suggest(key, self.flat())}")
+            section[name] = value
+        try:
+            return self.from_dict(values)
+        except _UnknownKey as error:
+            key = next((key for key in changes if key.startswith(error.key)), error.key)
+            raise _UnknownKey(key, [*self.flat(), *error.valid]) from None
+
+
+class _UnknownKey(InputError):
+    def __init__(self, key: str, valid: list[str]) -> None:
+        # A key in the wrong section is more likely than a typo that happens to spell another.
+        moved = [name for name in valid if name.split(".")[-1] == key.split(".")[-1]]
+        advice = suggest(key, dict.fromkeys(valid))
+        if moved and not advice.startswith("Did"):
+            advice = f"Did you mean {moved[0]}?"
+        super().__init__(f"{key} is not a setting. {advice}")
+        self.key, self.valid = key, valid
+
+
+_hints = functools.cache(typing.get_type_hints)
+
+
+def _flatten(values: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+def _build(cls: Any, values: Mapping[str, Any], prefix: str) -> Any:
+    hints = _hints(cls)
+    for name in values:
+        if name not in hints:
+            raise _UnknownKey(f"{prefix}{name}", [prefix + valid for valid in hints])
+    converted = {name: _convert(value, hints[name], prefix + name) for name, value in values.items()}
+    try:
+        return cls(**converted)
+    except _FieldError as error:
+        raise InputError(f"{prefix}{error}") from None
+
+
+def _convert(value: Any, hint: Any, key: str) -> Any:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (types.UnionType, typing.Union):
+        # The first type of a union is the stored one; the others are ways of writing it.
+        if type(None) in arguments and (value is None or value in ("", "None", "none")):
+            return None
+        return _convert(value, arguments[0], key)
+    if origin is Literal:
+        if value not in arguments:
+            raise _FieldError(f"{key} cannot be {value!r}. {suggest(str(value), arguments)}")
+        return value
+    if origin is tuple:
+        return tuple(_convert(item, arguments[0], key) for item in _items(value, key))
+    if origin is dict:
+        entries = _mapping(value, key).items()
+        return {name: _convert(item, arguments[1], f"{key}.{name}") for name, item in entries}
+    if issubclass(hint, Settings):
+        return value if isinstance(value, hint) else _build(hint, _mapping(value, key), f"{key}.")
+    try:
+        return _scalar(value, hint)
+    except (ValueError, KeyError, OverflowError):
+        raise _FieldError(f"{key} must be {_WANTED[hint]}, not {value!r}.") from None
+
+
+def _scalar(value: Any, kind: type) -> Any:
+    if kind is str and isinstance(value, str | os.PathLike):
+        return os.fspath(value)
+    if kind is bool:
+        return {"true": True, "1": True, "false": False, "0": False}[str(value).lower()]
+    if kind is not str and isinstance(value, str | numbers.Real) and not isinstance(value, bool):
+        number = float(value) + 0.0  # type: ignore[arg-type]  # the sum turns −0 into 0
+        if math.isfinite(number) and kind(number) == number:
+            return kind(number)
+    raise ValueError
+
+
+def _literal(text: str, key: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        raise _FieldError(f"{key} is not a Python literal: {text}. Put text in quotes.") from None
+
+
+def _items(value: Any, key: str) -> list[Any]:
+    if isinstance(value, str) and value.startswith("[") and value.endswith("]"):
+        value = _literal(value, key)
+    if isinstance(value, list | tuple):
+        return list(value)
+    return [] if value is None or value == "" else [value]
+
+
+def _mapping(value: Any, key: str) -> Mapping[str, Any]:
+    if isinstance(value, str) and value.startswith("{"):
+        value = _literal(value, key)
+    if not isinstance(value, Mapping):
+        raise _FieldError(f"{key} is a group of settings. Name one of them, as in {key}.NAME.")
+    return value
+
+
+def _check_limits(
+    value: Any,
+    key: str,
+    at_least: float = -math.inf,
+    above: float = -math.inf,
+    at_most: float = math.inf,
+) -> None:
+    if not isinstance(value, int | float):
+        return
+    if value < at_least:
+        raise _FieldError(f"{key} must be at least {at_least}, not {value}.")
+    if value <= above:
+        raise _FieldError(f"{key} must be above {above}, not {value}.")
+    if value > at_most:
+        raise _FieldError(f"{key} must be at most {at_most}, not {value}.")

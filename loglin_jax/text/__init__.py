@@ -1,0 +1,1 @@
+"""From files to numbered words: reading, tokenisers, the vocabulary and named corpora."""

@@ -1,0 +1,59 @@
+"""The one place where files become lines of text."""
+
+import codecs
+import os
+import sys
+import unicodedata
+import zipfile
+from collections.abc import Iterator
+from typing import Any
+
+from xopen import xopen
+
+from loglin_jax.errors import InputError
+from loglin_jax.files import PathLike
+
+
+def as_paths(paths: Any) -> list[str]:
+    """One path or several, as a list."""
+    return list(map(os.fspath, [paths] if isinstance(paths, str | os.PathLike) else paths))
+
+
+def clean(line: str) -> str:
+    """Composes accents and drops byte-order marks, which joined files have in the middle too."""
+    return line if line.isascii() else unicodedata.normalize("NFC", line.replace("\ufeff", ""))
+
+
+def read_lines(path: PathLike, encoding: str, option: str) -> Iterator[str]:
+    """The lines of a plain or compressed file, or of standard input for `-`.
+
+    `option` is the name under which the user sets the encoding.
+    """
+    path = os.fspath(path)
+    try:
+        "".encode(codecs.lookup(encoding).name)
+    except LookupError:
+        raise InputError(f"{option} cannot be {encoding!r}. Try utf-8, gbk or utf-16.") from None
+    if path == "-" and sys.stdin.isatty():
+        raise InputError("Nothing was piped to standard input. Name a file in place of '-'.")
+    remedy = f"If it is text, set {option} to its encoding, such as gbk, utf-16 or cp1252."
+    try:
+        with xopen(path, "rt", encoding=encoding, threads=0) as file:
+            for line in file:
+                if "\0" in line:
+                    raise UnicodeError
+                if line.startswith("\\data\\") and line.strip() == "\\data\\":
+                    raise InputError(f"{path} is an ARPA language model. Give plain text.")
+                yield clean(line)
+    except UnicodeError:
+        if os.path.isfile(path) and zipfile.is_zipfile(path):
+            raise InputError(f"{path} is a model or zip archive. Give plain text.") from None
+        raise InputError(f"{path} is binary, or not {encoding} text. {remedy}") from None
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist. Check the path.") from None
+    except IsADirectoryError:
+        raise InputError(f"{path} is a folder. Name the text files in it.") from None
+    except InputError:
+        raise
+    except Exception as error:  # each decompressor has error types of its own
+        raise InputError(f"{path} cannot be read: {error}. Check that it is whole.") from None
