@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Sequence
 from typing import Literal
 
@@ -26,6 +27,8 @@ class Data(Settings):
     min_count: int = setting(1, at_least=1)
     vocabulary: str | None = None
 
+    PATH_KEYS = ("train", "valid", "test", "vocabulary")
+
 
 @dataclasses.dataclass(frozen=True)
 class Template(Settings):
@@ -42,10 +45,14 @@ class Features(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in self.templates:
-            if name not in self.resolved():
+        for name, template in self.templates.items():
+            # An untouched n-gram template goes when the order is lowered.
+            unused = re.fullmatch(r"ngram\d+", name) and template == Template()
+            if name not in self.resolved() and not unused:
                 advice = suggest(name, self.resolved())
                 raise InputError(f"A model of order {self.order} has no template {name}. {advice}")
+        # Spelt out, so that equal models have equal configs.
+        object.__setattr__(self, "templates", self.resolved())
 
     def resolved(self) -> dict[str, Template]:
         """Every template by name: `ngram1` up to the order."""

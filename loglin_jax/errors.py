@@ -17,9 +17,9 @@ def warn(message: str) -> None:
     warnings.warn(message, InputWarning, stacklevel=2)
 
 
-def suggest(name: str, valid: Iterable[str]) -> str:
+def suggest(name: str, valid: Iterable[str], cutoff: float = 0.6) -> str:
     """A sentence that offers the nearest valid name, or else lists them."""
     names = list(valid)
-    if nearest := difflib.get_close_matches(name, names, n=1):
+    if nearest := difflib.get_close_matches(name, names, n=1, cutoff=cutoff):
         return f"Did you mean {nearest[0]}?"
     return f"Choose from {', '.join(names)}."

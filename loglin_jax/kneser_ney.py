@@ -22,36 +22,33 @@ class Estimate(NamedTuple):
     notes: tuple[str, ...]
 
 
-def kneser_ney(tree: Tree) -> Estimate:
-    weights, fallbacks = [], []
-    probability = np.array([1 / len(tree[0].count)])
-    for n, order in enumerate(tree):
-        counts = _adjusted_counts(tree, n)
+def kneser_ney(tree: Tree, sizes: list[int]) -> Estimate:
+    """`sizes` are the numbers of n-grams of each order."""
+    suffix = np.asarray(tree.ngrams.parent)
+    # How many words precede an n-gram; its plain count at the top order and after <s>.
+    preceded = np.bincount(suffix)[:-1]
+    adjusted = np.where(preceded > 0, preceded, tree.ngram_count)
+    weights, fallbacks = np.empty(len(suffix)), []
+    probability = np.full(len(suffix) + 1, 1 / sizes[0])  # the last is what unigrams back off to
+    for n, stop in enumerate(np.cumsum(sizes)):
+        order = slice(stop - sizes[n], stop)
+        counts, history = adjusted[order], tree.history[order] - tree.history[order][:1]
         discounts = _discounts(counts)
         if discounts is None:
             discounts = FALLBACK_DISCOUNTS
             fallbacks.append(str(n + 1))
         taken = discounts[np.minimum(counts, 3)]
-        total = np.bincount(order.history, counts)
-        gamma = np.bincount(order.history, taken) / total
-        backed_off = gamma[order.history] * probability[order.suffix]
-        probability = (counts - taken) / total[order.history] + backed_off
-        weights.append(np.log(probability / backed_off))
-    weights[0] -= weights[0].mean()  # changes no probability, and costs less penalty
+        total = np.bincount(history, counts)
+        gamma = np.bincount(history, taken) / total
+        backed_off = gamma[history] * probability[suffix[order]]
+        probability[order] = (counts - taken) / total[history] + backed_off
+        weights[order] = np.log(probability[order] / backed_off)
+    weights[: sizes[0]] -= weights[: sizes[0]].mean()  # the same model, for less penalty
     note = (
         f"Kneser-Ney uses fixed discounts (0.5, 1, 1.5) at order {', '.join(fallbacks)}: "
         "the counts are too few or too even to estimate them."
     )
-    return Estimate(np.concatenate(weights), (note,) if fallbacks else ())
-
-
-def _adjusted_counts(tree: Tree, n: int) -> np.ndarray:
-    """How many words precede each n-gram; its plain count at the top order and after `<s>`."""
-    counts = np.asarray(tree[n].count)
-    if n + 1 == len(tree):
-        return counts
-    preceded = np.bincount(tree[n + 1].suffix, minlength=len(counts))
-    return np.where(preceded > 0, preceded, counts)
+    return Estimate(weights, (note,) if fallbacks else ())
 
 
 def _discounts(counts: np.ndarray) -> np.ndarray | None:

@@ -1,14 +1,16 @@
 """Frozen dataclasses that check and convert their own fields, so that "1", 1 and 1.0 agree."""
 
 import ast
+import copy
 import dataclasses
 import functools
 import math
 import numbers
+import operator
 import os
 import types
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal, Self
 
 from loglin_jax.errors import InputError, suggest
@@ -34,8 +36,22 @@ class Settings:
             object.__setattr__(self, field.name, value)
 
     @classmethod
-    def from_dict(cls, values: Mapping[str, Any]) -> Self:
-        return _build(cls, values, "")
+    def from_dict(cls, values: Mapping[str, Any], changes: Mapping[str, Any] | None = None) -> Self:
+        """From nested dicts, after giving their dotted keys the values in `changes`."""
+        values = copy.deepcopy(dict(values))
+        for key, value in (changes or {}).items():
+            *sections, name = key.split(".")
+            section = values
+            for part in sections:
+                section = section.setdefault(part, {})
+                if not isinstance(section, dict):
+                    raise _UnknownKey(key, list(cls().flat()))
+            section[name] = value
+        try:
+            return _build(cls, values, "")
+        except _UnknownKey as error:
+            key = next((k for k in changes or {} if k.startswith(f"{error.key}.")), error.key)
+            raise _UnknownKey(key, [*cls().flat(), *error.valid]) from None
 
     def to_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -44,36 +60,24 @@ class Settings:
         """Every value under its dotted key."""
         return dict(_flatten(self.to_dict(), ""))
 
+    def get(self, key: str) -> Any:
+        """The value of a dotted key."""
+        return functools.reduce(operator.getitem, key.split("."), self.to_dict())
+
     def replace(self, changes: Mapping[str, Any]) -> Self:
         """A copy with new values for dotted keys, as in `{"reg.l2": 0.3}`."""
-        values = self.to_dict()
-        for key, value in changes.items():
-            *sections, name = key.split(".")
-            section = values
-            for part in sections:
-                section = section.setdefault(part, {})
-                if not isinstance(section, dict):
-                    raise InputError(f"{key} is not a setting. {suggest(key, self.flat())}")
-            section[name] = value
-        try:
-            return self.from_dict(values)
-        except _UnknownKey as error:
-            key = next((key for key in changes if key.startswith(error.key)), error.key)
-            raise _UnknownKey(key, [*self.flat(), *error.valid]) from None
+        return self.from_dict(self.to_dict(), changes)
 
 
 class _UnknownKey(InputError):
     def __init__(self, key: str, valid: list[str]) -> None:
-        # A key in the wrong section is more likely than a typo that happens to spell another.
         moved = [name for name in valid if name.split(".")[-1] == key.split(".")[-1]]
-        advice = suggest(key, dict.fromkeys(valid))
-        if moved and not advice.startswith("Did"):
-            advice = f"Did you mean {moved[0]}?"
+        advice = suggest(key, moved or valid, cutoff=0)
         super().__init__(f"{key} is not a setting. {advice}")
         self.key, self.valid = key, valid
 
 
-_hints = functools.cache(typing.get_type_hints)
+_hints: Callable[[Any], dict[str, Any]] = functools.cache(typing.get_type_hints)
 
 
 def _flatten(values: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
@@ -89,7 +93,9 @@ def _build(cls: Any, values: Mapping[str, Any], prefix: str) -> Any:
     for name in values:
         if name not in hints:
             raise _UnknownKey(f"{prefix}{name}", [prefix + valid for valid in hints])
-    converted = {name: _convert(value, hints[name], prefix + name) for name, value in values.items()}
+    converted = {
+        name: _convert(value, hints[name], prefix + name) for name, value in values.items()
+    }
     try:
         return cls(**converted)
     except _FieldError as error:

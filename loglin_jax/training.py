@@ -1,6 +1,5 @@
 """From a config to a trained model and its figures."""
 
-import dataclasses
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -37,7 +36,7 @@ class Trainer:
     def __init__(self, config: Config, corpus: Corpus) -> None:
         self.corpus = corpus
         self.index, tree = index_ngrams(corpus.train, len(corpus.vocabulary), config.features.order)
-        self.baseline = kneser_ney(tree)
+        self.baseline = kneser_ney(tree, self.index.sizes)
         self.tree = jax.device_put(tree)
         self.baseline_figures = self._held_out(self._model(config, self.baseline.weights))
 
@@ -49,10 +48,8 @@ class Trainer:
     def train(self, config: Config, on_step: Callable[[Step], None] = lambda step: None) -> Run:
         began = time.perf_counter()
         templates = config.features.resolved().values()
-        penalty = Penalty(
-            np.repeat(np.float32([config.reg.l1 * t.l1 for t in templates]), self.index.sizes),
-            np.repeat(np.float32([config.reg.l2 * t.l2 for t in templates]), self.index.sizes),
-        )
+        strengths = [(config.reg.l1 * t.l1, config.reg.l2 * t.l2) for t in templates]
+        penalty = Penalty(*np.repeat(np.array(strengths, np.float32).T, self.index.sizes, axis=1))
         loss = Loss(
             lambda weights: nested.loss_and_gradient(weights, self.tree),
             NestedCurvature(self.tree),
@@ -68,8 +65,7 @@ class Trainer:
             on_step=on_step,
         )
         model = self._model(config, fit.weights)
-        mean_loss = fit.objective - _cost(penalty, fit.weights) / loss.num_examples
-        unknown = self.corpus.train.unknown
+        cost = np.dot(penalty.l1, np.abs(fit.weights)) + np.dot(penalty.l2, fit.weights**2) / 2
         held_out = self._held_out(model)
         result = Result(
             objective=fit.objective,
@@ -81,8 +77,8 @@ class Trainer:
             num_nonzero=int(np.count_nonzero(fit.weights)),
             vocabulary_size=len(self.corpus.vocabulary),
             seconds=time.perf_counter() - began,
-            train_perplexity=float(np.exp(mean_loss)),
-            train_tokens=len(unknown),
+            train_perplexity=float(np.exp(fit.objective - cost / loss.num_examples)),
+            train_tokens=loss.num_examples,
             valid=held_out.valid,
             test=held_out.test,
             kneser_ney=self.baseline_figures,
@@ -93,7 +89,7 @@ class Trainer:
 
     def _model(self, config: Config, weights: np.ndarray) -> Model:
         with jax.enable_x64(True):
-            log_normalisers = np.concatenate(nested.log_normalisers(weights, self.tree))
+            log_normalisers = np.asarray(nested.log_normalisers(weights, self.tree))
         return Model(config, self.corpus.vocabulary, self.index, weights, log_normalisers)
 
     def _held_out(self, model: Model) -> HeldOut:
@@ -103,11 +99,6 @@ class Trainer:
         )
         assert valid is not None
         return HeldOut(valid, test)
-
-
-def _cost(penalty: Penalty, weights: np.ndarray) -> float:
-    with jax.enable_x64(True):
-        return float(jax.jit(Penalty.cost)(penalty, weights))
 
 
 def train(config: Config) -> Run:

@@ -5,13 +5,14 @@ weights that have that gradient. An infinite stiffness holds its weight still.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 
 from loglin_jax.core.definition import Array
-from loglin_jax.core.nested import Tree, by_order, sum_by, take
+from loglin_jax.core.forest import Forest
+from loglin_jax.core.nested import Tree
 
 Solver = Callable[[jax.Array, jax.Array], jax.Array]
 
@@ -42,58 +43,40 @@ class NestedCurvature(NamedTuple):
 
     def solver(self, gradient: jax.Array) -> Solver:
         tree = self.tree
-        # The gradient is expected minus observed counts.
-        expected = [g + order.count for g, order in zip(by_order(gradient, tree), tree)]
+        expected = gradient + tree.ngram_count
         # What an n-gram expects where no longer one fires is the curvature in its own score.
-        own = [
-            jnp.maximum(mass - sum_by(above, order.suffix, len(mass)), 0)
-            for mass, above, order in zip(expected, expected[1:], tree[1:])
-        ] + [jnp.maximum(expected[-1], 0)]
-
-        def solve(vector: jax.Array, stiffness: jax.Array) -> jax.Array:
-            pulls, springs = by_order(vector, tree), by_order(stiffness, tree)
-            steps = _tree_steps(tree, own, pulls, springs)
-            shifts = _history_shifts(tree, expected, pulls, springs)
-            return jnp.concatenate([step + shift for step, shift in zip(steps, shifts)])
-
-        return solve
-
-
-def _tree_steps(
-    tree: Tree, own: list[jax.Array], pulls: list[jax.Array], springs: list[jax.Array]
-) -> list[jax.Array]:
-    """Minimises ½ Σ own Δs² + ½ Σ spring Δθ² − Σ pull Δθ, where Δs sums Δθ over suffixes."""
-    # Downwards: fold each n-gram, with all that end in it, into its suffix.
-    resistance, net_pull = list(own), list(pulls)
-    absorbed: jax.Array | float = 0.0
-    for n in range(len(tree) - 1, 0, -1):
-        give = resistance[n] / (resistance[n] + springs[n])
-        size = len(own[n - 1])
-        resistance[n - 1] += sum_by(resistance[n] * (1 - give), tree[n].suffix, size)
-        absorbed = sum_by(give * net_pull[n] + absorbed, tree[n].suffix, size)
-        net_pull[n - 1] -= absorbed
-
-    # Upwards: each weight's step follows from the change in its suffix's score.
-    steps, score_change = [], jnp.zeros(1, own[0].dtype)
-    for n, order in enumerate(tree):
-        below = take(score_change, order.suffix)
-        steps.append((net_pull[n] - resistance[n] * below) / (resistance[n] + springs[n]))
-        score_change = below + steps[-1]
-    return steps
-
-
-def _history_shifts(
-    tree: Tree, expected: list[jax.Array], pulls: list[jax.Array], springs: list[jax.Array]
-) -> list[jax.Array]:
-    """What Newton's step for a history's weights, moved as one, gains from the normaliser."""
-    shifts = []
-    for order, expects, pull, spring in zip(tree, expected, pulls, springs):
-        free = jnp.isfinite(spring)
-        mass, total_pull, total_spring = (
-            sum_by(jnp.where(free, x, 0), order.history, len(order.shorter))
-            for x in (expects, pull, spring)
+        parents = expected.at[tree.ngrams.parent]
+        own = jnp.maximum(parents.add(-expected, mode="drop", wrap_negative_indices=False), 0)
+        return lambda pull, stiffness: (
+            _tree_step(tree.ngrams, own, pull, stiffness)
+            + _history_shift(tree, expected, pull, stiffness)
         )
-        variance = mass * jnp.clip(1 - mass / order.history_count, 0, 1)
-        gain = 1 / (variance + total_spring) - 1 / (mass + total_spring)
-        shifts.append(jnp.where(free, take(total_pull * gain, order.history), 0))
-    return shifts
+
+
+def _tree_step(ngrams: Forest, own: jax.Array, pull: jax.Array, stiffness: jax.Array) -> jax.Array:
+    """Minimises ½ Σ own Δs² + ½ Σ stiffness Δθ² − Σ pull Δθ, where Δs sums Δθ over suffixes."""
+
+    def eliminate(folded: Any, pull: jax.Array, stiffness: jax.Array) -> Any:
+        """The resistance that a subtree gives its parent, and the pull that it takes from it."""
+        resistance, absorbed = folded
+        give = resistance / (resistance + stiffness)
+        return resistance * (1 - give), absorbed + give * (pull - absorbed)
+
+    resistance, absorbed = ngrams.to_roots(eliminate, (own, jnp.zeros_like(own)), pull, stiffness)
+    alone = (pull - absorbed) / (resistance + stiffness)
+    give = resistance / (resistance + stiffness)
+    score_change = ngrams.from_roots(lambda above, own, give: above * (1 - give) + own, alone, give)
+    return score_change - ngrams.at_parent(score_change)
+
+
+def _history_shift(
+    tree: Tree, expected: jax.Array, pull: jax.Array, stiffness: jax.Array
+) -> jax.Array:
+    """What Newton's step for a history's weights, moved as one, gains from the normaliser."""
+    free = jnp.isfinite(stiffness)
+    mass, pull, stiffness = (
+        tree.sum_by_history(jnp.where(free, x, 0)) for x in (expected, pull, stiffness)
+    )
+    variance = mass * jnp.clip(1 - mass / tree.history_count, 0, 1)
+    gain = 1 / (variance + stiffness) - 1 / (mass + stiffness)
+    return jnp.where(free, tree.at_history(pull * gain), 0)

@@ -8,15 +8,16 @@ a fixed length. Any index outside 0 .. len(θ) − 1 is padding; both −1 and l
 Axes: `examples` inputs x, `outputs` choices y for each, `slots` features for each choice.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from loglin_jax.core.penalty import Penalty
 
-Array = chex.ArrayDevice | chex.ArrayNumpy
+Array: TypeAlias = jax.Array | np.ndarray
 
 
 class Examples(NamedTuple):

@@ -8,7 +8,8 @@ import dataclasses
 
 import numpy as np
 
-from loglin_jax.core.nested import Order
+from loglin_jax.core.forest import BLOCK, Forest
+from loglin_jax.core.nested import Tree
 from loglin_jax.features import keys
 from loglin_jax.text.vocabulary import ABSENT, Tokens
 
@@ -44,12 +45,11 @@ class NgramIndex:
 
 
 def _end_to_end(numbers: list[np.ndarray], tables: list[np.ndarray]) -> np.ndarray:
-    starts = np.cumsum([0, *map(len, tables[:-1])], dtype=np.int32)
     stacked = np.stack(numbers, axis=1)
-    return np.where(stacked == ABSENT, ABSENT, stacked + starts)
+    return np.where(stacked == ABSENT, ABSENT, stacked + _starts(tables))
 
 
-def index_ngrams(tokens: Tokens, num_words: int, order: int) -> tuple[NgramIndex, list[Order]]:
+def index_ngrams(tokens: Tokens, num_words: int, order: int) -> tuple[NgramIndex, Tree]:
     """Indexes every word and every n-gram of the text, and links them for the nested path."""
     history, ngram = np.zeros(len(tokens), np.int32), tokens.ids
     histories = [keys.Tally(np.zeros(1, np.int64), np.array([len(tokens)]))]
@@ -65,20 +65,38 @@ def index_ngrams(tokens: Tokens, num_words: int, order: int) -> tuple[NgramIndex
         suffix[ngram] = below
         suffixes.append(suffix[:-1])
 
-    shorter = [seen.keys // (num_words + 1) for seen in histories]
-    extended = [
-        np.bincount(links, longer.counts, len(seen.keys))
-        for seen, longer, links in zip(histories, histories[1:], shorter[1:], strict=False)
-    ] + [np.zeros(1)]
-    tree = [
-        Order(
-            history=(ngrams[n].keys // num_words).astype(np.int32),
-            suffix=suffixes[n],
-            count=ngrams[n].counts.astype(np.int32),
-            shorter=shorter[n].astype(np.int32),
-            history_count=histories[n].counts.astype(np.int32),
-            longest_count=(histories[n].counts - extended[n]).astype(np.int32),
-        )
-        for n in range(order)
+    index = NgramIndex([seen.keys for seen in histories], [seen.keys for seen in ngrams])
+    history_forest = _forest([table // (num_words + 1) for table in index.histories])
+    history_count = np.concatenate([seen.counts for seen in histories], dtype=np.int32)
+    extended = np.bincount(history_forest.parent, history_count)[:-1]
+    starts = _starts(index.histories)
+    tree = Tree(
+        ngrams=_forest(suffixes),
+        histories=history_forest,
+        history=np.concatenate(
+            [table // num_words + start for table, start in zip(index.ngrams, starts, strict=True)],
+            dtype=np.int32,
+        ),
+        ngram_count=np.concatenate([seen.counts for seen in ngrams], dtype=np.int32),
+        history_count=history_count,
+        longest_count=history_count - extended.astype(np.int32),
+    )
+    return index, tree
+
+
+def _forest(levels: list[np.ndarray]) -> Forest:
+    """From each node's parent's place in the level before. The first level holds the roots."""
+    starts = _starts(levels)
+    parents = [level + start for level, start in zip(levels[1:], starts, strict=False)]
+    roots = np.full(len(levels[0]), sum(map(len, levels)))
+    blocks = [
+        (start + offset, start + min(offset + BLOCK, len(level)))
+        for level, start in zip(levels[1:], starts[1:], strict=True)
+        for offset in range(0, len(level), BLOCK)
     ]
-    return NgramIndex([seen.keys for seen in histories], [seen.keys for seen in ngrams]), tree
+    parent = np.concatenate([roots, *parents], dtype=np.int32)
+    return Forest(parent, np.array(blocks, np.int32).reshape(-1, 2))
+
+
+def _starts(parts: list[np.ndarray]) -> np.ndarray:
+    return np.cumsum([0, *map(len, parts[:-1])], dtype=np.int32)

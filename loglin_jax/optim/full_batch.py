@@ -69,7 +69,7 @@ def fit(
     if not all(np.all(np.isfinite(x) & (np.asarray(x) >= 0)) for x in penalty):
         raise InputError("Penalties must be finite and not negative.")
     outputs = np.shape(examples.indices)[1]
-    if not np.all((0 <= examples.observed) & (examples.observed < outputs)):
+    if not np.all((examples.observed >= 0) & (examples.observed < outputs)):
         raise InputError(f"Observed outputs must be numbered from 0 to {outputs - 1}.")
     with jax.enable_x64(True):
         examples = jax.device_put(examples)
@@ -98,7 +98,7 @@ def minimize(
     curve: list[Step] = []
     bound = 0.0
     with jax.enable_x64(True):
-        weights = jnp.array(start, jnp.float64)
+        weights = jnp.array(np.asarray(start, np.float64))
         penalty = Penalty(*(jnp.asarray(np.asarray(x, np.result_type(x, 1.0))) for x in penalty))
         state = _init(solver, weights)
         while True:
@@ -116,14 +116,14 @@ def minimize(
                 weights, state = _update(
                     solver, gradient, state, weights, value, penalty, loss.curvature
                 )
-            if proven or state.iterations == len(curve):
+            if proven or int(state.iterations) == len(curve):
                 curve.append(Step(len(curve), time.perf_counter() - began, here, here - bound))
                 on_step(curve[-1])
             if proven:
                 return Fit(np.array(weights), here, "converged", curve)
             if len(curve) > max_steps:
                 reason = "max_steps"
-            elif state.step_size < SMALLEST_STEP or (not provable and _is_level(curve, tol)):
+            elif float(state.step_size) < SMALLEST_STEP or (not provable and _is_level(curve, tol)):
                 reason = "stalled"
             else:
                 continue

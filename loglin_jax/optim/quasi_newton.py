@@ -25,6 +25,8 @@ from loglin_jax.core.penalty import Penalty, pseudo_gradient
 SUFFICIENT_DECREASE = 1e-4
 # Stiffness per unit of slope. It bounds steps where the loss is nearly flat, and fades at the end.
 DAMPING = 0.3
+# Least stiffness per unit of l1. Features that fire together leave directions that are flat.
+FLOOR = 1e-2
 # Steps this short mean that the remembered curvature misleads, so it is dropped.
 FORGET_BELOW = 1e-4
 # Limits on finding a direction again without the weights that cannot follow it.
@@ -49,7 +51,9 @@ class QuasiNewtonState(NamedTuple):
 
 
 @functools.cache
-def owlqn(memory: int = 10, *, rescale: bool = True, max_change: float = math.inf) -> optax.GradientTransformationExtraArgs:
+def owlqn(
+    memory: int = 10, *, rescale: bool = True, max_change: float = math.inf
+) -> optax.GradientTransformationExtraArgs:
     """L-BFGS that keeps each step within one orthant, so that L1 gives exact zeros.
 
     Args:
@@ -123,7 +127,9 @@ def lbfgs(memory: int = 10, **options: Any) -> optax.GradientTransformationExtra
     """Preconditioned L-BFGS: `owlqn` for smooth objectives. It takes `l2` in place of `penalty`."""
     solver = owlqn(memory, **options)
 
-    def update(gradient: Any, state: Any, weights: Any = None, *, l2: Any = 0.0, **rest: Any) -> Any:
+    def update(
+        gradient: Any, state: Any, weights: Any = None, *, l2: Any = 0.0, **rest: Any
+    ) -> Any:
         return solver.update(gradient, state, weights, penalty=Penalty(l2=l2), **rest)
 
     return optax.GradientTransformationExtraArgs(solver.init, update)  # type: ignore[arg-type]
@@ -154,7 +160,7 @@ def _direction(
     slope = pseudo_gradient(weights, gradient, penalty)
     cornered = (weights == 0) & jnp.greater(penalty.l1, 0)
     # The floor keeps the solve finite where there is neither a penalty nor any curvature.
-    stiffness = penalty.l2 + DAMPING * jnp.abs(slope) + 1e-10
+    stiffness = jnp.maximum(penalty.l2, FLOOR * penalty.l1) + DAMPING * jnp.abs(slope) + 1e-10
 
     def attempt(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         _, free, _, passes = carry

@@ -45,9 +45,9 @@ def load_corpus(data: Data) -> Corpus:
     checksums = {split: text.checksum() for split, text in texts.items()}
     listed = None
     if data.vocabulary:
-        entries = _read_word_list(data.vocabulary, data)
-        listed, checksums["vocabulary"] = entries.types, entries.checksum()
+        listed = _read_word_list(data.vocabulary, data).types
     vocabulary = Vocabulary.of(texts["train"], data.min_count, listed)
+    checksums["vocabulary"] = vocabulary.checksum()
     tokens = {split: vocabulary.encode(text) for split, text in texts.items()}
     return Corpus(
         vocabulary, tokens["train"], tokens["valid"], tokens.get("test"), checksums, tuple(notes)

@@ -16,7 +16,7 @@ from loglin_jax.files import PathLike
 
 def as_paths(paths: Any) -> list[str]:
     """One path or several, as a list."""
-    return list(map(os.fspath, [paths] if isinstance(paths, str | os.PathLike) else paths))
+    return [os.fspath(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
 
 
 def clean(line: str) -> str:

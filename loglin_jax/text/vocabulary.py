@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import hashlib
 from collections.abc import Iterable
 
 import numpy as np
@@ -51,6 +52,9 @@ class Vocabulary:
 
     def __len__(self) -> int:
         return len(self.words)
+
+    def checksum(self) -> str:
+        return hashlib.sha256("\n".join(sorted(self.words)).encode()).hexdigest()
 
     @functools.cached_property
     def ids(self) -> dict[str, int]:

@@ -6,6 +6,7 @@ import dataclasses
 import hashlib
 import itertools
 import re
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -27,8 +28,9 @@ class Words:
 
     def checksum(self) -> str:
         """Depends on the words and lines alone, and not on how the file was saved."""
-        digest = hashlib.sha256("\n".join(self.types).encode())
-        digest.update(self.ids.astype("<i4").tobytes() + self.lengths.astype("<i4").tobytes())
+        # Each word stands for its own CRC, since its number depends on what was read before it.
+        codes = np.array([zlib.crc32(word.encode()) for word in self.types], "<u4")
+        digest = hashlib.sha256(codes[self.ids].tobytes() + self.lengths.astype("<i4").tobytes())
         return digest.hexdigest()
 
     def split_off(self, size: int) -> tuple["Words", "Words"]:
@@ -64,13 +66,13 @@ def number_words(sources: Sequence[tuple[str, Iterable[str]]], tokenizer: Tokeni
                 lengths.append(len(ids) - start)
         if len(ids) == before:
             raise InputError(f"{name} is empty. Give text with one sentence on each line.")
-    words = Words(list(numbers), np.frombuffer(ids, np.intc), np.frombuffer(lengths, np.intc))
-    if tokenizer.name == "whitespace" and _looks_unsegmented(words):
+    text = Words(list(numbers), np.frombuffer(ids, np.intc), np.frombuffer(lengths, np.intc))
+    if tokenizer.name == "whitespace" and _looks_unsegmented(text):
         warn(
             f"{sources[0][0]} seems to have no spaces between its words. "
             "Train with data.tokenizer set to characters or chinese."
         )
-    return words
+    return text
 
 
 def _tokenize(line: str, tokenizer: Tokenizer) -> Iterator[list[str]]:

@@ -1,0 +1,57 @@
+"""Finding a config by name or path, and turning it into the library's dataclasses."""
+
+import json
+import uuid
+import warnings
+from collections.abc import Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from loglin_jax.config import Config
+from loglin_jax.errors import InputError, suggest
+from loglin_jax.files import PathLike
+
+
+def shipped_configs() -> dict[str, Path]:
+    folder = Path(str(resources.files("loglin_jax.configs")))
+    return {path.stem: path for path in sorted(folder.glob("[a-z]*.py"))}
+
+
+def load_config(name_or_path: PathLike, changes: Mapping[str, Any] | None = None) -> Config:
+    """A shipped config, a Python file with `get_config()`, or a run's `config.json`.
+
+    `changes` gives new values for dotted keys, as in `{"reg.l2": 0.3}`.
+    """
+    name = str(name_or_path)
+    # As in ml_collections, `file.py:text` calls `get_config("text")`.
+    file, marker, argument = name.partition(".py:")
+    path = shipped_configs().get(name, Path(f"{file}.py" if marker else name))
+    if not path.is_file():
+        advice = suggest(name, shipped_configs())
+        raise InputError(f"{name} is neither a file nor a shipped config. {advice}")
+    try:
+        if path.suffix == ".json":
+            values = json.loads(path.read_text("utf-8-sig"))
+        else:
+            values = _run_config_file(f"{path}:{argument}" if marker else str(path))
+        values = dict(values)
+    except Exception as error:  # the file is the user's own code
+        raise InputError(
+            f"{path} is not a config ({type(error).__name__}: {error}). "
+            "Give a Python file whose get_config() returns a ConfigDict, or a run's config.json."
+        ) from error
+    return Config.from_dict(values, changes)
+
+
+def _run_config_file(path: str) -> Mapping[str, Any]:
+    from ml_collections import ConfigDict
+    from ml_collections.config_flags.config_flags import ConfigFileFlagParser
+
+    # ml_collections loads by a deprecated call, which also reuses any module of the same name.
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        name = f"loglin_{uuid.uuid4().hex}"
+        config = ConfigFileFlagParser(name, lock_config=False).parse(path)
+    if isinstance(config, ConfigDict | Config):
+        return config.to_dict()
+    return config

@@ -1,0 +1,118 @@
+"""The `loglin` command: parsing, help, and turning errors into exit statuses."""
+
+import os
+import sys
+import textwrap
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from absl import flags
+
+from loglin_jax.errors import InputError, suggest
+
+from .commands import COMMANDS, Changes, define_flags
+from .process import keep_freed_memory
+
+HELP_FLAGS = {"--help", "-help", "-h", "--helpshort", "--helpfull"}
+
+
+def main() -> None:
+    keep_freed_memory()
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Runs one command. Bad input gives status 2, and any other failure 1."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            status = _dispatch(list(arguments))
+        sys.stdout.flush()
+        return status
+    except (InputError, flags.Error) as error:
+        return _fail(str(error), 2)
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (OSError, FloatingPointError) as error:
+        return _fail(str(error), 1)
+    except KeyboardInterrupt:
+        return _fail("Interrupted. The same command carries on.", 130)
+
+
+def _dispatch(arguments: list[str]) -> int:
+    if not arguments or arguments[0] in HELP_FLAGS | {"help"}:
+        print(_overview(), file=sys.stdout if arguments else sys.stderr)
+        return 0 if arguments else 2
+    name, *rest = arguments
+    if name not in COMMANDS:
+        raise InputError(f"{name} is not a command. {suggest(name, COMMANDS)}")
+    command = COMMANDS[name]
+    given, every_flag = flags.FlagValues(), define_flags()
+    for flag in command.required + command.optional:
+        given[flag] = every_flag[flag]
+    if HELP_FLAGS & set(rest):
+        print(_help(name, given))
+        return 0
+
+    changes = _take_changes(rest) if "config" in given else {}
+    try:
+        stray = given(["loglin", *rest])[1:]
+    except flags.UnrecognizedFlagError as error:
+        advice = suggest(f"--{error.flagname}", (f"--{flag}" for flag in given))
+        if "config" in given and "." in error.flagname:
+            advice = f"Did you mean --config.{error.flagname}?"
+        raise InputError(f"{name} has no flag --{error.flagname}. {advice}") from None
+    example = f"For example: loglin {name} {command.example}"
+    if stray:
+        raise InputError(f"{stray[0]} has no flag before it. {example}")
+    for flag in command.required:
+        if not given[flag].value:
+            raise InputError(f"{name} needs --{flag}. {example}")
+    return command.run(given, changes)
+
+
+def _take_changes(arguments: list[str]) -> Changes:
+    """Removes the `--config.KEY=VALUE` arguments. The config's own types then convert them."""
+    changes = {}
+    while flag := next((a for a in arguments if a.startswith("--config.")), None):
+        place = arguments.index(flag)
+        key, equals, value = arguments.pop(place).removeprefix("--config.").partition("=")
+        if not equals:
+            follows = place < len(arguments) and not arguments[place].startswith("--")
+            value = arguments.pop(place) if follows else "true"
+        changes[key] = value
+    return changes
+
+
+def _overview() -> str:
+    lines = [f"  {name:8}{command.run.__doc__}" for name, command in COMMANDS.items()]
+    closing = "loglin COMMAND --help shows a command's flags and an example."
+    return "\n".join(["usage: loglin COMMAND [FLAGS]", "", *lines, "", closing])
+
+
+def _help(name: str, given: flags.FlagValues) -> str:
+    command = COMMANDS[name]
+    lines = [f"usage: loglin {name} [FLAGS]", "", str(command.run.__doc__), ""]
+    for flag in given:
+        default = given[flag].default
+        note = (
+            "Required." if flag in command.required else f"Default: {default}." if default else ""
+        )
+        text = f"--{flag:10}{given[flag].help} {note}"
+        lines.append(textwrap.fill(text, 90, initial_indent="  ", subsequent_indent=" " * 14))
+    return "\n".join([*lines, "", "Example:", f"  loglin {name} {command.example}"])
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"warning: {message}", file=sys.stderr)
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"loglin: {message}", file=sys.stderr)
+    return status
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,174 @@
+"""One run in one folder."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from loglin_jax.config import Config
+from loglin_jax.errors import InputError
+from loglin_jax.files import PathLike, write_json, write_text
+from loglin_jax.result import Result
+from loglin_jax.text.corpus import Corpus, load_corpus
+
+from . import tables
+
+if TYPE_CHECKING:
+    from loglin_jax.optim.full_batch import Step
+    from loglin_jax.training import Trainer
+
+RUN_FORMAT = 1
+CONFIG, MODEL, CURVE, RESULT = "config.json", "model.npz", "curve.csv", "result.json"
+SWEEP = "sweep.json"
+
+
+def train(config: Config, workdir: PathLike, *, progress: bool = False) -> Result:
+    """Trains into `workdir`. If that run is already there and finished, returns its result."""
+    return Workbench(progress).run(with_absolute_paths(config), Path(workdir))
+
+
+class Workbench:
+    """Does runs in turn, keeping the last corpus and index for those that can share them."""
+
+    def __init__(self, progress: bool) -> None:
+        self.progress = progress
+        self._corpus: tuple[object, Corpus] | None = None
+        self._trainer: tuple[object, Trainer] | None = None
+
+    def corpus(self, config: Config) -> Corpus:
+        if self._corpus is None or self._corpus[0] != config.data:
+            self._corpus = config.data, load_corpus(config.data)
+        return self._corpus[1]
+
+    def trainer(self, config: Config) -> "Trainer":
+        from loglin_jax.training import Trainer
+
+        if self._trainer is None or self._trainer[0] != Trainer.shared_by(config):
+            self._trainer = None  # frees the old index before the new one is built
+            corpus = self.corpus(config)
+            self.say(f"Indexing {len(corpus.train):,} tokens")
+            self._trainer = Trainer.shared_by(config), Trainer(config, corpus)
+        return self._trainer[1]
+
+    def finished(self, config: Config, folder: Path) -> Result | None:
+        """This run's stored result, if any. Refuses a folder that holds something else."""
+        if folder.is_file():
+            raise InputError(f"{folder} is a file, so cannot be made a folder. Change --workdir.")
+        if (folder / CONFIG).exists():
+            refuse_differences(folder, read_config(folder).flat(), config.flat())
+        elif taken := [name for name in (SWEEP, MODEL, CURVE, RESULT) if (folder / name).exists()]:
+            raise InputError(f"{folder} already holds a {taken[0]}. Choose another --workdir.")
+        result = read_result(folder)
+        if result and result.checksums != self.corpus(config).checksums:
+            raise InputError(
+                f"{folder} holds a run on text that has since changed. Choose another --workdir."
+            )
+        return result
+
+    def run(self, config: Config, folder: Path, label: str = "Training") -> Result:
+        if result := self.finished(config, folder):
+            self.say(f"{folder} is already finished")
+            return result
+        trainer = self.trainer(config)
+        with claimed(folder):
+            if result := self.finished(config, folder):  # another process may have been quicker
+                return result
+            write_json(folder / CONFIG, config.to_dict())
+            with self._progress_bar(label) as show:
+                model, result, curve = trainer.train(config, show)
+            model.save(folder / MODEL)
+            write_text(folder / CURVE, tables.as_csv([step._asdict() for step in curve]))
+            write_json(folder / RESULT, {"format": RUN_FORMAT, **result.to_dict()})
+        return result
+
+    def say(self, message: str) -> None:
+        if self.progress:
+            print(message, file=sys.stderr)
+
+    @contextlib.contextmanager
+    def _progress_bar(self, label: str) -> Iterator[Any]:
+        from tqdm import tqdm
+
+        pause = 0.1 if sys.stderr.isatty() else 30  # a log file keeps every redraw
+        with tqdm(desc=label, unit=" steps", disable=not self.progress, mininterval=pause) as bar:
+
+            def show(step: "Step") -> None:
+                bar.set_postfix_str(f"J {step.objective:.6f}, gap {step.gap:.1e}", refresh=False)
+                bar.update(step.iteration - bar.n)
+
+            yield show
+
+
+@contextlib.contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Makes the folder and keeps other processes out. The lock ends with its process."""
+    import filelock
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        message = f"{folder} cannot be made a folder: {error.strerror}. Choose another --workdir."
+        raise InputError(message) from None
+    lock = filelock.FileLock(folder / ".lock")
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(f"Another process is working in {folder}. Wait for it to end.") from None
+    try:
+        for leftover in folder.glob(".*.partial"):
+            leftover.unlink()
+        yield
+    finally:
+        lock.release()
+
+
+def with_absolute_paths(config: Config) -> Config:
+    """So that a stored config means the same from any folder."""
+
+    def absolute(path: Any) -> Any:
+        if isinstance(path, tuple):
+            return tuple(map(absolute, path))
+        return path if path in (None, "-") else os.path.abspath(os.path.expanduser(path))
+
+    paths = {key: absolute(getattr(config.data, key)) for key in config.data.PATH_KEYS}
+    return dataclasses.replace(config, data=dataclasses.replace(config.data, **paths))
+
+
+def refuse_differences(folder: Path, stored: dict[str, Any], wanted: dict[str, Any]) -> None:
+    for key in stored | wanted:
+        if stored.get(key) != wanted.get(key):
+            there, here = (tables.as_setting(values.get(key)) for values in (stored, wanted))
+            raise InputError(
+                f"{folder} holds a different run: its {key} is {there}, not {here}. "
+                "Choose another --workdir."
+            )
+
+
+def read_json(path: Path, newest_format: int | None = None) -> dict[str, Any]:
+    try:
+        values = dict(json.loads(path.read_text("utf-8-sig")))
+    except (ValueError, TypeError):
+        raise InputError(f"{path} is damaged. Delete it, or choose another --workdir.") from None
+    if newest_format and "format" not in values:
+        raise InputError(f"{path} was not written by loglin. Choose another --workdir.")
+    if newest_format and values.pop("format") > newest_format:
+        raise InputError(f"{path} has a newer format than this release reads. Upgrade loglin-jax.")
+    return values
+
+
+def read_config(folder: Path) -> Config:
+    values = read_json(folder / CONFIG)
+    try:
+        return Config.from_dict(values)
+    except InputError as error:
+        raise InputError(f"{folder / CONFIG} is not a run's config: {error}") from None
+
+
+def read_result(folder: Path) -> Result | None:
+    if not (folder / RESULT).exists():
+        return None
+    return Result.from_dict(read_json(folder / RESULT, RUN_FORMAT))

@@ -1,0 +1,111 @@
+"""Results in words and readable figures, for the terminal and the report alike."""
+
+import math
+from typing import Any
+
+from loglin_jax.evaluation import Evaluation
+from loglin_jax.result import Result
+
+from . import tables
+
+STOP_REASONS = {
+    "max_steps": "it reached optim.max_steps",
+    "stalled": "J stopped falling, but is not proven to be within optim.tol of its minimum",
+    "no_minimum": "without a penalty there is no minimum to reach",
+}
+
+
+def evaluation_row(name: str, figures: Evaluation) -> dict[str, str]:
+    return {
+        "text": name,
+        "perplexity": f"{figures.perplexity:.2f}",
+        "tokens": f"{figures.tokens:,}",
+        "unknown": f"{figures.oovs:,}",
+        "without unknown": f"{figures.perplexity_without_oovs:.2f}",
+    }
+
+
+def run_summary(result: Result) -> str:
+    rows = []
+    for split in ("valid", "test"):
+        if figures := getattr(result, split):
+            baseline = getattr(result.kneser_ney, split)
+            rows.append(
+                evaluation_row(split, figures) | {"Kneser-Ney": f"{baseline.perplexity:.2f}"}
+            )
+    ending = "converged"
+    if not result.converged:
+        ending = f"not converged ({result.stop_reason}): {STOP_REASONS[result.stop_reason]}"
+    return "\n".join(
+        [
+            tables.as_text(rows),
+            "",
+            f"{result.num_features:,} features, {result.num_nonzero:,} of them non-zero; "
+            f"{result.vocabulary_size:,} words; training perplexity {result.train_perplexity:.2f}",
+            f"J = {result.objective:.6f} after {result.iterations} steps, "
+            f"{result.seconds:.1f} s: {ending}",
+            *result.notes,
+        ]
+    )
+
+
+def swept_keys(rows: list[dict[str, Any]]) -> list[str]:
+    columns = list(rows[0])
+    return columns[1 : columns.index("status")]
+
+
+def sweep_table(rows: list[dict[str, Any]]) -> list[dict[str, str]]:
+    several_groups = any(row["group"] not in (None, 1) for row in rows)
+
+    def shown(row: dict[str, Any]) -> dict[str, str]:
+        def figure(column: str, form: str = ".2f") -> str:
+            return "" if row[column] is None else format(row[column], form)
+
+        return {
+            **({"group": figure("group", "d")} if several_groups else {}),
+            "rank": figure("rank", "d"),
+            **{key: tables.as_setting(row[key]) for key in swept_keys(rows)},
+            "train": figure("train_perplexity"),
+            "valid": figure("valid_perplexity"),
+            "test": figure("test_perplexity"),
+            "Kneser-Ney valid": figure("kneser_ney_valid_perplexity"),
+            "J": figure("objective", ".6f"),
+            "non-zero": figure("num_nonzero", ",d"),
+            "ended": row["stop_reason"] or row["status"],
+        }
+
+    return [shown(row) for row in rows]
+
+
+def sweep_findings(rows: list[dict[str, Any]]) -> list[str]:
+    """The best run of each group, and whatever should make a reader doubt the table."""
+    keys = swept_keys(rows)
+    winners = [row for row in rows if row["rank"] == 1]
+    findings = []
+    if len(winners) > 1:
+        findings.append(
+            "The groups differ in vocabulary or validation text, "
+            "so their perplexities cannot be compared."
+        )
+    for best in winners:
+        scope = f" in group {best['group']}" if len(winners) > 1 else ""
+        caveat = "" if best["converged"] else f" It did not converge ({best['stop_reason']})."
+        findings.append(
+            f"Best{scope}: {_label(best, keys)}, with validation perplexity "
+            f"{best['valid_perplexity']:.2f}. Kneser-Ney gives "
+            f"{best['kneser_ney_valid_perplexity']:.2f}.{caveat}"
+        )
+        for key in filter(is_penalty, keys):
+            tried = {row[key] for row in rows if row["group"] == best["group"]}
+            if len(tried) > 1 and best[key] in {min(tried) or math.nan, max(tried)}:
+                findings.append(f"The best {key} is at the edge of the grid. Try values past it.")
+    failed = [row for row in rows if row["status"] == "failed"]
+    return findings + [f"Failed: {_label(row, keys)}. {row['error']}" for row in failed]
+
+
+def is_penalty(key: str) -> bool:
+    return key.endswith((".l1", ".l2"))
+
+
+def _label(row: dict[str, Any], keys: list[str]) -> str:
+    return ", ".join(f"{key}={tables.as_setting(row[key])}" for key in keys)

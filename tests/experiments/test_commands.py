@@ -1,0 +1,107 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import samples
+from loglin_jax.experiments import load_config, runs
+from loglin_jax.experiments.commands import COMMANDS
+from loglin_jax.experiments.config_files import shipped_configs
+
+TRAIN = ("train", "--config=ngram", "--config.data.train=text", "--workdir=run")
+
+
+@pytest.fixture(autouse=True)
+def text(tmp_path):
+    return samples.write(tmp_path / "text", samples.random_lines(1, 60))
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("[!.]*") if path.is_file()}
+
+
+def test_train_then_eval(loglin):
+    status, output, _ = loglin(*TRAIN, "--config.data.valid", "text", "--json")
+    result = json.loads(output)
+    assert status == 0 and result["converged"]
+    assert {p.name for p in contents("run")} == {
+        "config.json",
+        "curve.csv",
+        "model.npz",
+        "result.json",
+    }
+    command = [sys.executable, "-m", "loglin_jax.experiments.main", "eval", "--json"]
+    with open("text") as text:
+        piped = subprocess.check_output(
+            [*command, "--model=run/model.npz", "--text=-"], stdin=text, cwd=os.getcwd()
+        )
+    assert json.loads(piped) == pytest.approx(result["valid"])
+
+
+def test_a_folder_keeps_its_run(loglin, text):
+    first = loglin(*TRAIN, "--config.reg.l2=1")
+    assert "Kneser-Ney" in first[1] and "split off" in first[1]
+    before = contents("run")
+    assert loglin(*TRAIN, "--config.reg.l2=1.0")[:2] == first[:2]
+    assert loglin("train", "--config=run/config.json", "--workdir=run")[:2] == first[:2]
+    status, _, errors = loglin(*TRAIN, "--config.reg.l2=2")
+    assert status == 2 and "reg.l2 is 1, not 2" in errors
+    assert loglin("sweep", *TRAIN[1:], "--grid=reg.l2=1,2")[0] == 2
+    samples.write(text, samples.random_lines(2, 60))
+    assert "changed" in loglin(*TRAIN, "--config.reg.l2=1")[2]
+    assert contents("run") == before
+
+
+def test_a_folder_in_use_is_refused(loglin):
+    with runs.claimed(Path("run")):
+        status, _, errors = loglin(*TRAIN)
+    assert status == 2 and "Another process" in errors
+
+
+@pytest.mark.parametrize(
+    "arguments, message",
+    [
+        ((*TRAIN, "--config.data.train=absent"), "absent does not exist"),
+        ((*TRAIN, "--config.data.encoding=utf-9"), "data.encoding cannot be"),
+        ((*TRAIN, "--config.reg.l22=1"), "Did you mean reg.l2?"),
+        ((*TRAIN, "--config.reg.l1=-1"), "at least 0"),
+        ((*TRAIN, "--reg.l1=1"), "--config.reg.l1"),
+        ((*TRAIN, "--config=ngarm"), "Did you mean ngram?"),
+        ((*TRAIN, "--config=text"), "is not a config"),
+        ((*TRAIN, "--workdir=text"), "cannot be made a folder"),
+        (("train", "--config=ngram", "--workdir=run"), "data.train"),
+        (("train",), "needs --workdir"),
+        (("trian",), "Did you mean train?"),
+        (("sweep", *TRAIN[1:], "--grid=reg.l2=1,-1"), "at least 0"),
+        (("sweep", *TRAIN[1:], "--grid=data.train=text,absent"), "absent does not exist"),
+        (("sweep", *TRAIN[1:], "--grid=reg.l2"), "no values"),
+        (("eval", "--model=text", "--text=text"), "not a loglin-jax model"),
+        (("eval", "--model=text"), "needs --text"),
+        (("report", "--workdir=run"), "no sweep"),
+    ],
+)
+def test_bad_input_gets_one_line_and_writes_nothing(loglin, arguments, message):
+    status, output, errors = loglin(*arguments)
+    assert (status, output) == (2, "")
+    assert message in errors and errors.count("\n") == 1
+    assert os.listdir() == ["text"]
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_shows_one_commands_flags_and_an_example(loglin, name):
+    status, output, _ = loglin(name, "--help")
+    assert status == 0 and f"Example:\n  loglin {name} --" in output
+    assert ("--grid" in output) == (name == "sweep")
+
+
+@pytest.mark.parametrize("name", shipped_configs())
+def test_every_shipped_config_runs_in_miniature(text, tmp_path, name):
+    result = runs.train(load_config(name, {"data.train": text}), tmp_path / "run")
+    assert 1 < result.valid.perplexity < result.vocabulary_size
+
+
+def test_a_config_file_may_give_only_some_keys_and_take_an_argument(tmp_path):
+    (tmp_path / "mine.py").write_text("def get_config(l2): return {'reg': {'l2': l2}}")
+    assert load_config(tmp_path / "mine.py:3") == load_config("ngram", {"reg.l2": 3})

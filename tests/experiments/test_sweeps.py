@@ -1,0 +1,99 @@
+import base64
+import csv
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+import samples
+from loglin_jax.experiments import grids
+
+from loglin_jax import experiments, training
+
+SWEEP = ("sweep", "--config=ngram", "--config.data.train=text", "--workdir=out")
+
+
+@pytest.fixture(autouse=True)
+def text(tmp_path):
+    return samples.write(tmp_path / "text", samples.random_lines(1, 60))
+
+
+def table():
+    with open("out/results.csv", encoding="utf-8-sig") as file:
+        return list(csv.DictReader(file))
+
+
+def spy(monkeypatch, owner, name):
+    calls, original = [], getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *a, **k: calls.append(a) or original(*a, **k))
+    return calls
+
+
+def test_the_quickstart_finds_a_penalty_inside_its_range(loglin, monkeypatch):
+    indexed = spy(monkeypatch, training, "index_ngrams")
+    status, output, _ = loglin("sweep", "--grid=reg.l2=0.01,0.3,10", "--workdir=out")
+    assert status == 0 and len(indexed) == 1
+    assert "Best: reg.l2=0.3," in output and "edge" not in output
+    valid = [float(row["valid_perplexity"]) for row in table()]
+    assert valid == sorted(valid)
+    image = re.search('base64,(.*?)"', Path("out/report.html").read_text())[1]
+    assert b"Validation text" in base64.b64decode(image)
+    assert loglin("report", "--workdir=out")[1] == output
+
+
+def test_a_wider_grid_adds_only_new_runs(loglin, monkeypatch):
+    assert "edge of the grid" in loglin(*SWEEP, "--grid=reg.l2=10,100")[1]
+    trained = spy(monkeypatch, training.Trainer, "train")
+    assert loglin(*SWEEP, "--grid=reg.l2=10.0,1e2", "--grid=features.order=2,3")[0] == 0
+    assert (len(trained), len(table())) == (2, 4)
+    status, _, errors = loglin(*SWEEP, "--grid=reg.l2=10", "--config.reg.l1=0")
+    assert status == 2 and "reg.l1 is 0.5, not 0" in errors
+
+
+def test_a_failed_run_is_not_ranked_and_is_tried_again(loglin, monkeypatch):
+    train = training.Trainer.train
+
+    def fail_at_one(self, config, *rest):
+        if config.reg.l2 == 1:
+            raise FloatingPointError("not finite")
+        return train(self, config, *rest)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(training.Trainer, "train", fail_at_one)
+        assert loglin(*SWEEP, "--grid=reg.l2=1,2")[0] == 1
+    assert [(row["rank"], row["status"]) for row in table()] == [("1", "done"), ("", "failed")]
+    assert loglin(*SWEEP, "--grid=reg.l2=1,2")[0] == 0
+    assert [row["status"] for row in table()] == ["done", "done"]
+
+
+def test_different_vocabularies_are_not_ranked_together(loglin):
+    output = loglin(*SWEEP, "--grid=data.min_count=1,25")[1]
+    assert [row["rank"] for row in table()] == ["1", "1"] and "cannot be compared" in output
+
+
+def test_unconverged_runs_are_marked(loglin):
+    output = loglin(*SWEEP, "--grid=optim.max_steps=1", "--config.optim.tol=1e-9")[1]
+    assert "did not converge (max_steps)" in output
+    assert "did not converge" in Path("out/report.html").read_text()
+
+
+def test_odd_values_stay_text_and_get_plain_folders(loglin, text):
+    odd = "a,[b] <script>$x_$"
+    shutil.copy(text, odd)
+    status, output, _ = loglin(*SWEEP, f'--grid=data.train=text,"{odd}"', "--json")
+    assert status == 0
+    for row in json.loads(output):
+        assert re.fullmatch(r"\w[\w.=-]*", row["folder"]) and Path("out", row["folder"]).is_dir()
+    assert "<script>$" not in Path("out/report.html").read_text()
+    assert experiments.tables.as_csv([{"word": "=1+1", "x": -1}]) == "word,x\n'=1+1,-1\n"
+
+
+def test_grid_values_split_at_outer_commas():
+    assert grids.parse_grid(["k=1, ['a','b'],'c,d'"]) == {"k": ["1", "['a','b']", "c,d"]}
+
+
+@pytest.mark.parametrize("sweep", sorted(Path(__file__).parents[1].glob("stored/*/sweep.json")))
+def test_stored_sweeps_open(sweep, tmp_path):
+    rows = experiments.report(shutil.copytree(sweep.parent, tmp_path / "copy"))
+    assert [row["status"] for row in rows] == ["done"] * len(json.loads(sweep.read_text())["runs"])

@@ -1,0 +1,86 @@
+import json
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import samples
+from numpy.testing import assert_allclose, assert_array_equal
+
+import loglin_jax as ll
+from loglin_jax import core, model_file
+
+TRAIN = samples.random_lines(1)
+STORED = Path(__file__).parents[1] / "stored"
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    path = samples.write(tmp_path_factory.mktemp("text") / "train", TRAIN)
+    return ll.train(ll.Config(ll.Data(train=path, valid=path), ll.Features(order=4))).model
+
+
+def log_probs(model, lines):
+    return model.token_log_probs(samples.encode(lines, model.vocabulary)[1])
+
+
+def test_scores_equal_the_definition_on_new_text(model, x64):
+    lines = [*samples.random_lines(2), "<unk> w1 <unk>"]
+    features = samples.ngram_features(TRAIN, model.vocabulary, 4)
+    examples = samples.ngram_examples(lines, model.vocabulary, features, 4)
+    every = jax.vmap(core.log_probs, (None, 0))(model.weights, examples.indices)
+    assert_allclose(log_probs(model, lines), every[np.arange(len(every)), examples.observed])
+
+
+@pytest.mark.parametrize("history", ["w0", "w3 w3 w3 w3", TRAIN[0], "never seen"])
+def test_distributions_sum_to_one(model, history):
+    place = len(history.split())
+    endings = [word.replace("</s>", "") for word in model.vocabulary.words]
+    total = sum(np.exp(log_probs(model, [f"{history} {word}"])[place]) for word in endings)
+    assert_allclose(total, 1, atol=1e-12)
+
+
+def test_a_literal_unk_is_not_an_unknown_word(model, tmp_path):
+    figures = model.evaluate(samples.write(tmp_path / "t", ["w1 <unk> stranger"]))
+    assert (figures.tokens, figures.oovs) == (4, 1)
+    log_p = log_probs(model, ["w1 <unk> <unk>"])
+    assert_allclose(figures.perplexity, np.exp(-log_p.mean()))
+    assert_allclose(figures.perplexity_without_oovs, np.exp(-log_p[[0, 1, 3]].mean()))
+
+
+def test_a_saved_model_scores_as_before(model, tmp_path):
+    model.save(tmp_path / "model")
+    loaded, lines = ll.load(tmp_path / "model"), samples.random_lines(3)
+    assert_array_equal(log_probs(loaded, lines), log_probs(model, lines))
+    assert loaded.config == model.config
+
+
+def test_a_failed_save_leaves_the_old_file(model, tmp_path, monkeypatch):
+    (tmp_path / "model").write_text("old")
+
+    def full_disk(file, **arrays):
+        file.write(b"half")
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(np, "savez", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        model.save(tmp_path / "model")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_bad_model_files_say_what_they_are(model, tmp_path, monkeypatch):
+    model.save(tmp_path / "whole")
+    (tmp_path / "truncated").write_bytes((tmp_path / "whole").read_bytes()[:-200])
+    (tmp_path / "not a loglin").write_text("plain text")
+    with monkeypatch.context() as patch:
+        patch.setattr(model_file, "VERSION", model_file.VERSION + 1)
+        model.save(tmp_path / "newer")
+    for kind in ("truncated", "not a loglin", "newer", "does not exist"):
+        with pytest.raises(ll.InputError, match=f"{kind} .*{kind}"):
+            ll.load(tmp_path / kind)
+
+
+@pytest.mark.parametrize("path", sorted(STORED.glob("**/model.npz")), ids=lambda p: p.parent.name)
+def test_stored_models_score_as_they_did(path):
+    expected = json.loads(path.with_name("result.json").read_text())["valid"]["perplexity"]
+    assert_allclose(ll.load(path).evaluate(STORED / "valid.txt").perplexity, expected, rtol=1e-5)
