@@ -21,7 +21,7 @@ from loglin_jax.text.corpus import Corpus, load_corpus
 
 # The nested preconditioner is near enough to the Hessian to need little correction. Weights are
 # exponents, so it says nothing about steps much longer than 1.
-NESTED_SOLVER = owlqn(2, rescale=False, max_change=2)
+NESTED_SOLVER = owlqn(1, rescale=False, max_change=2)
 
 
 class Run(NamedTuple):
