@@ -34,6 +34,12 @@ def define_flags() -> flags.FlagValues:
         "text", None, "A text file, or - for standard input. Repeatable.", **into
     )
     flags.DEFINE_string("encoding", "utf-8-sig", "The encoding of the text.", **into)
+    flags.DEFINE_multi_string(
+        "functions",
+        None,
+        "A Python file or module with your own feature functions. Repeatable.",
+        **into,
+    )
     flags.DEFINE_bool("json", False, "Print JSON in place of a table.", **into)
     return values
 
@@ -70,7 +76,7 @@ def report(given: flags.FlagValues, changes: Changes) -> int:
 
 def _show_sweep(given: flags.FlagValues, rows: list[dict[str, Any]]) -> None:
     table = tables.as_text(summaries.sweep_table(rows))
-    page = f"Report: {Path(given.workdir, reporting.PAGE)}"
+    page = f"Report: {Path(given.workdir, runs.PAGE)}"
     _show(given, rows, "\n".join([table, "", *summaries.sweep_findings(rows), page]))
 
 
@@ -90,19 +96,19 @@ COMMANDS = {
     "train": Command(
         train,
         ("workdir",),
-        ("config", "json"),
+        ("config", "functions", "json"),
         "--config=ngram --config.data.train=my.txt --config.reg.l2=0.3 --workdir=runs/mine",
     ),
     "eval": Command(
         evaluate,
         ("model", "text"),
-        ("encoding", "json"),
+        ("encoding", "functions", "json"),
         "--model=runs/mine/model.npz --text=other.txt",
     ),
     "sweep": Command(
         sweep,
         ("grid", "workdir"),
-        ("config", "json"),
+        ("config", "functions", "json"),
         "--config=quickstart --grid=reg.l2=0.03,0.1,0.3,1 --workdir=runs/l2",
     ),
     "report": Command(report, ("workdir",), ("json",), "--workdir=runs/l2"),

@@ -1,6 +1,9 @@
 """Finding a config by name or path, and turning it into the library's dataclasses."""
 
+import importlib
 import json
+import runpy
+import sys
 import uuid
 import warnings
 from collections.abc import Mapping
@@ -30,6 +33,8 @@ def load_config(name_or_path: PathLike, changes: Mapping[str, Any] | None = None
     if not path.is_file():
         advice = suggest(name, shipped_configs())
         raise InputError(f"{name} is neither a file nor a shipped config. {advice}")
+    if path.suffix not in (".py", ".json"):
+        raise InputError(f"{path} is not a config: .py or .json. Give text as --config.data.train.")
     try:
         if path.suffix == ".json":
             values = json.loads(path.read_text("utf-8-sig"))
@@ -55,3 +60,19 @@ def _run_config_file(path: str) -> Mapping[str, Any]:
     if isinstance(config, ConfigDict | Config):
         return config.to_dict()
     return config
+
+
+def import_functions(module_or_path: str) -> None:
+    """Runs a user's module, so that its `@loglin_jax.feature` functions register themselves."""
+    path = Path(module_or_path if module_or_path.endswith(".py") else f"{module_or_path}.py")
+    try:
+        if path.is_file() or module_or_path.endswith(".py"):
+            sys.path.append(str(path.resolve().parent))  # for the modules beside it
+            runpy.run_path(str(path))
+        else:
+            importlib.import_module(module_or_path)
+    except Exception as error:  # the module is the user's own code
+        raise InputError(
+            f"--functions={module_or_path} cannot be loaded ({type(error).__name__}: {error}). "
+            "Give a Python file, or the name of an installed module."
+        ) from error

@@ -12,6 +12,7 @@ from absl import flags
 from loglin_jax.errors import InputError, suggest
 
 from .commands import COMMANDS, Changes, define_flags
+from .config_files import import_functions
 from .process import keep_freed_memory
 
 HELP_FLAGS = {"--help", "-help", "-h", "--helpshort", "--helpfull"}
@@ -70,6 +71,9 @@ def _dispatch(arguments: list[str]) -> int:
     for flag in command.required:
         if not given[flag].value:
             raise InputError(f"{name} needs --{flag}. {example}")
+    if "functions" in given:
+        for module in given.functions or ():
+            import_functions(module)
     return command.run(given, changes)
 
 
@@ -80,8 +84,11 @@ def _take_changes(arguments: list[str]) -> Changes:
         place = arguments.index(flag)
         key, equals, value = arguments.pop(place).removeprefix("--config.").partition("=")
         if not equals:
-            follows = place < len(arguments) and not arguments[place].startswith("--")
-            value = arguments.pop(place) if follows else "true"
+            if place == len(arguments) or arguments[place].startswith("--"):
+                raise InputError(f"{flag} has no value. Write {flag}=VALUE.")
+            value = arguments.pop(place)
+        if key in changes and key in ("data.train", "data.valid", "data.test"):
+            raise InputError(f"""Give several files as one list: --config.{key}='["a", "b"]'""")
         changes[key] = value
     return changes
 
@@ -100,8 +107,9 @@ def _help(name: str, given: flags.FlagValues) -> str:
         note = (
             "Required." if flag in command.required else f"Default: {default}." if default else ""
         )
-        text = f"--{flag:10}{given[flag].help} {note}"
-        lines.append(textwrap.fill(text, 90, initial_indent="  ", subsequent_indent=" " * 14))
+        purpose = given[flag].help.partition(";\n")[0]  # absl appends to that of repeatable flags
+        text = f"--{flag:11}{purpose} {note}"
+        lines.append(textwrap.fill(text, 90, initial_indent="  ", subsequent_indent=" " * 15))
     return "\n".join([*lines, "", "Example:", f"  loglin {name} {command.example}"])
 
 

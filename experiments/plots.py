@@ -24,9 +24,13 @@ def perplexity_svg(rows: list[dict[str, Any]], key: str, other_keys: list[str]) 
         values = [row[key] for row in rows]
         numeric = all(isinstance(x, int | float) and not isinstance(x, bool) for x in values)
         place: Any = float if numeric else tables.as_setting
+        one_group = len({row["group"] for row in rows}) == 1
         lines = collections.defaultdict(list)
         for row in sorted(rows, key=lambda row: place(row[key])):
-            lines[", ".join(f"{k}={tables.as_setting(row[k])}" for k in other_keys)].append(row)
+            parts = [f"{k}={tables.as_setting(row[k])}" for k in other_keys]
+            # Perplexities of different groups do not compare, so no line joins them.
+            parts += [f"group {row['group']}"] * (not one_group)
+            lines[", ".join(parts)].append(row)
 
         for axes, title, split in (
             (training, "Training", "train"),
@@ -47,8 +51,8 @@ def perplexity_svg(rows: list[dict[str, Any]], key: str, other_keys: list[str]) 
             if numeric:
                 _scale_axis(axes, sorted(set(values)))
 
-        best = [row for row in rows if row["rank"] == 1]
-        validation.plot(*points(best), "k*", markersize=14, label="best")
+        best = [row for row in rows if row["rank"] == 1 and one_group]
+        validation.plot(*points(best), "k*", markersize=14, label="best" * one_group)
         label = "Kneser-Ney"
         for line in lines.values():
             validation.plot(

@@ -39,6 +39,7 @@ _COLUMNS = {
     "iterations": "iterations",
     "num_features": "num_features",
     "num_nonzero": "num_nonzero",
+    "across_lines": "across_lines",
     "vocabulary_size": "vocabulary_size",
     "train_perplexity": "train_perplexity",
     "valid_perplexity": "valid.perplexity",

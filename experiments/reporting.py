@@ -10,8 +10,6 @@ from loglin_jax.files import PathLike, write_text
 from . import ranking, runs, summaries, tables
 from .sweep_folder import Entry, SweepFolder
 
-TABLE, PAGE = "results.csv", "report.html"
-
 
 def report(workdir: PathLike) -> list[dict[str, Any]]:
     """Writes the table and the page for a sweep or a run as it stands, and returns the rows."""
@@ -29,11 +27,11 @@ def write_report(folder: SweepFolder) -> list[dict[str, Any]]:
     import jinja2
 
     rows = ranking.rows(folder)
-    write_text(folder.path / TABLE, tables.as_csv(rows))
+    write_text(folder.path / runs.TABLE, tables.as_csv(rows))
     pages = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True
     )
-    page = pages.get_template(PAGE).render(
+    page = pages.get_template(runs.PAGE).render(
         name=folder.path.resolve().name,
         findings=summaries.sweep_findings(rows),
         plots=_plots(folder, [row for row in rows if row["rank"]]),
@@ -47,7 +45,7 @@ def write_report(folder: SweepFolder) -> list[dict[str, Any]]:
         config=folder.shared_settings(),
         as_setting=tables.as_setting,
     )
-    write_text(folder.path / PAGE, page)
+    write_text(folder.path / runs.PAGE, page)
     return rows
 
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from loglin_jax.config import Config
 from loglin_jax.errors import InputError
+from loglin_jax.features.attributes import check_templates
 from loglin_jax.files import PathLike, write_json, write_text
 from loglin_jax.result import Result
 from loglin_jax.text.corpus import Corpus, load_corpus
@@ -18,16 +19,18 @@ from loglin_jax.text.corpus import Corpus, load_corpus
 from . import tables
 
 if TYPE_CHECKING:
-    from loglin_jax.optim.full_batch import Step
+    from loglin_jax.optim.fits import Step
     from loglin_jax.training import Trainer
 
 RUN_FORMAT = 1
 CONFIG, MODEL, CURVE, RESULT = "config.json", "model.npz", "curve.csv", "result.json"
-SWEEP = "sweep.json"
+CHECKPOINT = "checkpoint.npz"
+SWEEP, TABLE, PAGE = "sweep.json", "results.csv", "report.html"
 
 
 def train(config: Config, workdir: PathLike, *, progress: bool = False) -> Result:
     """Trains into `workdir`. If that run is already there and finished, returns its result."""
+    check_templates(config)
     return Workbench(progress).run(with_absolute_paths(config), Path(workdir))
 
 
@@ -47,11 +50,11 @@ class Workbench:
     def trainer(self, config: Config) -> "Trainer":
         from loglin_jax.training import Trainer
 
-        if self._trainer is None or self._trainer[0] != Trainer.shared_by(config):
+        if self._trainer is None or self._trainer[0] != config.feature_identity():
             self._trainer = None  # frees the old index before the new one is built
             corpus = self.corpus(config)
             self.say(f"Indexing {len(corpus.train):,} tokens")
-            self._trainer = Trainer.shared_by(config), Trainer(config, corpus)
+            self._trainer = config.feature_identity(), Trainer(config, corpus)
         return self._trainer[1]
 
     def finished(self, config: Config, folder: Path) -> Result | None:
@@ -67,7 +70,7 @@ class Workbench:
             raise InputError(
                 f"{folder} holds a run on text that has since changed. Choose another --workdir."
             )
-        return result
+        return result if (folder / MODEL).exists() else None
 
     def run(self, config: Config, folder: Path, label: str = "Training") -> Result:
         if result := self.finished(config, folder):
@@ -79,10 +82,11 @@ class Workbench:
                 return result
             write_json(folder / CONFIG, config.to_dict())
             with self._progress_bar(label) as show:
-                model, result, curve = trainer.train(config, show)
+                model, result, curve = trainer.train(config, show, folder / CHECKPOINT)
             model.save(folder / MODEL)
             write_text(folder / CURVE, tables.as_csv([step._asdict() for step in curve]))
             write_json(folder / RESULT, {"format": RUN_FORMAT, **result.to_dict()})
+            (folder / CHECKPOINT).unlink(missing_ok=True)
         return result
 
     def say(self, message: str) -> None:
@@ -93,11 +97,17 @@ class Workbench:
     def _progress_bar(self, label: str) -> Iterator[Any]:
         from tqdm import tqdm
 
+        figures: dict[str, str] = {}
         pause = 0.1 if sys.stderr.isatty() else 30  # a log file keeps every redraw
         with tqdm(desc=label, unit=" steps", disable=not self.progress, mininterval=pause) as bar:
 
             def show(step: "Step") -> None:
-                bar.set_postfix_str(f"J {step.objective:.6f}, gap {step.gap:.1e}", refresh=False)
+                figures["J"] = f"{step.objective:.6f}"
+                if step.gap is not None:
+                    figures["gap"] = f"{step.gap:.1e}"
+                if step.valid_perplexity is not None:
+                    figures["valid"] = f"{step.valid_perplexity:.2f}"
+                bar.set_postfix(figures, refresh=False)
                 bar.update(step.iteration - bar.n)
 
             yield show
@@ -171,4 +181,7 @@ def read_config(folder: Path) -> Config:
 def read_result(folder: Path) -> Result | None:
     if not (folder / RESULT).exists():
         return None
-    return Result.from_dict(read_json(folder / RESULT, RUN_FORMAT))
+    try:
+        return Result.from_dict(read_json(folder / RESULT, RUN_FORMAT))
+    except (KeyError, TypeError):
+        raise InputError(f"{folder / RESULT} is damaged. Delete it to train again.") from None

@@ -11,7 +11,9 @@ from . import tables
 STOP_REASONS = {
     "max_steps": "it reached optim.max_steps",
     "stalled": "J stopped falling, but is not proven to be within optim.tol of its minimum",
-    "no_minimum": "without a penalty there is no minimum to reach",
+    "epochs": "it ran its optim.epochs, and minibatch training proves no minimum",
+    "early_stopping": "validation perplexity rose, so the best epoch's weights were kept",
+    "no_minimum": "without a penalty there may be no minimum to reach",
 }
 
 
@@ -42,8 +44,12 @@ def run_summary(result: Result) -> str:
             "",
             f"{result.num_features:,} features, {result.num_nonzero:,} of them non-zero; "
             f"{result.vocabulary_size:,} words; training perplexity {result.train_perplexity:.2f}",
+            f"{result.mean_active:.1f} features fire for a training pair on average; "
+            f"{result.indistinct_share:.1%} of the training n-grams cannot be told from another",
             f"J = {result.objective:.6f} after {result.iterations} steps, "
             f"{result.seconds:.1f} s: {ending}",
+            *["This model looks at earlier lines, which Kneser-Ney does not."]
+            * result.across_lines,
             *result.notes,
         ]
     )
@@ -69,12 +75,16 @@ def sweep_table(rows: list[dict[str, Any]]) -> list[dict[str, str]]:
             "valid": figure("valid_perplexity"),
             "test": figure("test_perplexity"),
             "Kneser-Ney valid": figure("kneser_ney_valid_perplexity"),
+            "Kneser-Ney test": figure("kneser_ney_test_perplexity"),
+            "looks across lines": "yes" if row["across_lines"] else "",
             "J": figure("objective", ".6f"),
             "non-zero": figure("num_nonzero", ",d"),
             "ended": row["stop_reason"] or row["status"],
         }
 
-    return [shown(row) for row in rows]
+    table = [shown(row) for row in rows]
+    filled = [column for column in table[0] if any(row[column] for row in table)]
+    return [{column: row[column] for column in filled} for row in table]
 
 
 def sweep_findings(rows: list[dict[str, Any]]) -> list[str]:
@@ -90,13 +100,14 @@ def sweep_findings(rows: list[dict[str, Any]]) -> list[str]:
     for best in winners:
         scope = f" in group {best['group']}" if len(winners) > 1 else ""
         caveat = "" if best["converged"] else f" It did not converge ({best['stop_reason']})."
+        caveat += " It looks at earlier lines, which Kneser-Ney does not." * best["across_lines"]
         findings.append(
             f"Best{scope}: {_label(best, keys)}, with validation perplexity "
             f"{best['valid_perplexity']:.2f}. Kneser-Ney gives "
             f"{best['kneser_ney_valid_perplexity']:.2f}.{caveat}"
         )
         for key in filter(is_penalty, keys):
-            tried = {row[key] for row in rows if row["group"] == best["group"]}
+            tried = {row[key] for row in rows if row["group"] == best["group"]} - {None}
             if len(tried) > 1 and best[key] in {min(tried) or math.nan, max(tried)}:
                 findings.append(f"The best {key} is at the edge of the grid. Try values past it.")
     failed = [row for row in rows if row["status"] == "failed"]

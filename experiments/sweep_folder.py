@@ -64,9 +64,13 @@ class SweepFolder:
         """The entry for each config, new or old. Old ones may differ in swept keys alone."""
         if (self.path / runs.CONFIG).exists():
             raise InputError(f"{self.path} holds a single run. Choose another --workdir.")
+        for name in (runs.TABLE, runs.PAGE):
+            if (self.path / name).exists() and not self.entries:
+                raise InputError(f"{self.path} already holds a {name}. Choose another --workdir.")
         self.keys = list(dict.fromkeys(self.keys + keys))
         if self.entries:
-            stored = self.entries[0].config.replace(self.settings(configs[0]))
+            swept = {key: x for key, x in self.settings(configs[0]).items() if configs[0].has(key)}
+            stored = self.entries[0].config.replace(swept)
             runs.refuse_differences(self.path, stored.flat(), configs[0].flat())
         known = {repr(entry.config): entry for entry in self.entries}
         for config in configs:
@@ -76,7 +80,7 @@ class SweepFolder:
         return [known[repr(config)] for config in configs]
 
     def settings(self, config: Config) -> dict[str, Any]:
-        return {key: config.get(key) for key in self.keys}
+        return {key: config.get(key) if config.has(key) else None for key in self.keys}
 
     def label(self, config: Config) -> str:
         pairs = self.settings(config).items()

@@ -4,6 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from loglin_jax.config import Config
+from loglin_jax.errors import InputError
+from loglin_jax.features.attributes import check_templates
 from loglin_jax.files import PathLike
 
 from . import grids, runs
@@ -21,15 +23,27 @@ def sweep(
     configs, path = grids.expand(config, grid), Path(workdir)
     bench = runs.Workbench(progress)
     # Whatever can be refused is, before anything is written.
-    for entry in SweepFolder.read(path).add(list(grid), configs):
-        bench.corpus(entry.config)
-        bench.finished(entry.config, path / entry.folder)
+    planned = SweepFolder.read(path)
+    planned.add(list(grid), configs)
+    texts = {config.data for config in configs}
+    if len(texts) > 1 and any("-" in (*d.train, *d.valid, *d.test) for d in texts):  # type: ignore[misc]
+        raise InputError("Standard input can be read only once. To sweep data keys, use a file.")
+    for config in configs:
+        check_templates(config)
+    for entry in sorted(planned.entries, key=lambda entry: repr(entry.config.data)):
+        if entry.config.data in texts:
+            bench.corpus(entry.config)
+            bench.finished(entry.config, path / entry.folder)
 
     with runs.claimed(path):
         folder = SweepFolder.read(path)
-        todo = [entry for entry in folder.add(list(grid), configs) if not entry.result]
+        todo = [
+            entry
+            for entry in folder.add(list(grid), configs)
+            if not bench.finished(entry.config, path / entry.folder)
+        ]
         folder.write()
-        todo.sort(key=lambda entry: (repr(entry.config.data), repr(entry.config.features.order)))
+        todo.sort(key=lambda entry: entry.config.feature_identity())
         for number, entry in enumerate(todo, 1):
             label = f"[{number}/{len(todo)}] {folder.label(entry.config)}"
             try:

@@ -5,6 +5,7 @@ import io
 import json
 import unicodedata
 from collections.abc import Mapping, Sequence
+from fractions import Fraction
 from typing import Any
 
 
@@ -13,7 +14,9 @@ def as_setting(value: Any) -> str:
     if isinstance(value, tuple | list) and len(value) == 1 and isinstance(value[0], str):
         return value[0]
     if isinstance(value, float):
-        return repr(value).removesuffix(".0")
+        fraction = Fraction(value).limit_denominator(100)
+        repeating = len(repr(value)) > 16 and float(fraction) == value
+        return str(fraction) if repeating else repr(value).removesuffix(".0")
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 

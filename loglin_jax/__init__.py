@@ -3,8 +3,9 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from loglin_jax.config import Config, Data, Features, Optim, Reg, Template
+from loglin_jax.config import Config, Data, Features, Optim, Reg, Softmax, Template
 from loglin_jax.errors import InputError, InputWarning
+from loglin_jax.features.functions import feature
 
 if TYPE_CHECKING:
     from loglin_jax.model import Model, load
@@ -19,7 +20,9 @@ __all__ = [
     "Model",
     "Optim",
     "Reg",
+    "Softmax",
     "Template",
+    "feature",
     "load",
     "train",
 ]

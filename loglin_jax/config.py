@@ -10,6 +10,8 @@ from loglin_jax.errors import InputError, suggest
 from loglin_jax.settings import Settings, setting
 
 MAX_ORDER = 32
+MAX_BAG = 200
+MAX_CLASSES = 5000
 
 Paths = tuple[str, ...] | Sequence[str | os.PathLike[str]] | str | os.PathLike[str]
 TokenizerName = Literal["whitespace", "words", "characters", "chinese"]
@@ -27,37 +29,107 @@ class Data(Settings):
     min_count: int = setting(1, at_least=1)
     vocabulary: str | None = None
 
-    PATH_KEYS = ("train", "valid", "test", "vocabulary")
+    lexicon: str | None = None
+
+    PATH_KEYS = ("train", "valid", "test", "vocabulary", "lexicon")
+
+    def has_lexicon(self) -> bool:
+        return bool(self.lexicon) or (self.name == "pd98" and not self.train)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Template(Settings):
-    """A family of features. `l1` and `l2` multiply the penalties in `Reg`."""
+    """A family of features. `docs/features.md` shows how the fields combine."""
 
-    l1: float = setting(1.0, at_least=0)
-    l2: float = setting(1.0, at_least=0)
+    context: tuple[tuple[str, int], ...] | Sequence[tuple[str, int]] = ()  # (attribute, offset)
+    target: str = "word"
+    bag: str | None = None
+    cache: bool = False
+    history: str | None = None
+    function: str | None = None
+    window: int = setting(20, at_least=1, at_most=100_000)
+    across_lines: bool = False
+    half_life: float | None = setting(None, at_least=0.1)
+    scale: float = setting(0.15, above=0, at_most=1e6)
+    rarity: float = setting(1.0, at_least=0, at_most=2)
+    with_class: bool = True
+    min_count: int = setting(1, at_least=1)
+    l1: float = setting(1.0, at_least=0, at_most=1e12)
+    l2: float = setting(1.0, at_least=0, at_most=1e12)
+
+    def attributes(self) -> list[str]:
+        return [*(name for name, _ in self.context), self.target, *filter(None, [self.bag])]
+
+    def levels(self, factored: bool) -> list[str]:
+        """The softmaxes that it has weights in."""
+        if self.target == "class":
+            return ["class"]
+        paired = self.with_class and (self.cache or (self.target == "word" and not self.function))
+        return ["class", "word"] if factored and paired else ["word"]
+
+    def has_window(self) -> bool:
+        return any((self.bag, self.cache, self.history, self.function))
+
+    def fits_in(self, order: int) -> bool:
+        """Whether an n-gram of that order holds all that it looks at."""
+        return not self.has_window() and all(offset < order for _, offset in self.context)
+
+    def fault(self) -> str | None:
+        """Why its fields cannot go together, if they cannot."""
+        offsets = [offset for _, offset in self.context]
+        if min(offsets, default=1) < 1:
+            return f"offset {min(offsets)} would see the predicted word. The word before it is 1."
+        if max(offsets, default=1) > MAX_BAG or (self.bag and self.window > MAX_BAG):
+            return f"contexts and bags reach at most {MAX_BAG} words back. A cache goes further."
+        if self.function and self.shape() != Template(function=self.function).shape():
+            return "a function of (history, word) takes no context, target, bag, cache or history."
+        if self.cache and (self.bag or self.history):
+            return "a cache takes a context, but no bag or history. Use two templates."
+        if self.across_lines and not self.has_window():
+            return "only bags, caches and functions look across lines. Unset across_lines."
+        return None
+
+    def shape(self) -> tuple[object, ...]:
+        return self.context, self.target, self.bag, self.cache, self.history, self.function
 
 
 @dataclasses.dataclass(frozen=True)
 class Features(Settings):
     order: int = setting(3, at_least=1, at_most=MAX_ORDER)
     templates: dict[str, Template] = dataclasses.field(default_factory=dict)
+    max_weights: int | None = setting(None, at_least=1)
 
     def __post_init__(self) -> None:
+        """Spells out `ngram1` up to the order, so that equal models have equal configs."""
         super().__post_init__()
-        for name, template in self.templates.items():
-            # An untouched n-gram template goes when the order is lowered.
-            unused = re.fullmatch(r"ngram\d+", name) and template == Template()
-            if name not in self.resolved() and not unused:
-                advice = suggest(name, self.resolved())
-                raise InputError(f"A model of order {self.order} has no template {name}. {advice}")
-        # Spelt out, so that equal models have equal configs.
-        object.__setattr__(self, "templates", self.resolved())
+        given, resolved = dict(self.templates), {}
+        for n in range(1, MAX_ORDER + 1):
+            name, context = f"ngram{n}", tuple(("word", offset) for offset in range(1, n))
+            template = given.pop(name, Template())
+            if template.shape() not in (Template().shape(), Template(context=context).shape()):
+                raise InputError(f"Template {name}: that name is for the n-grams. Choose another.")
+            if n <= self.order:
+                resolved[name] = dataclasses.replace(template, context=context)
+            elif template != Template() and not template.context:  # else the order was lowered
+                raise InputError(f"A model of order {self.order} has no template {name}.")
+        for name, template in given.items():
+            if not re.fullmatch(r"\w+", name):
+                raise InputError(f"Template {name}: a name has only letters, digits and _.")
+            if template.shape() == Template().shape():
+                advice = suggest(name, [*resolved, *(other for other in given if other != name)], 0)
+                raise InputError(f"Template {name} has no context, target, bag or cache. {advice}")
+        for name, template in (resolved | given).items():
+            if fault := template.fault():
+                raise InputError(f"Template {name}: {fault}")
+        object.__setattr__(self, "templates", resolved | dict(sorted(given.items())))
 
-    def resolved(self) -> dict[str, Template]:
-        """Every template by name: `ngram1` up to the order."""
-        names = [f"ngram{n}" for n in range(1, self.order + 1)]
-        return {name: self.templates.get(name, Template()) for name in names}
+    def only_ngrams(self) -> bool:
+        return len(self.templates) == self.order
+
+
+@dataclasses.dataclass(frozen=True)
+class Softmax(Settings):
+    classes: int = setting(1, at_least=1, at_most=MAX_CLASSES)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,20 +140,41 @@ class Reg(Settings):
 
 @dataclasses.dataclass(frozen=True)
 class Optim(Settings):
-    name: Literal["owlqn", "lbfgs"] = "owlqn"
+    name: Literal["owlqn", "lbfgs", "steepest", "adagrad", "adam", "sgd"] = "owlqn"
     tol: float = setting(1e-3, above=0)
     max_steps: int = setting(1000, at_least=1)
+    epochs: int = setting(4, at_least=1, at_most=100_000)
+    batch_size: int | None = setting(None, at_least=1)
+    rate: float | None = setting(None, above=0)
+    schedule: Literal["linear", "cosine", "constant"] = "linear"
+    patience: int | None = setting(2, at_least=1)
+
+    def uses_batches(self) -> bool:
+        return self.name in ("adagrad", "adam", "sgd")
 
 
 @dataclasses.dataclass(frozen=True)
 class Config(Settings):
     data: Data = dataclasses.field(default_factory=Data)
     features: Features = dataclasses.field(default_factory=Features)
+    softmax: Softmax = dataclasses.field(default_factory=Softmax)
     reg: Reg = dataclasses.field(default_factory=Reg)
     optim: Optim = dataclasses.field(default_factory=Optim)
     seed: int = setting(0, at_least=0, at_most=2**32 - 1)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.optim.name == "lbfgs" and self.reg.l1 > 0:
-            raise InputError("lbfgs cannot handle L1. Set reg.l1 to 0, or optim.name to owlqn.")
+        if self.optim.name in ("lbfgs", "steepest") and self.reg.l1 > 0:
+            raise InputError(
+                f"{self.optim.name} cannot handle L1. Set reg.l1 to 0, or optim.name to owlqn."
+            )
+
+    def is_nested(self) -> bool:
+        """Whether it can be trained by the nested path."""
+        flat_ngrams = self.softmax.classes == 1 and self.features.only_ngrams()
+        return flat_ngrams and not self.optim.uses_batches()
+
+    def feature_identity(self) -> str:
+        """Runs for which this is equal can share one index."""
+        shape = {k: x for k, x in self.features.flat().items() if not k.endswith((".l1", ".l2"))}
+        return repr((self.data, self.softmax, shape, self.is_nested()))

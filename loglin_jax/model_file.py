@@ -14,13 +14,16 @@ FORMAT = "loglin-jax model"
 VERSION = 1
 
 
-def write(path: PathLike, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+def write(path: PathLike, stored: Mapping[str, Any]) -> None:
+    """Whatever is not an array goes into the header."""
+    arrays = {name: value for name, value in stored.items() if isinstance(value, np.ndarray)}
+    header = {name: value for name, value in stored.items() if name not in arrays}
     text = json.dumps({"format": FORMAT, "version": VERSION, **header}, ensure_ascii=False)
     with atomic_writer(path) as file:
         np.savez(file, allow_pickle=False, header=np.frombuffer(text.encode(), np.uint8), **arrays)
 
 
-def read(path: PathLike) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def read(path: PathLike) -> dict[str, Any]:
     foreign = InputError(f"{path} is not a loglin-jax model. Give the model.npz of a run.")
     try:
         with open(path, "rb") as file:
@@ -36,7 +39,7 @@ def read(path: PathLike) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
                         f"{path} has the newer format {header['version']}, and this release "
                         f"reads up to {VERSION}. Upgrade loglin-jax."
                     )
-                return header, {name: archive[name] for name in archive if name != "header"}
+                return header | {name: archive[name] for name in archive if name != "header"}
     except InputError:
         raise
     except FileNotFoundError:

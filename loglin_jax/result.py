@@ -22,10 +22,13 @@ class Result:
     objective: float  # J, in nats per token
     converged: bool
     stop_reason: str
-    gap: float  # J is proven to be at most this far above its minimum
+    gap: float | None  # J is proven to be at most this far above its minimum
     iterations: int
     num_features: int
     num_nonzero: int
+    mean_active: float  # features that fire for a training pair
+    indistinct_share: float  # of distinct training n-grams, those whose features equal another's
+    across_lines: bool  # whether the model looks at earlier lines
     vocabulary_size: int
     seconds: float
     train_perplexity: float

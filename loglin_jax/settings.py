@@ -64,6 +64,9 @@ class Settings:
         """The value of a dotted key."""
         return functools.reduce(operator.getitem, key.split("."), self.to_dict())
 
+    def has(self, key: str) -> bool:
+        return any(f"{name}.".startswith(f"{key}.") for name in self.flat())
+
     def replace(self, changes: Mapping[str, Any]) -> Self:
         """A copy with new values for dotted keys, as in `{"reg.l2": 0.3}`."""
         return self.from_dict(self.to_dict(), changes)
@@ -113,6 +116,10 @@ def _convert(value: Any, hint: Any, key: str) -> Any:
         if value not in arguments:
             raise _FieldError(f"{key} cannot be {value!r}. {suggest(str(value), arguments)}")
         return value
+    if origin is tuple and ... not in arguments:
+        if not isinstance(value, list | tuple) or len(value) != len(arguments):
+            raise _FieldError(f"{key} must be a list of pairs, as in [('word', 2)], not {value!r}.")
+        return tuple(_convert(*pair, key) for pair in zip(value, arguments, strict=True))
     if origin is tuple:
         return tuple(_convert(item, arguments[0], key) for item in _items(value, key))
     if origin is dict:
@@ -122,7 +129,7 @@ def _convert(value: Any, hint: Any, key: str) -> Any:
         return value if isinstance(value, hint) else _build(hint, _mapping(value, key), f"{key}.")
     try:
         return _scalar(value, hint)
-    except (ValueError, KeyError, OverflowError):
+    except (ValueError, KeyError, ArithmeticError):
         raise _FieldError(f"{key} must be {_WANTED[hint]}, not {value!r}.") from None
 
 
@@ -132,7 +139,8 @@ def _scalar(value: Any, kind: type) -> Any:
     if kind is bool:
         return {"true": True, "1": True, "false": False, "0": False}[str(value).lower()]
     if kind is not str and isinstance(value, str | numbers.Real) and not isinstance(value, bool):
-        number = float(value) + 0.0  # type: ignore[arg-type]  # the sum turns −0 into 0
+        above, slash, below = str(value).partition("/")
+        number = float(above) / (float(below) if slash else 1) + 0.0  # the sum turns −0 into 0
         if math.isfinite(number) and kind(number) == number:
             return kind(number)
     raise ValueError

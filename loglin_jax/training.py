@@ -1,27 +1,33 @@
 """From a config to a trained model and its figures."""
 
+import dataclasses
+import json
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from loglin_jax.config import Config
-from loglin_jax.core import Penalty, nested
-from loglin_jax.core.curvature import NestedCurvature
+from loglin_jax.core import Penalty
 from loglin_jax.evaluation import Evaluation
+from loglin_jax.features.attributes import check_templates
+from loglin_jax.features.ngram_scorer import NgramScorer
 from loglin_jax.features.ngrams import index_ngrams
 from loglin_jax.kneser_ney import kneser_ney
 from loglin_jax.model import Model
-from loglin_jax.optim.full_batch import Loss, Step, minimize
-from loglin_jax.optim.quasi_newton import owlqn
+from loglin_jax.optim.checkpoints import Checkpoints
+from loglin_jax.optim.fits import Step
+from loglin_jax.optim.full_batch import minimize
+from loglin_jax.optim.minibatch import descend
+from loglin_jax.optim.steepest import steepest
+from loglin_jax.problems import GeneralProblem, NestedProblem
 from loglin_jax.result import HeldOut, Result
 from loglin_jax.text.corpus import Corpus, load_corpus
 
-# The nested preconditioner is near enough to the Hessian to need little correction. Weights are
-# exponents, so it says nothing about steps much longer than 1.
-NESTED_SOLVER = owlqn(1, rescale=False, max_change=2)
+# An L1 that no gradient overcomes.
+HOLDS_AT_ZERO = 1e30
 
 
 class Run(NamedTuple):
@@ -35,62 +41,96 @@ class Trainer:
 
     def __init__(self, config: Config, corpus: Corpus) -> None:
         self.corpus = corpus
-        self.index, tree = index_ngrams(corpus.train, len(corpus.vocabulary), config.features.order)
-        self.baseline = kneser_ney(tree, self.index.sizes)
-        self.tree = jax.device_put(tree)
-        self.baseline_figures = self._held_out(self._model(config, self.baseline.weights))
+        index, tree = index_ngrams(corpus.train, len(corpus.vocabulary), config.features.order)
+        weights, self.notes = kneser_ney(tree, index.sizes)
+        baseline = Model(config, corpus.vocabulary, NgramScorer.of(index, tree, weights), weights)
+        self.baseline = self._held_out(baseline)
+        self.problem: NestedProblem | GeneralProblem
+        if config.is_nested():
+            self.problem = NestedProblem(config, corpus, index, tree, weights)
+        else:
+            del index, tree, weights, baseline
+            self.problem = GeneralProblem(config, corpus)
 
-    @staticmethod
-    def shared_by(config: Config) -> object:
-        """Runs for which this is equal can use one trainer."""
-        return config.data, config.features.order
-
-    def train(self, config: Config, on_step: Callable[[Step], None] = lambda step: None) -> Run:
+    def train(
+        self,
+        config: Config,
+        on_step: Callable[[Step], None] = lambda step: None,
+        checkpoint: Path | None = None,
+    ) -> Run:
         began = time.perf_counter()
-        templates = config.features.resolved().values()
-        strengths = [(config.reg.l1 * t.l1, config.reg.l2 * t.l2) for t in templates]
-        penalty = Penalty(*np.repeat(np.array(strengths, np.float32).T, self.index.sizes, axis=1))
-        loss = Loss(
-            lambda weights: nested.loss_and_gradient(weights, self.tree),
-            NestedCurvature(self.tree),
-            len(self.corpus.train),
-        )
-        fit = minimize(
-            loss,
-            self.baseline.weights,
-            penalty,
-            NESTED_SOLVER,
-            tol=config.optim.tol,
-            max_steps=config.optim.max_steps,
-            on_step=on_step,
-        )
-        model = self._model(config, fit.weights)
-        cost = np.dot(penalty.l1, np.abs(fit.weights)) + np.dot(penalty.l2, fit.weights**2) / 2
+        problem, penalty, tokens = self.problem, self._penalty(config), len(self.corpus.train)
+        checkpoints = Checkpoints(checkpoint, json.dumps([config.to_dict(), self.corpus.checksums]))
+        weights, stop_reason, curve = self._fit(config, penalty, on_step, checkpoints)
+        scorer = problem.scorer(weights)
+        survey = problem.survey(weights, scorer)  # type: ignore[arg-type]
+        l1, l2 = penalty
+        cost = np.sum(np.abs(weights) * (l1 + np.abs(weights) * l2 / 2), dtype=np.float64)
+        model = Model(config, self.corpus.vocabulary, scorer, weights)
         held_out = self._held_out(model)
         result = Result(
-            objective=fit.objective,
-            converged=fit.converged,
-            stop_reason=fit.stop_reason,
-            gap=fit.curve[-1].gap,
-            iterations=fit.iterations,
-            num_features=len(fit.weights),
-            num_nonzero=int(np.count_nonzero(fit.weights)),
+            objective=float((survey.loss + cost) / tokens),
+            converged=stop_reason == "converged",
+            stop_reason=stop_reason,
+            gap=curve[-1].gap,
+            iterations=curve[-1].iteration,
+            num_features=len(weights) - len(problem.held),
+            num_nonzero=int(np.count_nonzero(weights)),
+            mean_active=float(survey.mean_active),
+            indistinct_share=survey.indistinct_share,
+            across_lines=any(t.across_lines for t in config.features.templates.values()),
             vocabulary_size=len(self.corpus.vocabulary),
             seconds=time.perf_counter() - began,
-            train_perplexity=float(np.exp(fit.objective - cost / loss.num_examples)),
-            train_tokens=loss.num_examples,
+            train_perplexity=float(np.exp(survey.loss / tokens)),
+            train_tokens=tokens,
             valid=held_out.valid,
             test=held_out.test,
-            kneser_ney=self.baseline_figures,
+            kneser_ney=self.baseline,
             checksums=self.corpus.checksums,
-            notes=self.corpus.notes + self.baseline.notes,
+            notes=self.corpus.notes + self.notes + self._idle_templates(),
         )
-        return Run(model, result, fit.curve)
+        figures = [result.objective, result.train_perplexity, *dataclasses.astuple(result.valid)]
+        if not np.isfinite(figures).all():
+            raise FloatingPointError("The model's perplexity is not finite. Lower optim.rate.")
+        return Run(model, result, curve)
 
-    def _model(self, config: Config, weights: np.ndarray) -> Model:
-        with jax.enable_x64(True):
-            log_normalisers = np.asarray(nested.log_normalisers(weights, self.tree))
-        return Model(config, self.corpus.vocabulary, self.index, weights, log_normalisers)
+    def _penalty(self, config: Config) -> Penalty:
+        names, sizes = zip(*self.problem.spans, strict=True)
+        templates = [config.features.templates[name] for name in names]
+        exact = np.array([(config.reg.l1 * t.l1, config.reg.l2 * t.l2) for t in templates]).T
+        # Kept within float32's range, so that a tiny penalty does not become none.
+        l1, l2 = np.repeat(
+            np.where(exact > 0, np.clip(exact, 1e-30, 1e24), 0).astype(np.float32), sizes, axis=1
+        )
+        l1[self.problem.held] = HOLDS_AT_ZERO
+        return Penalty(l1, l2)
+
+    def _fit(
+        self,
+        config: Config,
+        penalty: Penalty,
+        on_step: Callable[[Step], None],
+        checkpoints: Checkpoints,
+    ) -> tuple[np.ndarray, str, list[Step]]:
+        problem, settings = self.problem, config.optim
+        if settings.uses_batches():
+            assert isinstance(problem, GeneralProblem)
+            loss = problem.batch_loss(config)
+            return descend(
+                loss, problem.start, penalty, settings, config.seed, on_step, checkpoints
+            )
+        textbook = settings.name == "steepest"
+        fit = minimize(
+            problem.loss(),
+            np.zeros_like(problem.start) if textbook else problem.start,
+            penalty,
+            steepest() if textbook else problem.solver,
+            tol=settings.tol,
+            max_steps=settings.max_steps,
+            on_step=on_step,
+            checkpoints=checkpoints,
+        )
+        return fit.weights, fit.stop_reason, fit.curve
 
     def _held_out(self, model: Model) -> HeldOut:
         valid, test = (
@@ -100,7 +140,13 @@ class Trainer:
         assert valid is not None
         return HeldOut(valid, test)
 
+    def _idle_templates(self) -> tuple[str, ...]:
+        busy = {name for name, size in self.problem.spans if size}
+        idle = dict.fromkeys(name for name, _ in self.problem.spans if name not in busy)
+        return (f"These templates have no features in this text: {', '.join(idle)}.",) * bool(idle)
+
 
 def train(config: Config) -> Run:
     """Trains a model and evaluates it, beside Kneser-Ney. Nothing is written or printed."""
+    check_templates(config)
     return Trainer(config, load_corpus(config.data)).train(config)

@@ -26,5 +26,7 @@ def test_python_examples_print_what_they_say(page, tmp_path, monkeypatch, capsys
 
 def test_every_config_key_is_described():
     page = (ROOT / "docs/config.md").read_text("utf-8")
-    keys = {re.sub(r"ngram\d", "NAME", key) for key in ll.Config().flat()}
+    keys = {re.sub(r"\.ngram\d.*", "", key) for key in ll.Config().flat()}
     assert [key for key in keys if f"`{key}`" not in page] == []
+    page = (ROOT / "docs/features.md").read_text("utf-8")
+    assert [field for field in ll.Template().flat() if f"`{field}`" not in page] == []

@@ -26,6 +26,11 @@ def tally(keys: np.ndarray) -> Tally:
 
 def number(keys: np.ndarray) -> tuple[Tally, np.ndarray]:
     """The tally, and each key's place in it."""
+    if keys.max(initial=0) < len(keys):  # few enough to count without sorting
+        counts = np.bincount(keys + 1)[1:]
+        seen = np.flatnonzero(counts)
+        places = np.append(np.cumsum(counts > 0) - 1, ABSENT).astype(np.int32)
+        return Tally(seen, counts[seen].astype(np.int32)), places[keys]
     ordered, order = _sort(keys)
     absent = np.searchsorted(ordered, 0)
     found = _runs(ordered[absent:])
@@ -45,6 +50,15 @@ def find(table: np.ndarray, keys: np.ndarray) -> np.ndarray:
     return numbers
 
 
+def previous_equal(keys: np.ndarray) -> np.ndarray:
+    """For each key, where it last stood before, or ABSENT."""
+    ordered, order = _sort(keys)
+    previous = np.full(len(keys), ABSENT, np.int32)
+    repeats = (ordered[1:] == ordered[:-1]) & (ordered[1:] != ABSENT)
+    previous[order[1:][repeats]] = order[:-1][repeats]
+    return previous
+
+
 def _runs(ordered: np.ndarray) -> Tally:
     is_new = np.ones(len(ordered), bool)
     np.not_equal(ordered[1:], ordered[:-1], out=is_new[1:])
@@ -56,7 +70,7 @@ def _sort(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The sorted keys, and where each came from."""
     bits = len(keys).bit_length()
     if int(keys.max(initial=0)).bit_length() + bits > 63:
-        order = np.argsort(keys)
+        order = np.argsort(keys, kind="stable")
         return keys[order], order
     # Sorting keys with their places in the spare bits is several times faster than argsort.
     packed = (keys.astype(np.int64, copy=False) << bits) | np.arange(len(keys))

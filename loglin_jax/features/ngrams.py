@@ -8,6 +8,7 @@ import dataclasses
 
 import numpy as np
 
+from loglin_jax.core.definition import Array
 from loglin_jax.core.forest import BLOCK, Forest
 from loglin_jax.core.nested import Tree
 from loglin_jax.features import keys
@@ -22,6 +23,11 @@ class NgramIndex:
     @property
     def sizes(self) -> list[int]:
         return [len(table) for table in self.ngrams]
+
+    @property
+    def spans(self) -> list[tuple[str, int]]:
+        """Each template's name and number of weights."""
+        return [(f"ngram{n}", size) for n, size in enumerate(self.sizes, 1)]
 
     def history_numbers(self, tokens: Tokens) -> list[np.ndarray]:
         """For each order, the number of each token's history, or ABSENT if it was never seen."""
@@ -66,22 +72,55 @@ def index_ngrams(tokens: Tokens, num_words: int, order: int) -> tuple[NgramIndex
         suffixes.append(suffix[:-1])
 
     index = NgramIndex([seen.keys for seen in histories], [seen.keys for seen in ngrams])
-    history_forest = _forest([table // (num_words + 1) for table in index.histories])
-    history_count = np.concatenate([seen.counts for seen in histories], dtype=np.int32)
-    extended = np.bincount(history_forest.parent, history_count)[:-1]
-    starts = _starts(index.histories)
-    tree = Tree(
-        ngrams=_forest(suffixes),
-        histories=history_forest,
-        history=np.concatenate(
-            [table // num_words + start for table, start in zip(index.ngrams, starts, strict=True)],
-            dtype=np.int32,
-        ),
-        ngram_count=np.concatenate([seen.counts for seen in ngrams], dtype=np.int32),
-        history_count=history_count,
-        longest_count=history_count - extended.astype(np.int32),
+    ngram_count, history_count = (
+        np.concatenate([seen.counts for seen in tallies], dtype=np.int32)
+        for tallies in (ngrams, histories)
     )
-    return index, tree
+    return index, _tree(index, suffixes, ngram_count, history_count)
+
+
+def select(
+    index: NgramIndex, tree: Tree, wanted: np.ndarray
+) -> tuple[NgramIndex, Tree, np.ndarray]:
+    """Keeps the wanted n-grams with their suffixes and histories. Also marks which those are."""
+    kept, parent = np.append(wanted, True), np.asarray(tree.ngrams.parent)
+    for _ in index.ngrams:
+        kept[parent[kept[:-1]]] = True
+    kept = kept[:-1]
+    used = np.bincount(tree.history[kept], minlength=len(tree.history_count)) > 0
+
+    words, starts = index.sizes[0], _starts(index.ngrams)
+    ngram_marks, history_marks = (
+        np.split(kept, starts[1:]),
+        np.split(used, _starts(index.histories)[1:]),
+    )
+
+    def renumbered(table: np.ndarray, marks: np.ndarray, radix: int) -> np.ndarray:
+        return (np.cumsum(marks) - 1)[table // radix] * radix + table % radix
+
+    histories, ngrams, suffixes = index.histories[:1], index.ngrams[:1], [np.zeros(words)]
+    for n in range(1, len(index.ngrams)):
+        own = ngram_marks[n]
+        histories.append(
+            renumbered(index.histories[n][history_marks[n]], history_marks[n - 1], words + 1)
+        )
+        ngrams.append(renumbered(index.ngrams[n][own], history_marks[n], words))
+        suffix = parent[starts[n] : starts[n] + len(own)][own] - starts[n - 1]
+        suffixes.append(renumbered(suffix, ngram_marks[n - 1], 1))
+    smaller = NgramIndex(histories, ngrams)
+    return smaller, _tree(smaller, suffixes, tree.ngram_count[kept], tree.history_count[used]), kept
+
+
+def _tree(
+    index: NgramIndex, suffixes: list[np.ndarray], ngram_count: Array, history_count: Array
+) -> Tree:
+    words = index.sizes[0]
+    histories = _forest([table // (words + 1) for table in index.histories])
+    extended = np.bincount(histories.parent, history_count)[:-1].astype(np.int32)
+    tables = zip(index.ngrams, _starts(index.histories), strict=True)
+    history = np.concatenate([table // words + start for table, start in tables], dtype=np.int32)
+    longest_count = history_count - extended
+    return Tree(_forest(suffixes), histories, history, ngram_count, history_count, longest_count)
 
 
 def _forest(levels: list[np.ndarray]) -> Forest:

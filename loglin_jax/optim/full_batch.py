@@ -1,6 +1,5 @@
 """The fitting loop for solvers that see the whole training set at every step."""
 
-import dataclasses
 import functools
 import math
 import time
@@ -16,37 +15,13 @@ from loglin_jax.core.curvature import Curvature, DiagonalCurvature
 from loglin_jax.core.definition import Array, Examples, total_loss
 from loglin_jax.core.penalty import Penalty, lower_bound
 from loglin_jax.errors import InputError
+from loglin_jax.optim.checkpoints import Checkpoints
+from loglin_jax.optim.fits import Fit, Step
 from loglin_jax.optim.quasi_newton import owlqn
 
 SMALLEST_STEP = 1e-12
 # Without a proof to wait for, a run ends when this many steps gain under a hundredth of `tol`.
 PATIENCE = 10
-
-
-class Step(NamedTuple):
-    """One point of a training curve."""
-
-    iteration: int
-    seconds: float
-    objective: float
-    gap: float  # J is at most this far above its minimum
-
-
-@dataclasses.dataclass(frozen=True)
-class Fit:
-    weights: np.ndarray
-    objective: float
-    stop_reason: str
-    curve: list[Step]
-
-    @property
-    def converged(self) -> bool:
-        """Whether J is proven to be within the tolerance of its minimum."""
-        return self.stop_reason == "converged"
-
-    @property
-    def iterations(self) -> int:
-        return self.curve[-1].iteration
 
 
 class Loss(NamedTuple):
@@ -66,11 +41,9 @@ def fit(
     max_steps: int = 1000,
 ) -> Fit:
     """The weights that minimise `core.objective`, to within `tol`, found in float64."""
-    if not all(np.all(np.isfinite(x) & (np.asarray(x) >= 0)) for x in penalty):
-        raise InputError("Penalties must be finite and not negative.")
-    outputs = np.shape(examples.indices)[1]
-    if not np.all((examples.observed >= 0) & (examples.observed < outputs)):
-        raise InputError(f"Observed outputs must be numbered from 0 to {outputs - 1}.")
+    examples = Examples._make(None if part is None else np.asarray(part) for part in examples)
+    penalty = Penalty._make(np.asarray(strength, np.float64) for strength in penalty)
+    _check(examples, num_features, penalty)
     with jax.enable_x64(True):
         examples = jax.device_put(examples)
         loss = Loss(
@@ -79,6 +52,20 @@ def fit(
             len(examples.observed),
         )
     return minimize(loss, np.zeros(num_features), penalty, owlqn(), tol=tol, max_steps=max_steps)
+
+
+def _check(examples: Examples, num_features: int, penalty: Penalty) -> None:
+    if not all(np.all(np.isfinite(x) & np.greater_equal(x, 0)) for x in penalty):
+        raise InputError("Penalties must be finite and not negative.")
+    if any(np.shape(x) not in ((), (num_features,)) for x in penalty):
+        raise InputError(f"Give each penalty as one number, or as {num_features}: one a weight.")
+    indices, observed = examples.indices, examples.observed
+    if indices.ndim != 3 or observed.shape != indices.shape[:1]:
+        raise InputError("Give indices as [examples, outputs, slots], and observed as [examples].")
+    if indices.max() > num_features:
+        raise InputError(f"Feature {indices.max()} is used, so raise num_features. Pad with -1.")
+    if observed.min() < 0 or observed.max() >= indices.shape[1]:
+        raise InputError(f"Observed outputs must be numbered from 0 to {indices.shape[1] - 1}.")
 
 
 def minimize(
@@ -90,17 +77,19 @@ def minimize(
     tol: float,
     max_steps: int,
     on_step: Callable[[Step], None] = lambda step: None,
+    checkpoints: Checkpoints | None = None,
 ) -> Fit:
     """Steps from `start` until the duality gap is at most `tol`, or for as long as is useful."""
     provable = bool(np.all(np.greater(penalty.l2, 0)))
     has_minimum = bool(np.any(np.greater(penalty.l1, 0)) or np.any(np.greater(penalty.l2, 0)))
-    began = time.perf_counter()
-    curve: list[Step] = []
-    bound = 0.0
+    checkpoints = checkpoints or Checkpoints()
     with jax.enable_x64(True):
         weights = jnp.array(np.asarray(start, np.float64))
         penalty = Penalty(*(jnp.asarray(np.asarray(x, np.result_type(x, 1.0))) for x in penalty))
-        state = _init(solver, weights)
+        (weights, state, saved_bound), curve = checkpoints.restore(
+            (weights, _init(solver, weights), 0.0)
+        )
+        bound, began = float(saved_bound), time.perf_counter() - (curve[-1].seconds if curve else 0)
         while True:
             value, gradient = loss.value_and_gradient(weights)
             here, below = (
@@ -126,6 +115,7 @@ def minimize(
             elif float(state.step_size) < SMALLEST_STEP or (not provable and _is_level(curve, tol)):
                 reason = "stalled"
             else:
+                checkpoints.offer((weights, state, bound), curve)
                 continue
             reason = reason if has_minimum else "no_minimum"
             return Fit(np.array(state.weights), curve[-1].objective, reason, curve)
@@ -136,7 +126,7 @@ def _is_level(curve: list[Step], tol: float) -> bool:
     if len(curve) <= PATIENCE:
         return False
     before, now = curve[-PATIENCE - 1], curve[-1]
-    return before.objective - now.objective < tol / 100 and now.gap > before.gap / 2
+    return before.objective - now.objective < tol / 100 and (now.gap or 0) > (before.gap or 0) / 2
 
 
 _loss_and_gradient = jax.jit(jax.value_and_grad(total_loss))

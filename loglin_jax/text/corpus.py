@@ -1,12 +1,14 @@
 """Training, validation and test text, numbered by the training text's vocabulary."""
 
 import dataclasses
+import hashlib
 import re
 from collections.abc import Iterable, Iterator
 
 from loglin_jax.config import Data
 from loglin_jax.errors import InputError
 from loglin_jax.text import named
+from loglin_jax.text.lexicon import read_lexicon
 from loglin_jax.text.reading import as_paths, read_lines
 from loglin_jax.text.tokenizers import Tokenizer
 from loglin_jax.text.vocabulary import Tokens, Vocabulary
@@ -21,6 +23,7 @@ class Corpus:
     train: Tokens
     valid: Tokens
     test: Tokens | None
+    lexicon: dict[str, tuple[str, ...]]
     checksums: dict[str, str]
     notes: tuple[str, ...]
 
@@ -43,14 +46,33 @@ def load_corpus(data: Data) -> Corpus:
             "training text were split off for validation."
         )
     checksums = {split: text.checksum() for split, text in texts.items()}
+    for split in ("valid", "test"):
+        if checksums.get(split) == checksums["train"]:
+            notes.append(f"The {split} text is the training text, so its perplexity flatters.")
     listed = None
     if data.vocabulary:
         listed = _read_word_list(data.vocabulary, data).types
     vocabulary = Vocabulary.of(texts["train"], data.min_count, listed)
     checksums["vocabulary"] = vocabulary.checksum()
+    lexicon = {}
+    if data.has_lexicon():
+        path = data.lexicon or str(named.corpus_file(str(data.name), "lexicon.tsv"))
+        listed_tags = read_lexicon(path, data.encoding if data.lexicon else "utf-8", data.lowercase)
+        lexicon = {word: listed_tags[word] for word in vocabulary.words if word in listed_tags}
+        if not lexicon:
+            raise InputError(
+                f"No word of {path} is in the vocabulary. Put the words first in each row."
+            )
+        checksums["lexicon"] = hashlib.sha256(repr(lexicon).encode()).hexdigest()
     tokens = {split: vocabulary.encode(text) for split, text in texts.items()}
     return Corpus(
-        vocabulary, tokens["train"], tokens["valid"], tokens.get("test"), checksums, tuple(notes)
+        vocabulary,
+        tokens["train"],
+        tokens["valid"],
+        tokens.get("test"),
+        lexicon,
+        checksums,
+        tuple(notes),
     )
 
 

@@ -20,11 +20,16 @@ class Tokens:
 
     ids: np.ndarray  # [tokens]
     place: np.ndarray  # [tokens] how many words stand before it on its line
+    depth: np.ndarray  # [tokens] how many tokens stand before it in its file
     unknown: np.ndarray  # [tokens] whether it was mapped to <unk>
     bos_id: int
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def reach(self, across_lines: bool) -> np.ndarray:
+        """How many tokens back each one may look."""
+        return self.depth if across_lines else self.place
 
     def back(self, offset: int) -> np.ndarray:
         """The word `offset` places before each token: `<s>` before a line, ABSENT before that."""
@@ -64,7 +69,12 @@ class Vocabulary:
         known = np.array([self.ids.get(word, ABSENT) for word in text.types], np.int32)
         ids = np.insert(known[text.ids], np.cumsum(text.lengths), EOS_ID)
         sizes = text.lengths + 1
-        place = np.arange(len(ids)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+        place, depth = _count_within(sizes), _count_within(np.add.reduceat(sizes, text.first_lines))
         unknown = ids == ABSENT
         ids[unknown] = UNK_ID
-        return Tokens(ids, place.astype(np.int32), unknown, bos_id=len(self))
+        return Tokens(ids, place, depth, unknown, bos_id=len(self))
+
+
+def _count_within(sizes: np.ndarray) -> np.ndarray:
+    """0, 1, 2, ... afresh for each size."""
+    return (np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)).astype(np.int32)

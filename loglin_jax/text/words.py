@@ -25,6 +25,7 @@ class Words:
     types: list[str]  # the distinct words, in order of appearance
     ids: np.ndarray  # [words] each word's place in `types`
     lengths: np.ndarray  # [lines] words on each line
+    first_lines: np.ndarray  # [files] the line on which each starts
 
     def checksum(self) -> str:
         """Depends on the words and lines alone, and not on how the file was saved."""
@@ -41,9 +42,20 @@ class Words:
         cut = inner[np.abs(inner - wanted).argmin()] if len(inner) else wanted
         ends = np.union1d(ends, [cut])
         lengths = np.diff(ends, prepend=0)
+        kept = np.count_nonzero(ends <= cut)
         return (
-            Words(self.types, self.ids[:cut], lengths[ends <= cut]),
-            Words(self.types, self.ids[cut:], lengths[ends > cut]),
+            Words(
+                self.types,
+                self.ids[:cut],
+                lengths[ends <= cut],
+                self.first_lines[self.first_lines < kept],
+            ),
+            Words(
+                self.types,
+                self.ids[cut:],
+                lengths[ends > cut],
+                np.unique(np.maximum(self.first_lines - kept, 0)),
+            ),
         )
 
 
@@ -51,7 +63,9 @@ def number_words(sources: Sequence[tuple[str, Iterable[str]]], tokenizer: Tokeni
     """Tokenises and numbers the lines of each named source in turn, skipping blank ones."""
     numbers: dict[str, int] = collections.defaultdict(itertools.count().__next__)
     ids, lengths = array.array("i"), array.array("i")
+    first_lines = []
     for name, lines in sources:
+        first_lines.append(len(lengths))
         before = len(ids)
         for line_number, line in enumerate(lines, 1):
             start = len(ids)
@@ -66,7 +80,12 @@ def number_words(sources: Sequence[tuple[str, Iterable[str]]], tokenizer: Tokeni
                 lengths.append(len(ids) - start)
         if len(ids) == before:
             raise InputError(f"{name} is empty. Give text with one sentence on each line.")
-    text = Words(list(numbers), np.frombuffer(ids, np.intc), np.frombuffer(lengths, np.intc))
+    text = Words(
+        list(numbers),
+        np.frombuffer(ids, np.intc),
+        np.frombuffer(lengths, np.intc),
+        np.array(first_lines),
+    )
     if tokenizer.name == "whitespace" and _looks_unsegmented(text):
         warn(
             f"{sources[0][0]} seems to have no spaces between its words. "

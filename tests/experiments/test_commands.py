@@ -10,6 +10,8 @@ from loglin_jax.experiments import load_config, runs
 from loglin_jax.experiments.commands import COMMANDS
 from loglin_jax.experiments.config_files import shipped_configs
 
+from loglin_jax.features import functions
+
 TRAIN = ("train", "--config=ngram", "--config.data.train=text", "--workdir=run")
 
 
@@ -54,6 +56,14 @@ def test_a_folder_keeps_its_run(loglin, text):
     assert contents("run") == before
 
 
+def test_a_run_that_lost_its_model_is_trained_again(loglin):
+    loglin(*TRAIN, "--config.reg.l2=1/6")
+    os.remove("run/model.npz")
+    assert loglin(*TRAIN)[0] == 0 and os.path.exists("run/model.npz")
+    Path("run/result.json").write_text('{"format": 1}')
+    assert "damaged" in loglin("report", "--workdir=run")[2]
+
+
 def test_a_folder_in_use_is_refused(loglin):
     with runs.claimed(Path("run")):
         status, _, errors = loglin(*TRAIN)
@@ -63,7 +73,7 @@ def test_a_folder_in_use_is_refused(loglin):
 @pytest.mark.parametrize(
     "arguments, message",
     [
-        ((*TRAIN, "--config.data.train=absent"), "absent does not exist"),
+        ((*TRAIN, "--config.data.valid=absent"), "absent does not exist"),
         ((*TRAIN, "--config.data.encoding=utf-9"), "data.encoding cannot be"),
         ((*TRAIN, "--config.reg.l22=1"), "Did you mean reg.l2?"),
         ((*TRAIN, "--config.reg.l1=-1"), "at least 0"),
@@ -72,6 +82,9 @@ def test_a_folder_in_use_is_refused(loglin):
         ((*TRAIN, "--config=text"), "is not a config"),
         ((*TRAIN, "--workdir=text"), "cannot be made a folder"),
         (("train", "--config=ngram", "--workdir=run"), "data.train"),
+        ((*TRAIN, "--config.data.train=other"), "as one list"),
+        ((*TRAIN, "--config.data.valid"), "has no value"),
+        ((*TRAIN, "--functions=absent.py"), "cannot be loaded"),
         (("train",), "needs --workdir"),
         (("trian",), "Did you mean train?"),
         (("sweep", *TRAIN[1:], "--grid=reg.l2=1,-1"), "at least 0"),
@@ -98,8 +111,25 @@ def test_help_shows_one_commands_flags_and_an_example(loglin, name):
 
 @pytest.mark.parametrize("name", shipped_configs())
 def test_every_shipped_config_runs_in_miniature(text, tmp_path, name):
-    result = runs.train(load_config(name, {"data.train": text}), tmp_path / "run")
+    lexicon = samples.write(tmp_path / "lexicon", ["w1\tnoun", "w2\tverb"])
+    config = load_config(name, {"data.train": text, "data.lexicon": lexicon})
+    result = runs.train(config, tmp_path / "run")
+    assert result.across_lines == (name == "rich" or name.endswith("_best"))
     assert 1 < result.valid.perplexity < result.vocabulary_size
+
+
+def test_one_flag_supplies_a_users_functions(loglin, monkeypatch):
+    monkeypatch.setattr(functions, "REGISTERED", {})
+    Path("mine.py").write_text(
+        "import loglin_jax\n@loglin_jax.feature\ndef first(h): return h[1:2]"
+    )
+    train = (*TRAIN, "--config.features.templates.opening.history=first")
+    evaluate = ("eval", "--model=run/model.npz", "--text=text")
+    for command in train, evaluate:
+        functions.REGISTERED.clear()
+        status, _, errors = loglin(*command)
+        assert status == 2 and "first is missing" in errors
+        assert loglin(*command, "--functions=mine")[0] == 0
 
 
 def test_a_config_file_may_give_only_some_keys_and_take_an_argument(tmp_path):

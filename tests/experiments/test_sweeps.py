@@ -51,6 +51,25 @@ def test_a_wider_grid_adds_only_new_runs(loglin, monkeypatch):
     assert status == 2 and "reg.l1 is 0.5, not 0" in errors
 
 
+def test_new_runs_do_not_join_those_on_an_older_text(loglin, text):
+    loglin(*SWEEP, "--grid=reg.l2=1")
+    samples.write(text, samples.random_lines(2, 60))
+    status, _, errors = loglin(*SWEEP, "--grid=reg.l2=2")
+    assert status == 2 and "changed" in errors
+
+
+def test_a_users_own_table_is_not_overwritten(loglin):
+    Path("results.csv").write_text("mine")
+    assert loglin(*SWEEP, "--grid=reg.l2=1", "--workdir=.")[0] == 2
+    assert Path("results.csv").read_text() == "mine"
+
+
+def test_a_swept_template_may_be_absent_from_some_runs(loglin):
+    loglin(*SWEEP, "--grid=features.templates.ngram3.l2=1,2")
+    assert loglin(*SWEEP, "--grid=features.order=2,3")[0] == 0
+    assert sorted(row["features.templates.ngram3.l2"] for row in table()) == ["", "1.0", "2.0"]
+
+
 def test_a_failed_run_is_not_ranked_and_is_tried_again(loglin, monkeypatch):
     train = training.Trainer.train
 

@@ -56,6 +56,10 @@ def test_stop_reasons(problem):
 def test_bad_problems_are_refused(problem):
     with pytest.raises(InputError, match="negative"):
         optim.fit(problem[2], 18, core.Penalty(l2=-1))
+    with pytest.raises(InputError, match="one a weight"):
+        optim.fit(problem[2], 18, core.Penalty(l2=[1.0, 2.0]))
+    with pytest.raises(InputError, match="raise num_features"):
+        optim.fit(problem[2], 10, core.Penalty(l2=1))
     with pytest.raises(InputError, match="from 0 to 2"):
         optim.fit(problem[2]._replace(observed=problem[1] + 1), 18, core.Penalty(l2=1))
 

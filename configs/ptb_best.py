@@ -1,0 +1,16 @@
+"""The best model found for Penn Treebank.
+
+    loglin train --config=ptb_best --workdir=runs/ptb_best
+
+Expect RESULT.
+"""
+
+from loglin_jax.configs import rich
+from ml_collections import ConfigDict
+
+
+def get_config() -> ConfigDict:
+    config = rich.get_config()
+    config.data.name = "ptb"
+    config.data.min_count = 1
+    return config

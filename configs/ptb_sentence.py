@@ -1,0 +1,17 @@
+"""Rich features on Penn Treebank that see nothing from earlier lines.
+
+    loglin train --config=ptb_sentence --workdir=runs/ptb_sentence
+
+Expect RESULT.
+"""
+
+from loglin_jax.configs import rich
+from ml_collections import ConfigDict
+
+
+def get_config() -> ConfigDict:
+    config = rich.get_config()
+    config.data.name = "ptb"
+    config.data.min_count = 1
+    config.features.templates = rich.nearby() | rich.recent(across_lines=False)
+    return config

@@ -1,0 +1,17 @@
+"""The best model found for WikiText-2.
+
+    loglin train --config=wikitext2_best --workdir=runs/wikitext2_best
+
+Expect RESULT.
+"""
+
+from loglin_jax.configs import rich
+from ml_collections import ConfigDict
+
+
+def get_config() -> ConfigDict:
+    config = rich.get_config()
+    config.data.name = "wikitext2"
+    config.data.min_count = 1
+    config.softmax.classes = 300
+    return config

@@ -1,0 +1,129 @@
+"""Attributes: what templates may ask about a word. Each is a table over the vocabulary."""
+
+import concurrent.futures
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from loglin_jax.config import MAX_CLASSES, Config
+from loglin_jax.errors import InputError, suggest
+from loglin_jax.features import functions, spelling
+from loglin_jax.features.functions import Coded, Labels
+from loglin_jax.text.corpus import Corpus
+from loglin_jax.text.tokenizers import BOS, EOS, UNK
+
+LEXICAL = ("tag", "tagset")
+_PLAIN = ("word", "class", "band", *LEXICAL, *spelling.TESTS, *spelling.FORMS)
+_SIZED = ("cluster", "rare", *spelling.SIZED_FORMS)
+
+
+class Attribute(NamedTuple):
+    labels: Sequence[str]
+    of: Coded  # [words + 1, most labels]; the last row is <s>
+
+    @classmethod
+    def from_answers(cls, answers: Sequence[Labels]) -> "Attribute":
+        labels = functions.distinct_labels(answers)
+        return cls(labels, functions.code(answers, labels))
+
+    def describe(self, name: str, label: int) -> str:
+        text = self.labels[label]
+        return (
+            text if re.fullmatch(r"word|rare\d+", name) else f"[{name} {text}]".replace(" ]", "]")
+        )
+
+
+def check_templates(config: Config) -> None:
+    """Refuses, by name, a template that cannot be built. Needs no text."""
+    for template_name, template in config.features.templates.items():
+        try:
+            for name in template.attributes():
+                _check_attribute(name, config)
+            for function in filter(None, (template.history, template.function)):
+                functions.labeller(function)
+        except InputError as error:
+            raise InputError(f"Template {template_name}: {error}") from None
+
+
+def _check_attribute(name: str, config: Config) -> None:
+    family, size = _parse(name)
+    if name in functions.REGISTERED and (name in _PLAIN or family):
+        raise InputError(f"{name} is built in. Give your function another name.")
+    if name in LEXICAL and not config.data.has_lexicon():
+        raise InputError(f"{name} needs a lexicon. Set data.lexicon to a file of words and tags.")
+    if name == "class" and config.softmax.classes == 1:
+        raise InputError("a flat model has no class. Set softmax.classes, or use cluster100.")
+    if family == "cluster" and size > MAX_CLASSES:
+        raise InputError(f"{name} has too many classes. The limit is {MAX_CLASSES}.")
+    if not (family or name in _PLAIN or name in functions.REGISTERED):
+        known = [*_PLAIN, *(f"{family}3" for family in _SIZED), *functions.REGISTERED]
+        raise InputError(
+            f"{name} is not an attribute. {suggest(name, known)} "
+            f"Is it a function of your own? {functions.HOW_TO_SUPPLY}"
+        )
+
+
+def _parse(name: str) -> tuple[str | None, int]:
+    sized = re.fullmatch(rf"({'|'.join(_SIZED)})([1-9]\d*)", name)
+    return (sized[1], int(sized[2])) if sized else (None, 0)
+
+
+def build_attributes(names: Iterable[str], corpus: Corpus, classes: int) -> dict[str, Attribute]:
+    """The named attributes, and the output classes under the name `class`."""
+    meant = {name: f"cluster{classes}" if name == "class" else name for name in ["class", *names]}
+    slowest_first = sorted(set(meant.values()), key=lambda name: -_parse(name)[1])
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        jobs = {
+            name: pool.submit(_build, name, corpus) for name in slowest_first if _parse(name)[0]
+        }
+        return {
+            name: jobs[real].result() if real in jobs else _build(real, corpus)
+            for name, real in meant.items()
+        }
+
+
+def _build(name: str, corpus: Corpus) -> Attribute:
+    words = (*corpus.vocabulary.words, BOS)
+    counts = np.bincount(corpus.train.ids, minlength=len(words))
+    family, size = _parse(name)
+    if name == "word" or family == "rare":
+        ids = np.arange(len(words), dtype=np.int32)
+        ids[np.argsort(-counts, kind="stable")[:size]] = -1
+        return Attribute(words, Coded(ids[:, None]))
+    if family == "cluster":
+        return _clusters(corpus, counts, size)
+
+    def answer(word: str, count: int) -> object:
+        tags = corpus.lexicon.get(word, ())
+        if name in functions.REGISTERED:
+            return functions.labeller(name)(word)
+        if word in (BOS, EOS, UNK):
+            return None if name in spelling.TESTS else word
+        if name == "band":
+            return f"count {1 << count.bit_length() >> 1}+"
+        if name in LEXICAL:
+            return list(tags) if name == "tag" else "/".join(tags) or None
+        if family:
+            return spelling.SIZED_FORMS[family](word, size)
+        return (spelling.TESTS.get(name) or spelling.FORMS[name])(word)
+
+    answers = map(answer, words, counts.tolist())
+    return Attribute.from_answers([functions.as_labels(each) for each in answers])
+
+
+def _clusters(corpus: Corpus, counts: np.ndarray, size: int) -> Attribute:
+    """Each class is named after its commonest words."""
+    from loglin_jax.features.clustering import exchange_clusters
+
+    words = corpus.vocabulary.words
+    classes = np.zeros(len(words), np.int32)
+    if size > 1:
+        classes = exchange_clusters(corpus.train.ids, len(words), size)
+    members: list[list[str]] = [[] for _ in range(classes.max() + 1)]
+    for word in np.argsort(-counts[:-1], kind="stable"):
+        members[classes[word]].append(words[word])
+    labels = [" ".join(group[:3]) + " …" * (len(group) > 3) for group in members]
+    ids = np.append(classes, len(labels)).astype(np.int32)
+    return Attribute([*labels, BOS], Coded(ids[:, None]))

@@ -1,0 +1,147 @@
+"""Caches: real-valued features that say how much a word, or a class, has been used of late.
+
+    value = ln(1 + scale · recent / expected ** rarity)
+
+`recent` counts it in the window, after the template's context if there is one. `expected` is what
+its frequency in training would give such a window.
+"""
+
+import numba
+import numpy as np
+
+from loglin_jax.core.general import Entries
+from loglin_jax.errors import InputError
+from loglin_jax.features import keys
+from loglin_jax.features.chunks import Draft
+from loglin_jax.features.contexts import fading
+from loglin_jax.features.cutoffs import ALWAYS
+from loglin_jax.features.tables import Emitter, Known, Table
+from loglin_jax.text.vocabulary import ABSENT, Tokens
+
+
+class CacheTable(Table):
+    """A weight for each label of the target, shared by the words that have it."""
+
+    def __len__(self) -> int:
+        return self.outputs.classes if self.level == "class" else len(self.target.labels)
+
+    def learn(self, tokens: Tokens, known: Known) -> np.ndarray:
+        for name in self.template.attributes():
+            ids, values = self.contexts.attributes[name].of
+            if ids.shape[1] > 1 or values is not None:
+                raise InputError(
+                    f"Template {self.name}: {name} gives a word several labels or a real value, "
+                    "which a cache cannot use. Use an attribute with one label, such as tagset."
+                )
+        counts = np.bincount(self._items(tokens), minlength=self._num_items)
+        window = fading(self.template.window, self.template.half_life).sum()
+        expected = window * np.maximum(counts, 1) / len(tokens)
+        boost = self.template.scale / expected**self.template.rarity
+        self.stored["boost"] = boost.astype(np.float32)
+        return np.full(len(self), ALWAYS, np.int32)
+
+    def keep(self, kept: np.ndarray) -> None:
+        assert kept.all()
+
+    def emitter(self, tokens: Tokens, known: Known) -> Emitter:
+        items, boost = self._items(tokens), self.stored["boost"]
+        reach = tokens.reach(self.template.across_lines)
+        fade = fading(self.template.window, self.template.half_life)
+
+        def emit_every_class(draft: Draft, first: int) -> None:
+            values = np.ones((draft.room, draft.classes), np.float32)
+            _add_class_counts(draft.positions, items, reach, fade, boost, values)
+            draft.caches.append((first, np.log(values, out=values)))
+
+        if self.level == "class" and not self.chain:
+            return emit_every_class
+
+        # A context that training never saw can still repeat, so these are numbered afresh.
+        group = np.zeros(len(tokens), np.int32)
+        for name, offset in self.template.context:
+            attribute, before = self.contexts.attributes[name], tokens.back(offset)
+            labels = np.where(before == ABSENT, ABSENT, attribute.of.ids[before, 0])
+            group = keys.number(keys.pair(group, labels, len(attribute.labels)))[1]
+        weight_of = np.arange(self._num_items, dtype=np.int32)
+        if self.level == "word":
+            weight_of = self.target.of.ids[self.outputs.word_in, 0]
+            group = keys.pair(group, self.outputs.class_of[tokens.ids], self.outputs.classes)
+        previous = keys.previous_equal(group)
+
+        def emit(draft: Draft, first: int) -> None:
+            token, item, recent = _recent(draft.positions, previous, items, reach, fade, len(boost))
+            cell = item + (draft.base[token] if self.level == "word" else token * draft.classes)
+            weight = weight_of[item]
+            value = np.log(1 + boost[item] * recent) * (weight != ABSENT)
+            draft.entries.append(Entries(first + np.maximum(weight, 0), cell, value))
+
+        return emit
+
+    def describe(self, feature: int) -> str:
+        after = " after the same context" * bool(self.chain)
+        predicted = self.target.describe(self.target_name, feature)
+        return f"{predicted} seen{after} within {self.template.window}"
+
+    @property
+    def _num_items(self) -> int:
+        return self.outputs.classes if self.level == "class" else len(self.outputs.slot_of)
+
+    def _items(self, tokens: Tokens) -> np.ndarray:
+        """What is counted: each token's class, or its word's slot."""
+        return (self.outputs.class_of if self.level == "class" else self.outputs.slot_of)[
+            tokens.ids
+        ]
+
+
+@numba.njit(cache=True, nogil=True)
+def _recent(
+    positions: np.ndarray,
+    previous: np.ndarray,
+    items: np.ndarray,
+    reach: np.ndarray,
+    fade: np.ndarray,
+    num_items: int,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """(token, item, faded count) over the earlier tokens of each one's group."""
+    most = len(positions) * min(len(fade), num_items)
+    token, item = np.empty(most, np.int32), np.empty(most, np.int32)
+    amount = np.empty(most, np.float32)
+    place, size = np.full(num_items, -1, np.int32), 0
+    for i, position in enumerate(positions):
+        own_start, earliest = size, position - min(reach[position], len(fade))
+        earlier = previous[position]
+        while earlier >= earliest:
+            seen = items[earlier]
+            if place[seen] < own_start:
+                place[seen] = size
+                token[size], item[size], amount[size] = i, seen, 0
+                size += 1
+            amount[place[seen]] += fade[position - earlier - 1]
+            earlier = previous[earlier]
+    return token[:size], item[:size], amount[:size]
+
+
+@numba.njit(cache=True, nogil=True)
+def _add_class_counts(
+    positions: np.ndarray,
+    classes: np.ndarray,
+    reach: np.ndarray,
+    fade: np.ndarray,
+    boost: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Adds boost × faded count for every class. The window slides where positions run on."""
+    recent, window = np.zeros(len(boost)), len(fade)
+    decay = fade[1] if window > 1 else 1.0
+    for i, position in enumerate(positions):
+        if i > 0 and position == positions[i - 1] + 1 and reach[position] > 0:
+            if reach[position] > window:
+                recent[classes[position - 1 - window]] -= fade[-1]
+            recent *= decay
+            recent[classes[position - 1]] += 1
+        else:
+            recent[:] = 0
+            for back in range(min(reach[position], window)):
+                recent[classes[position - 1 - back]] += fade[back]
+        for c in range(len(boost)):
+            out[i, c] += boost[c] * recent[c]

@@ -1,0 +1,85 @@
+"""Users' own feature functions. Configs and models hold only their names."""
+
+import math
+import numbers
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from loglin_jax.errors import InputError
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Labels = dict[str, float]
+
+REGISTERED: dict[str, Callable[..., Any]] = {}
+HOW_TO_SUPPLY = "Mark it with @loglin_jax.feature, and name its module with --functions."
+
+
+def feature(function: Function) -> Function:
+    """Lets templates use a function by its name. `docs/features.md` says what it may return."""
+    REGISTERED[function.__name__] = function
+    return function
+
+
+def labeller(name: str) -> Callable[..., Labels]:
+    """The registered function, with its answer put as the value of each label that fires."""
+    if name not in REGISTERED:
+        raise InputError(f"The feature function {name} is missing. {HOW_TO_SUPPLY}")
+    function = REGISTERED[name]
+
+    def labels(*arguments: Any) -> Labels:
+        try:
+            return as_labels(function(*arguments))
+        except Exception as error:  # the user's own code
+            shown = ", ".join(repr(argument)[-60:] for argument in arguments)
+            message = f"The feature function {name} failed on {shown}: {error!r}. Mend it there."
+            raise InputError(message) from error
+
+    return labels
+
+
+def as_labels(answer: Any) -> Labels:
+    if answer is None:
+        return {}
+    if isinstance(answer, numbers.Real | np.bool_):
+        answer = {"": answer}
+    elif isinstance(answer, str | tuple):
+        answer = {answer: 1}
+    elif not isinstance(answer, Mapping):
+        answer = dict.fromkeys(answer, 1)
+    labels = {str(label): float(value) for label, value in answer.items() if value}
+    if not all(map(math.isfinite, labels.values())):
+        raise ValueError("a value is not finite")
+    return labels
+
+
+class Coded(NamedTuple):
+    """The labels of many things, as numbers."""
+
+    ids: np.ndarray  # [things, most labels], padded with −1
+    values: np.ndarray | None = None  # broadcasts to the same shape; None means 1
+
+    def take(self, things: np.ndarray) -> "Coded":
+        if self.values is None or self.values.ndim == 1:
+            return Coded(self.ids[things], self.values)
+        return Coded(self.ids[things], self.values[things])
+
+    def full_values(self) -> np.ndarray:
+        values = np.float32(1) if self.values is None else self.values
+        return np.ascontiguousarray(np.broadcast_to(values, self.ids.shape), np.float32)
+
+
+def distinct_labels(answers: Iterable[Labels]) -> list[str]:
+    return sorted({label for answer in answers for label in answer})
+
+
+def code(answers: Sequence[Labels], labels: Sequence[str]) -> Coded:
+    """Numbers each label by its place in `labels`. Any other label does not fire."""
+    number = {label: place for place, label in enumerate(labels)}
+    sizes = np.array([len(answer) for answer in answers], np.int64)
+    used = np.arange(sizes.max(initial=1)) < sizes[:, None]
+    ids, values = np.full(used.shape, -1, np.int32), np.ones(used.shape, np.float32)
+    ids[used] = [number.get(label, -1) for answer in answers for label in answer]
+    values[used] = [value for answer in answers for value in answer.values()]
+    return Coded(ids, None if (values == 1).all() else values)

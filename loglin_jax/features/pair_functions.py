@@ -1,0 +1,55 @@
+"""Tables for users' functions of both the history and the word."""
+
+import collections
+from collections.abc import Iterator
+
+import numpy as np
+
+from loglin_jax.core.general import Entries
+from loglin_jax.features import functions
+from loglin_jax.features.chunks import Draft
+from loglin_jax.features.contexts import histories
+from loglin_jax.features.tables import Emitter, Known, Table
+from loglin_jax.text.vocabulary import Tokens
+
+
+class FunctionTable(Table):
+    """A weight for each label that the function gave to a pair in the training text."""
+
+    def __len__(self) -> int:
+        return len(self.stored["labels"])
+
+    def learn(self, tokens: Tokens, known: Known) -> np.ndarray:
+        ask, words = functions.labeller(str(self.template.function)), self.target.labels
+        pairs = zip(self._histories(tokens, np.arange(len(tokens))), tokens.ids, strict=True)
+        counts = collections.Counter(label for h, word in pairs for label in ask(h, words[word]))
+        labels = sorted(label for label in counts if counts[label] >= self.template.min_count)
+        self.stored["labels"] = labels
+        return np.array([counts[label] for label in labels], np.int32)
+
+    def keep(self, kept: np.ndarray) -> None:
+        self.stored["labels"] = [self.stored["labels"][k] for k in np.flatnonzero(kept)]
+
+    def emitter(self, tokens: Tokens, known: Known) -> Emitter:
+        ask = functions.labeller(str(self.template.function))
+        number = {label: k for k, label in enumerate(self.stored["labels"])}
+        words = [self.target.labels[word] for word in self.outputs.word_in]
+
+        def emit(draft: Draft, first: int) -> None:
+            found = [
+                (first + number[label], draft.base[i] + slot, value)
+                for i, history in enumerate(self._histories(tokens, draft.positions))
+                for slot in range(draft.low[i], draft.high[i])
+                for label, value in ask(history, words[slot]).items()
+                if label in number
+            ]
+            draft.entries.append(Entries(*np.array(found).reshape(-1, 3).T))
+
+        return emit
+
+    def describe(self, feature: int) -> str:
+        return f"[{self.template.function} {self.stored['labels'][feature]}".strip() + "]"
+
+    def _histories(self, tokens: Tokens, positions: np.ndarray) -> Iterator[tuple[str, ...]]:
+        window, across_lines = self.template.window, self.template.across_lines
+        return histories(tokens, positions, self.target.labels, window, across_lines)

@@ -1,0 +1,216 @@
+"""Tables with a weight for each (context, target) that training saw: n-grams, skips, triggers."""
+
+import numba
+import numpy as np
+
+from loglin_jax.core.general import Entries, Rows
+from loglin_jax.features import keys
+from loglin_jax.features.chunks import Draft
+from loglin_jax.features.cutoffs import ALWAYS
+from loglin_jax.features.functions import Coded
+from loglin_jax.features.tables import Emitter, Known, Table
+from loglin_jax.text.vocabulary import Tokens
+
+# A context seen with this share of the classes gets a weight for all. Its row is then quicker to
+# use whole, and can also say which classes do not follow.
+WELL_FILLED = 1 / 8
+
+Arrays = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+class PairTable(Table):
+    """Context c owns the features from starts[c] up to starts[c + 1], sorted by `targets`."""
+
+    def __len__(self) -> int:
+        return len(self.stored["targets"])
+
+    def learn(self, tokens: Tokens, known: Known) -> np.ndarray:
+        if self.level == "class":
+            labels, size = self.outputs.class_of[:, None], self.outputs.classes
+        elif self.target_name == "word":
+            labels, size = self.outputs.slot_of[:, None], len(self.outputs.slot_of)
+        else:
+            labels, size = self.target.of.ids, len(self.target.labels)
+        contexts = self.contexts.number(self.chain, tokens, known).ids
+        found, counts = keys.tally(keys.pair(contexts[:, :, None], labels[tokens.ids, None], size))
+        often = counts >= self.template.min_count
+        found, counts = found[often], counts[often]
+        if not self.chain and self.target_name in ("word", "class"):
+            found, counts = np.arange(size), np.full(size, ALWAYS, np.int32)
+        elif self.level == "class":
+            found, counts = _complete_rows(found, counts, size)
+        lengths = np.bincount(found // max(size, 1), minlength=self.contexts.size(self.chain))
+        self.stored["starts"] = np.append(0, np.cumsum(lengths)).astype(np.int32)
+        self.stored["targets"] = (found % max(size, 1)).astype(np.int32)
+        return counts
+
+    def keep(self, kept: np.ndarray) -> None:
+        self.stored["starts"] = np.append(0, np.cumsum(kept)).astype(np.int32)[
+            self.stored["starts"]
+        ]
+        self.stored["targets"] = self.stored["targets"][kept]
+
+    def emitter(self, tokens: Tokens, known: Known) -> Emitter:
+        contexts = self.contexts.number(self.chain, tokens, known)
+        table = self.stored["starts"], self.stored["targets"]
+        if self.target_name not in ("word", "class"):
+            by_slot = self.target.of.take(self.outputs.word_in)
+            labels = by_slot.ids, by_slot.full_values()
+
+        def emit(draft: Draft, first: int) -> None:
+            here: Coded = contexts.take(draft.positions)
+            active = here.ids, here.full_values()
+            rivals = draft.low, draft.high, draft.base
+            if self.level == "class":
+                entries, rows = _class_features(*active, *table, first, draft.classes)
+                draft.rows.append(Rows(*rows))
+            elif self.target_name == "word":
+                entries = _word_features(*active, *table, first, *rivals)
+            else:
+                entries = _label_features(*active, *table, first, *rivals, *labels)
+            draft.entries.append(Entries(*entries))
+
+        return emit
+
+    def describe(self, feature: int) -> str:
+        context = int(np.searchsorted(self.stored["starts"], feature, side="right")) - 1
+        target = self.stored["targets"][feature]
+        if self.target_name == "word":
+            target = self.outputs.word_in[target]
+        predicted = self.target.describe(self.target_name, target)
+        return f"{self.contexts.describe(self.chain, context)} {predicted}".lstrip()
+
+
+def _complete_rows(found: np.ndarray, counts: np.ndarray, size: int) -> keys.Tally:
+    filled = np.flatnonzero(np.bincount(found // size) >= max(size * WELL_FILLED, 2))
+    every = keys.tally(np.append(found, filled[:, None] * size + np.arange(size))).keys
+    every_count = np.zeros(len(every), np.int32)
+    every_count[np.searchsorted(every, found)] = counts
+    return keys.Tally(every, every_count)
+
+
+# Each loop takes `contexts` and `values`, [tokens, alternatives], and the table. It first finds the
+# runs of features that fire, and then spells them out as (weight, cell, value).
+
+
+@numba.njit(cache=True, nogil=True)
+def _class_features(
+    contexts: np.ndarray,
+    values: np.ndarray,
+    starts: np.ndarray,
+    targets: np.ndarray,
+    first: int,
+    classes: int,
+) -> tuple[Arrays, Arrays]:
+    runs = np.zeros((*contexts.shape, 2), np.int32)
+    (weight, token, value), size = _columns(contexts.size), 0
+    for i in range(len(contexts)):
+        for k in range(contexts.shape[1]):
+            if contexts[i, k] >= 0:
+                start, stop = starts[contexts[i, k]], starts[contexts[i, k] + 1]
+                if stop - start < classes:
+                    runs[i, k, 0], runs[i, k, 1] = start, stop
+                else:
+                    weight[size], token[size], value[size] = first + start, i, values[i, k]
+                    size += 1
+    base = (np.arange(len(contexts)) * classes).astype(np.int32)
+    rows = weight[:size], token[:size], value[:size]
+    return _spell_out(runs, values, targets, first, base), rows
+
+
+@numba.njit(cache=True, nogil=True)
+def _word_features(
+    contexts: np.ndarray,
+    values: np.ndarray,
+    starts: np.ndarray,
+    targets: np.ndarray,
+    first: int,
+    low: np.ndarray,
+    high: np.ndarray,
+    base: np.ndarray,
+) -> Arrays:
+    runs = np.zeros((*contexts.shape, 2), np.int32)
+    # A loop of its own lets these reads from memory overlap.
+    for i in range(len(contexts)):
+        for k in range(contexts.shape[1]):
+            if contexts[i, k] >= 0:
+                runs[i, k, 0], runs[i, k, 1] = starts[contexts[i, k]], starts[contexts[i, k] + 1]
+    for i in range(len(contexts)):
+        for k in range(contexts.shape[1]):
+            start = stop = _first_at_least(targets, runs[i, k, 0], runs[i, k, 1], low[i])
+            while stop < runs[i, k, 1] and targets[stop] < high[i]:
+                stop += 1
+            runs[i, k, 0], runs[i, k, 1] = start, stop
+    return _spell_out(runs, values, targets, first, base)
+
+
+@numba.njit(cache=True, nogil=True)
+def _label_features(
+    contexts: np.ndarray,
+    values: np.ndarray,
+    starts: np.ndarray,
+    targets: np.ndarray,
+    first: int,
+    low: np.ndarray,
+    high: np.ndarray,
+    base: np.ndarray,
+    labels: np.ndarray,
+    label_values: np.ndarray,
+) -> Arrays:
+    """Many words may share a label, so each rival looks its own up."""
+    most = ((high - low) * (contexts >= 0).sum(axis=1)).sum() * labels.shape[1]
+    (weight, cell, value), size = _columns(most), 0
+    # Where a label was last found. It holds for this context only if it lies in the context's run.
+    place = np.full(labels.max() + 1, -1, np.int32)
+    for i in range(len(contexts)):
+        for k in range(contexts.shape[1]):
+            if contexts[i, k] < 0:
+                continue
+            start, stop = starts[contexts[i, k]], starts[contexts[i, k] + 1]
+            listed = stop - start < 16 * (high[i] - low[i])
+            if listed:
+                for feature in range(start, stop):
+                    if targets[feature] < len(place):
+                        place[targets[feature]] = feature
+            for slot in range(low[i], high[i]):
+                for m in range(labels.shape[1]):
+                    label = labels[slot, m]
+                    if label < 0:
+                        break
+                    at = place[label] if listed else _first_at_least(targets, start, stop, label)
+                    if start <= at < stop and targets[at] == label:
+                        weight[size], cell[size] = first + at, base[i] + slot
+                        value[size] = values[i, k] * label_values[slot, m]
+                        size += 1
+    return weight[:size], cell[:size], value[:size]
+
+
+@numba.njit(cache=True, nogil=True)
+def _spell_out(
+    runs: np.ndarray, values: np.ndarray, targets: np.ndarray, first: int, base: np.ndarray
+) -> Arrays:
+    (weight, cell, value), size = _columns((runs[:, :, 1] - runs[:, :, 0]).sum()), np.uint64(0)
+    for i in range(len(runs)):
+        for k in range(runs.shape[1]):
+            # Unsigned indices spare the check for negative ones.
+            for feature in range(np.uint64(runs[i, k, 0]), np.uint64(runs[i, k, 1])):
+                weight[size], cell[size] = first + np.int64(feature), base[i] + targets[feature]
+                value[size] = values[i, k]
+                size += np.uint64(1)
+    return weight, cell, value
+
+
+@numba.njit(cache=True, nogil=True)
+def _columns(size: int) -> Arrays:
+    return np.empty(size, np.int32), np.empty(size, np.int32), np.empty(size, np.float32)
+
+
+@numba.njit(cache=True, nogil=True, inline="always")
+def _first_at_least(ordered: np.ndarray, start: int, stop: int, wanted: int) -> int:
+    while start < stop:
+        middle = (start + stop) >> 1
+        if ordered[middle] < wanted:
+            start = middle + 1
+        else:
+            stop = middle
+    return start

@@ -1,0 +1,59 @@
+"""What every table of weights has and does. A template has one table for each softmax it is in."""
+
+import abc
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from loglin_jax.config import Template
+from loglin_jax.features.attributes import Attribute
+from loglin_jax.features.chunks import Draft, Outputs
+from loglin_jax.features.contexts import Chain, Contexts, chain_of
+from loglin_jax.features.functions import Coded
+from loglin_jax.text.vocabulary import Tokens
+
+# Adds a table's features to a draft, given the number of the table's first weight.
+Emitter = Callable[[Draft, int], None]
+Known = dict[Chain, Coded]
+
+
+@dataclasses.dataclass
+class Table(abc.ABC):
+    name: str  # the template's
+    template: Template
+    level: str  # "class" or "word": the softmax that it is in
+    contexts: Contexts
+    outputs: Outputs
+    stored: dict[str, Any] = dataclasses.field(default_factory=dict)  # arrays, and lists of text
+
+    @property
+    def chain(self) -> Chain:
+        return chain_of(self.template)
+
+    @property
+    def target_name(self) -> str:
+        return "class" if self.level == "class" else self.template.target
+
+    @property
+    def target(self) -> Attribute:
+        return self.contexts.attributes[self.target_name]
+
+    @abc.abstractmethod
+    def learn(self, tokens: Tokens, known: Known) -> np.ndarray:
+        """Finds the features in the training text. Returns their counts; ALWAYS if fixed."""
+
+    @abc.abstractmethod
+    def keep(self, kept: np.ndarray) -> None:
+        """Drops the features that are not marked."""
+
+    @abc.abstractmethod
+    def __len__(self) -> int: ...
+
+    @abc.abstractmethod
+    def emitter(self, tokens: Tokens, known: Known) -> Emitter:
+        """Gets ready for a text."""
+
+    @abc.abstractmethod
+    def describe(self, feature: int) -> str: ...

@@ -1,0 +1,33 @@
+"""What every fitting loop reports."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Step(NamedTuple):
+    """One point of a training curve."""
+
+    iteration: int
+    seconds: float
+    objective: float  # in minibatch training, the running mean over the epoch
+    gap: float | None = None  # J is at most this far above its minimum
+    valid_perplexity: float | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Fit:
+    weights: np.ndarray
+    objective: float
+    stop_reason: str
+    curve: list[Step]
+
+    @property
+    def converged(self) -> bool:
+        """Whether J is proven to be within the tolerance of its minimum."""
+        return self.stop_reason == "converged"
+
+    @property
+    def iterations(self) -> int:
+        return self.curve[-1].iteration

@@ -1,0 +1,128 @@
+"""The fitting loop for optimisers that see a batch of tokens at each step."""
+
+import functools
+import math
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from loglin_jax.config import Optim
+from loglin_jax.core.penalty import Penalty
+from loglin_jax.optim.checkpoints import Checkpoints
+from loglin_jax.optim.fits import Step
+from loglin_jax.optim.proximal import proximal
+
+DEFAULT_RATES = {"adagrad": 0.3, "adam": 0.03, "sgd": 1.0}
+SCHEDULES: dict[str, Callable[[int], optax.Schedule]] = {
+    "constant": lambda steps: optax.constant_schedule(1.0),
+    "linear": lambda steps: optax.linear_schedule(1.0, 0.0, steps),
+    "cosine": lambda steps: optax.cosine_decay_schedule(1.0, steps),
+}
+# Tokens are shuffled in short runs, along which a cache's window can slide.
+LONGEST_RUN = 16
+
+
+class BatchLoss(NamedTuple):
+    # (total, weights, positions) → total plus those tokens' gradient, and the parts of their loss
+    add_gradient: Callable[[jax.Array, jax.Array, np.ndarray], tuple[jax.Array, list[jax.Array]]]
+    valid_perplexity: Callable[[jax.Array], float]
+    num_examples: int
+
+
+class _State(NamedTuple):
+    weights: jax.Array
+    optimizer: Any
+    best_weights: jax.Array
+    steps: Any
+    epoch_loss: Any
+
+
+def batch_size(settings: Optim, num_examples: int) -> int:
+    """Every step touches every weight, so by default an epoch has about a hundred."""
+    return min(settings.batch_size or int(np.clip(num_examples // 100, 32, 65536)), num_examples)
+
+
+def descend(
+    loss: BatchLoss,
+    start: np.ndarray,
+    penalty: Penalty,
+    settings: Optim,
+    seed: int,
+    on_step: Callable[[Step], None],
+    checkpoints: Checkpoints,
+) -> tuple[np.ndarray, str, list[Step]]:
+    """The weights, why training stopped, and a point of the curve for each epoch."""
+    size = loss.num_examples
+    batches = round(size / batch_size(settings, size))
+    rates = np.ones(settings.epochs * batches) * (settings.rate or DEFAULT_RATES[settings.name])
+    rates *= np.asarray(SCHEDULES[settings.schedule](len(rates))(np.arange(len(rates))))
+    if settings.name == "sgd":
+        rates /= size / batches  # its rate is for the mean gradient
+
+    solver = proximal(settings.name)
+    # A strength that is the same for all spares reading an array at every step.
+    penalty = Penalty(*(jnp.array(x if np.ptp(x) else np.max(x), jnp.float32) for x in penalty))
+    weights = jnp.array(start, jnp.float32)
+    state, curve = checkpoints.restore(_State(weights, solver.init(weights), weights + 0, 0, 0.0))
+    weights, optimizer, best = state[:3]
+    done, epoch_loss = int(state.steps), float(state.epoch_loss)
+    del state
+    gradient = jnp.zeros_like(weights)
+    began = time.perf_counter() - (curve[-1].seconds if curve else 0)
+    while len(curve) < settings.epochs and _epochs_since_best(curve) < (
+        settings.patience or math.inf
+    ):
+        epoch = np.array_split(_shuffled(size, size // batches, [seed, len(curve)]), batches)
+        for positions in epoch[done - len(curve) * batches :]:
+            gradient, losses = loss.add_gradient(gradient, weights, positions)
+            share, rate = len(positions) / size, float(rates[done])
+            weights, optimizer, gradient = _step(
+                solver, weights, optimizer, gradient, penalty, share, rate
+            )
+            epoch_loss += sum(map(float, losses))
+            if not math.isfinite(epoch_loss):
+                raise FloatingPointError("The loss is no longer finite. Lower optim.rate.")
+            done += 1
+            mean_loss = epoch_loss / size * batches / (done - len(curve) * batches)
+            on_step(Step(done, time.perf_counter() - began, mean_loss))
+            checkpoints.offer(_State(weights, optimizer, best, done, epoch_loss), curve)
+        objective = (epoch_loss + float(jax.jit(Penalty.cost)(penalty, weights))) / size
+        perplexity, epoch_loss = loss.valid_perplexity(weights), 0.0
+        curve.append(Step(done, time.perf_counter() - began, objective, None, perplexity))
+        on_step(curve[-1])
+        if not settings.patience or _epochs_since_best(curve) == 0:
+            best = weights + 0  # a copy, since each step overwrites its input
+    stopped_early = settings.patience and _epochs_since_best(curve) > 0
+    return np.asarray(best), "early_stopping" if stopped_early else "epochs", curve
+
+
+def _epochs_since_best(curve: list[Step]) -> int:
+    return int(np.argmin([step.valid_perplexity or 0 for step in reversed(curve)])) if curve else 0
+
+
+def _shuffled(size: int, batch: int, seed: list[int]) -> np.ndarray:
+    run = int(np.clip(batch // 256, 1, LONGEST_RUN))
+    starts = np.random.default_rng(seed).permutation(math.ceil(size / run)) * run
+    positions = np.add.outer(starts, np.arange(run)).ravel()
+    return positions[positions < size]
+
+
+@functools.partial(jax.jit, static_argnums=0, donate_argnums=(1, 2, 3))
+def _step(
+    solver: optax.GradientTransformationExtraArgs,
+    weights: jax.Array,
+    state: Any,
+    gradient: jax.Array,
+    penalty: Penalty,
+    share: float,
+    rate: float,
+) -> Any:
+    """Also clears the gradient, in place, for the next batch."""
+    penalty = Penalty(penalty.l1 * share, penalty.l2 * share)
+    updates, state = solver.update(gradient, state, weights, penalty=penalty, rate=rate)
+    return optax.apply_updates(weights, updates), state, jnp.zeros_like(gradient)

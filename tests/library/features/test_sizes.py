@@ -1,0 +1,58 @@
+import every_template as sample
+import numpy as np
+import pytest
+import samples
+from numpy.testing import assert_allclose
+
+import loglin_jax as ll
+from loglin_jax.problems import GeneralProblem
+from loglin_jax.text.corpus import load_corpus
+from loglin_jax.training import Trainer
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"features.templates.ngram3.min_count": 2},
+        {"features.templates.ngram2.min_count": 4},  # trigrams then lack their suffixes
+        {"features.templates.ngram3.min_count": 999},
+        {"features.max_weights": 30},
+    ],
+)
+def test_the_nested_and_general_paths_agree(tmp_path, x64, changes):
+    config = sample.config(tmp_path, 1, {}, **changes, **{"optim.tol": 1e-9})
+    trainer = Trainer(config, load_corpus(config.data))
+    nested_problem, nested = trainer.problem, trainer.train(config)
+    trainer.problem = GeneralProblem(config, trainer.corpus)
+    general = trainer.train(config)
+
+    assert nested.result.converged and general.result.converged
+    for figure in "objective", "num_features", "mean_active", "indistinct_share":
+        assert getattr(nested.result, figure) == pytest.approx(getattr(general.result, figure))
+    assert nested.result.valid.perplexity == pytest.approx(general.result.valid.perplexity, 1e-3)
+
+    real = np.setdiff1d(np.arange(len(nested.model.weights)), nested_problem.held)
+    names = [general.model.feature(k)[:2] for k in range(len(real))]
+    assert names == [nested.model.feature(k)[:2] for k in real]
+    weights = np.zeros(len(nested.model.weights))
+    weights[real] = np.random.default_rng(0).normal(size=len(real))
+    loss, gradient = nested_problem.loss().value_and_gradient(weights)
+    general_loss, general_gradient = trainer.problem.loss().value_and_gradient(weights[real])
+    assert_allclose(loss, general_loss, rtol=1e-12)
+    assert_allclose(gradient[real], general_gradient, atol=1e-10)
+
+
+def test_the_cap_is_met_exactly_or_refused(tmp_path):
+    config = sample.config(tmp_path, 3, **{"features.max_weights": 200})
+    assert ll.train(config).result.num_features == 200
+    with pytest.raises(ll.InputError, match="max_weights is 5"):
+        ll.train(config.replace({"features.max_weights": 5}))
+
+
+def test_census_by_hand(tmp_path):
+    text = samples.write(tmp_path / "text", ["a c", "b c"])
+    features = ll.Features(order=2, templates={"ngram2": ll.Template(min_count=2)})
+    result = ll.train(ll.Config(ll.Data(train=text, valid=text), features)).result
+    # Only "c </s>" keeps its bigram. Of the five bigrams, "a c" and "b c" have just the unigram.
+    assert (result.num_features, result.mean_active, result.indistinct_share) == (6, 8 / 6, 2 / 5)

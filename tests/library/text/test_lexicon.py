@@ -1,0 +1,39 @@
+import pytest
+
+import loglin_jax as ll
+from loglin_jax.text.lexicon import read_lexicon
+
+TAGS = {"Oslo": ("noun", "place"), "word": ("noun",), ",": ("mark",), '"': ("mark",)}
+TSV = 'word\tnoun\nOslo\tplace\nOslo\tnoun\n,\tmark\n"\tmark\n'
+CSV = 'word,noun\nOslo,place,noun\n",",mark\n"""",mark\n'
+
+
+def read(tmp_path, content):
+    (tmp_path / "lexicon").write_bytes(content.encode())
+    return read_lexicon(tmp_path / "lexicon", "utf-8-sig", lowercase=False)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        TSV,
+        "\ufeff" + TSV.replace("\n", " \r\n\r\n"),
+        "word\ttag\n" + TSV,
+        "My lexicon\n\nWord\tTags\n" + TSV,
+        TSV.replace("\t", ";"),
+        TSV.replace("\t", " "),
+        TSV.replace("place\nOslo\t", "place "),
+        CSV,
+        "Places of Norway,,\n,,\nword,tag,tag\n" + CSV,
+    ],
+    ids=range(9),
+)
+def test_a_lexicon_reads_the_same_however_it_was_saved(tmp_path, content):
+    found = read(tmp_path, content)
+    assert found == TAGS
+
+
+@pytest.mark.parametrize("content, message", [("a\nb\n", "no tags"), (TSV + "lost\n", "line 6")])
+def test_a_bad_lexicon_is_named(tmp_path, content, message):
+    with pytest.raises(ll.InputError, match=message):
+        read(tmp_path, content)
