@@ -13,6 +13,7 @@ def get_config() -> ConfigDict:
     config = rich.get_config()
     config.data.name = "pd98"
     config.softmax.classes = 250
+    config.optim.epochs = 2
     templates = config.features.templates
     del templates.suffix, templates.word_to_suffix  # most Chinese words have two characters
     templates.last_character = rich.after("last_character", l2=6)

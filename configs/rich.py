@@ -24,11 +24,11 @@ def nearby() -> Templates:
     """What the last four words say."""
     coarse, fine = "cluster40", "cluster600"
     return {
-        "ngram1": {"l2": 0.1},
-        "ngram2": {"l2": 0.4},
-        "ngram3": {"l2": 0.5},
-        "ngram4": {"l2": 0.5},
-        "ngram5": {"l2": 0.3},
+        "ngram1": after(l2=0.1),
+        "ngram2": after("word", l2=0.4),
+        "ngram3": after("word", "word", l2=0.5),
+        "ngram4": after("word", "word", "word", l2=0.6),
+        "ngram5": after("word", "word", "word", "word", l2=0.3),
         "class1": after("class", l2=4),
         "class2": after("class", "class", l2=7),
         "class3": after("class", "class", "class", l2=7),
@@ -66,7 +66,7 @@ def recent(across_lines: bool) -> Templates:
             "window": 30,
             "half_life": 20,
             "min_count": 2,
-            "l2": 6,
+            "l2": 4.5,
         },
         "class_triggers": {
             "bag": "rare30",
@@ -88,7 +88,7 @@ def recent(across_lines: bool) -> Templates:
             "window": 300,
             "half_life": 100,
             "with_class": False,
-            "l2": 5,
+            "l2": 9,
         },
         "cache_bigram": after("word", **repeat),
         "cache_trigram": after("word", "word", **repeat),

@@ -14,4 +14,5 @@ def get_config() -> ConfigDict:
     config.data.name = "wikitext2"
     config.data.min_count = 1
     config.softmax.classes = 300
+    config.optim.epochs = 2
     return config

@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 from loglin_jax.config import Config
 from loglin_jax.errors import InputError
+from loglin_jax.features import functions
 from loglin_jax.features.attributes import check_templates
 from loglin_jax.files import PathLike, write_json, write_text
 from loglin_jax.result import Result
 from loglin_jax.text.corpus import Corpus, load_corpus
+from loglin_jax.text.named import SPLITS
 
 from . import tables
 
@@ -66,10 +68,14 @@ class Workbench:
         elif taken := [name for name in (SWEEP, MODEL, CURVE, RESULT) if (folder / name).exists()]:
             raise InputError(f"{folder} already holds a {taken[0]}. Choose another --workdir.")
         result = read_result(folder)
-        if result and result.checksums != self.corpus(config).checksums:
-            raise InputError(
-                f"{folder} holds a run on text that has since changed. Choose another --workdir."
-            )
+        if result:
+            now = self.corpus(config).checksums | functions.checksums(config)
+            for name in now | result.checksums:
+                if now.get(name) != result.checksums.get(name):
+                    what = f"{name} text" if name in SPLITS else name
+                    raise InputError(
+                        f"{folder} holds a run whose {what} has changed. Choose another --workdir."
+                    )
         return result if (folder / MODEL).exists() else None
 
     def run(self, config: Config, folder: Path, label: str = "Training") -> Result:

@@ -85,8 +85,15 @@ class Template(Settings):
             return "a function of (history, word) takes no context, target, bag, cache or history."
         if self.cache and (self.bag or self.history):
             return "a cache takes a context, but no bag or history. Use two templates."
-        if self.across_lines and not self.has_window():
-            return "only bags, caches and functions look across lines. Unset across_lines."
+        needs = {
+            "a bag, cache or function": (self.has_window(), ("window", "across_lines")),
+            "a bag or cache": (self.bag or self.cache, ("half_life",)),
+            "a cache": (self.cache, ("scale", "rarity")),
+        }
+        for kind, (present, fields) in needs.items():
+            for field in fields:
+                if not present and getattr(self, field) != getattr(Template, field):
+                    return f"{field} does nothing without {kind}. Leave it out."
         return None
 
     def shape(self) -> tuple[object, ...]:
@@ -111,7 +118,10 @@ class Features(Settings):
             if n <= self.order:
                 resolved[name] = dataclasses.replace(template, context=context)
             elif template != Template() and not template.context:  # else the order was lowered
-                raise InputError(f"A model of order {self.order} has no template {name}.")
+                raise InputError(
+                    f"A model of order {self.order} has no template {name}. "
+                    f"Raise features.order, or set features.templates.{name} to none."
+                )
         for name, template in given.items():
             if not re.fullmatch(r"\w+", name):
                 raise InputError(f"Template {name}: a name has only letters, digits and _.")

@@ -10,7 +10,7 @@ import numpy as np
 
 from loglin_jax import model_file
 from loglin_jax.config import Config, Paths
-from loglin_jax.errors import InputError
+from loglin_jax.errors import InputError, warn
 from loglin_jax.evaluation import Evaluation
 from loglin_jax.features import functions
 from loglin_jax.features.chunks import Fired
@@ -46,6 +46,7 @@ class Model:
     vocabulary: Vocabulary
     scorer: Scorer
     weights: np.ndarray
+    function_checksums: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"<Model of {len(self.vocabulary):,} words and {len(self.weights):,} weights>"
@@ -81,6 +82,7 @@ class Model:
     def save(self, path: PathLike) -> None:
         """Writes one self-contained file, atomically."""
         stored = {"config": self.config.to_dict(), "words": self.vocabulary.words}
+        stored["functions"] = self.function_checksums
         model_file.write(path, stored | {"weights": self.weights} | self.scorer.stored())
 
     @property
@@ -97,9 +99,13 @@ def load(path: PathLike) -> Model:
     """Reads a model file. No code from the file is run."""
     stored = model_file.read(path)
     config = Config.from_dict(stored["config"])
+    trained_with = stored.get("functions", {})
     for template in config.features.templates.values():
         for name in filter(None, (template.history, template.function)):
             functions.labeller(name)
+            key = f"function {name}"
+            if trained_with.get(key) != functions.checksums(config).get(key):
+                warn(f"{name} has been edited since {path} was trained. Its scores may be wrong.")
     scorer: Scorer
     if "log_normalisers" in stored:
         scorer = NgramScorer.restore(config.features.order, stored)
@@ -107,4 +113,6 @@ def load(path: PathLike) -> Model:
         from loglin_jax.features.general import GeneralIndex
 
         scorer = GeneralIndex.restore(config, stored)
-    return Model(config, Vocabulary(tuple(stored["words"])), scorer, stored["weights"])
+    return Model(
+        config, Vocabulary(tuple(stored["words"])), scorer, stored["weights"], trained_with
+    )

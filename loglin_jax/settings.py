@@ -15,6 +15,7 @@ from typing import Any, Literal, Self
 
 from loglin_jax.errors import InputError, suggest
 
+_NOTHING = (None, "", "None", "none")
 _WANTED = {float: "a finite number", int: "a whole number", bool: "true or false", str: "text"}
 
 
@@ -109,7 +110,7 @@ def _convert(value: Any, hint: Any, key: str) -> Any:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin in (types.UnionType, typing.Union):
         # The first type of a union is the stored one; the others are ways of writing it.
-        if type(None) in arguments and (value is None or value in ("", "None", "none")):
+        if type(None) in arguments and value in _NOTHING:
             return None
         return _convert(value, arguments[0], key)
     if origin is Literal:
@@ -123,7 +124,7 @@ def _convert(value: Any, hint: Any, key: str) -> Any:
     if origin is tuple:
         return tuple(_convert(item, arguments[0], key) for item in _items(value, key))
     if origin is dict:
-        entries = _mapping(value, key).items()
+        entries = [pair for pair in _mapping(value, key).items() if pair[1] not in _NOTHING]
         return {name: _convert(item, arguments[1], f"{key}.{name}") for name, item in entries}
     if issubclass(hint, Settings):
         return value if isinstance(value, hint) else _build(hint, _mapping(value, key), f"{key}.")

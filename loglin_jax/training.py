@@ -12,6 +12,7 @@ import numpy as np
 from loglin_jax.config import Config
 from loglin_jax.core import Penalty
 from loglin_jax.evaluation import Evaluation
+from loglin_jax.features import functions
 from loglin_jax.features.attributes import check_templates
 from loglin_jax.features.ngram_scorer import NgramScorer
 from loglin_jax.features.ngrams import index_ngrams
@@ -52,6 +53,7 @@ class Trainer:
             del index, tree, weights, baseline
             self.problem = GeneralProblem(config, corpus)
 
+    @np.errstate(over="ignore")  # a run that blows up is reported once, below
     def train(
         self,
         config: Config,
@@ -60,13 +62,14 @@ class Trainer:
     ) -> Run:
         began = time.perf_counter()
         problem, penalty, tokens = self.problem, self._penalty(config), len(self.corpus.train)
-        checkpoints = Checkpoints(checkpoint, json.dumps([config.to_dict(), self.corpus.checksums]))
+        checksums = self.corpus.checksums | functions.checksums(config)
+        checkpoints = Checkpoints(checkpoint, json.dumps([config.to_dict(), checksums]))
         weights, stop_reason, curve = self._fit(config, penalty, on_step, checkpoints)
         scorer = problem.scorer(weights)
         survey = problem.survey(weights, scorer)  # type: ignore[arg-type]
         l1, l2 = penalty
         cost = np.sum(np.abs(weights) * (l1 + np.abs(weights) * l2 / 2), dtype=np.float64)
-        model = Model(config, self.corpus.vocabulary, scorer, weights)
+        model = Model(config, self.corpus.vocabulary, scorer, weights, functions.checksums(config))
         held_out = self._held_out(model)
         result = Result(
             objective=float((survey.loss + cost) / tokens),
@@ -86,7 +89,7 @@ class Trainer:
             valid=held_out.valid,
             test=held_out.test,
             kneser_ney=self.baseline,
-            checksums=self.corpus.checksums,
+            checksums=checksums,
             notes=self.corpus.notes + self.notes + self._idle_templates(),
         )
         figures = [result.objective, result.train_perplexity, *dataclasses.astuple(result.valid)]

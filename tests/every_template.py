@@ -122,7 +122,7 @@ class Reference:
             )
             expected = mass * max(sum(self.counts[w] for w in alike), 1) / self.counts.total()
             value = math.log1p(template.scale * amount / expected**template.rarity)
-            after = " after the same context" * bool(template.context)
+            after = " after the same word 1 back" * bool(template.context)
             return {f"{target} seen{after} within {template.window}": value for target in targets}
         remarks = {"": 1.0}
         if template.history:

@@ -78,7 +78,8 @@ class CacheTable(Table):
         return emit
 
     def describe(self, feature: int) -> str:
-        after = " after the same context" * bool(self.chain)
+        context = " and ".join(f"{name} {offset} back" for name, offset in self.template.context)
+        after = f" after the same {context}" * bool(context)
         predicted = self.target.describe(self.target_name, feature)
         return f"{predicted} seen{after} within {self.template.window}"
 

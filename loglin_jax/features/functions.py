@@ -1,25 +1,41 @@
 """Users' own feature functions. Configs and models hold only their names."""
 
-import math
+import hashlib
+import inspect
 import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from loglin_jax.config import Config
 from loglin_jax.errors import InputError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Labels = dict[str, float]
 
 REGISTERED: dict[str, Callable[..., Any]] = {}
+_CHECKSUMS: dict[str, str] = {}
+MAX_VALUE = 1e6
 HOW_TO_SUPPLY = "Mark it with @loglin_jax.feature, and name its module with --functions."
 
 
 def feature(function: Function) -> Function:
     """Lets templates use a function by its name. `docs/features.md` says what it may return."""
     REGISTERED[function.__name__] = function
+    try:
+        source = inspect.getsource(function)
+    except (OSError, TypeError):  # typed at a prompt, or built in
+        source = ""
+    _CHECKSUMS[function.__name__] = hashlib.sha256(source.encode()).hexdigest()
     return function
+
+
+def checksums(config: Config) -> dict[str, str]:
+    """Of the source of each registered function that the config uses."""
+    templates = config.features.templates.values()
+    used = {name for t in templates for name in (*t.attributes(), t.history, t.function)}
+    return {f"function {name}": checksum for name, checksum in _CHECKSUMS.items() if name in used}
 
 
 def labeller(name: str) -> Callable[..., Labels]:
@@ -49,8 +65,8 @@ def as_labels(answer: Any) -> Labels:
     elif not isinstance(answer, Mapping):
         answer = dict.fromkeys(answer, 1)
     labels = {str(label): float(value) for label, value in answer.items() if value}
-    if not all(map(math.isfinite, labels.values())):
-        raise ValueError("a value is not finite")
+    if not all(abs(value) <= MAX_VALUE for value in labels.values()):
+        raise ValueError(f"values must be within ±{MAX_VALUE:g}, and are best near 1")
     return labels
 
 

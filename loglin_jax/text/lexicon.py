@@ -7,25 +7,25 @@ import re
 from loglin_jax.errors import InputError
 from loglin_jax.text.reading import read_lines
 
-_WORD_HEADINGS = re.compile(
-    r"(word|token|term|form|lemma|entry|name)s?|单?词[语条]?", re.IGNORECASE
+_WORD_HEADING = re.compile(
+    r"(?i)((head)?word|token|term|form|lemma|entry|name|wort)s?|单?词[语条]?"
 )
+_TAG_HEADING = re.compile(r"(?i).*(tag|pos\b|speech|class|categor|label|type|wortart|词性|类).*")
 
 
 def read_lexicon(path: str, encoding: str, lowercase: bool) -> dict[str, tuple[str, ...]]:
     """Each word's sorted tags. A row is a word and one tag or more; a word may have many rows."""
-    lines = [line.rstrip("\r\n") for line in read_lines(path, encoding, "data.encoding")]
-    # Tabs win a tie, since words and tags may hold the others. Spaces are the last resort.
-    separator = max("\t,;", key=lambda mark: sum(mark in line.strip() for line in lines))
-    if 2 * sum(separator in line for line in lines) < sum(bool(line.strip()) for line in lines):
-        separator = " "
+    lines = [line.strip() for line in read_lines(path, encoding, "data.encoding")]
+    separator = _separator([line for line in lines if line])
     rows = [(number, _cells(line, separator)) for number, line in enumerate(lines, 1)]
     rows = [(number, cells) for number, cells in rows if cells]
-    # A title has no tags, or several words where a word should be.
-    while rows and (len(rows[0][1]) == 1 or len(rows[0][1][0].split()) > 1):
+    headers = [place for place, (_, cells) in enumerate(rows[:5]) if _is_header(cells)]
+    if headers:
+        del rows[: headers[0] + 1]
+    while rows and len(rows[0][1]) == 1:  # a title
         del rows[0]
-    if len(rows) > 1 and _is_header(rows[0][1], [cells for _, cells in rows[1:]]):
-        del rows[0]
+    if all(cells[0] == str(place) and len(cells) > 2 for place, (_, cells) in enumerate(rows)):
+        rows = [(number, cells[1:]) for number, cells in rows]  # row numbers, as pandas writes
     if not rows:
         raise InputError(f"{path} has no tags. Put a word, a tab or comma, and a tag on each line.")
     tags = collections.defaultdict(set)
@@ -50,11 +50,20 @@ def _cells(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in cells if cell.strip()]
 
 
+def _separator(lines: list[str]) -> str:
+    """Each line votes for a tab, or else its first comma or semicolon, or else a space."""
+    firsts = collections.Counter(
+        "\t" if "\t" in line else found[0] if (found := re.search("[,;]", line[1:])) else " "
+        for line in lines
+    )
+    return max("\t,; ", key=firsts.__getitem__)
+
+
 def _tags(cells: list[str]) -> list[str]:
-    return " ".join(cells).replace("|", " ").split()
+    """A mark that stands alone, such as the comma's tag in Penn Treebank, is itself a tag."""
+    return [tag for cell in cells for tag in re.findall(r"[^\s,;|]+", cell) or [cell]]
 
 
-def _is_header(first: list[str], others: list[list[str]]) -> bool:
-    """It calls its first column a word, and its other cells are no other word's tags."""
-    used = {tag for cells in others for tag in _tags(cells[1:])}
-    return bool(_WORD_HEADINGS.fullmatch(first[0])) and used.isdisjoint(first[1:])
+def _is_header(cells: list[str]) -> bool:
+    first, second = [*cells, ""][:2]
+    return bool(_WORD_HEADING.fullmatch(first) and _TAG_HEADING.fullmatch(second))

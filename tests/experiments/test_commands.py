@@ -130,6 +130,15 @@ def test_one_flag_supplies_a_users_functions(loglin, monkeypatch):
         status, _, errors = loglin(*command)
         assert status == 2 and "first is missing" in errors
         assert loglin(*command, "--functions=mine")[0] == 0
+    Path("mine.py").write_text(Path("mine.py").read_text().replace("1:2", "-2:-1"))
+    assert "function first has changed" in loglin(*train, "--functions=mine")[2]
+    assert "first has been edited" in loglin(*evaluate, "--functions=mine")[2]
+
+
+def test_a_shipped_config_can_be_cut_down():
+    config = load_config("rich", {"features.order": 2, "features.templates.triggers": "none"})
+    dropped = load_config("rich").features.templates.keys() - config.features.templates.keys()
+    assert dropped == {"ngram3", "ngram4", "ngram5", "triggers"}
 
 
 def test_a_config_file_may_give_only_some_keys_and_take_an_argument(tmp_path):

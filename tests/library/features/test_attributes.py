@@ -79,6 +79,7 @@ def test_keys_are_never_confused(largest):
         ({"bag": "word", "cache": True}, "no bag"),
         ({"cache": True, "target": "letters"}, "several labels"),
         ({"function": "echoes", "target": "shape"}, "takes no context"),
+        ({"target": "shape", "half_life": 3}, "half_life does nothing"),
         ({"l2": 3}, "has no context"),
     ],
 )

@@ -23,14 +23,21 @@ def read(tmp_path, content):
         TSV.replace("\t", ";"),
         TSV.replace("\t", " "),
         TSV.replace("place\nOslo\t", "place "),
+        TSV.replace("place\nOslo\t", "place,"),
         CSV,
+        "Lexicon, version 2\nheadword,POS\n" + CSV,
+        ",word,tag\n" + "".join(f"{n},{row}\n" for n, row in enumerate(CSV.splitlines())),
         "Places of Norway,,\n,,\nword,tag,tag\n" + CSV,
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_a_lexicon_reads_the_same_however_it_was_saved(tmp_path, content):
     found = read(tmp_path, content)
     assert found == TAGS
+
+
+def test_a_first_row_that_is_no_header_is_kept(tmp_path):
+    assert read(tmp_path, "name;noun,verb\n") == {"name": ("noun", "verb")}
 
 
 @pytest.mark.parametrize("content, message", [("a\nb\n", "no tags"), (TSV + "lost\n", "line 6")])
