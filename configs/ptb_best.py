@@ -2,7 +2,7 @@
 
     loglin train --config=ptb_best --workdir=runs/ptb_best
 
-Expect RESULT.
+Expect validation perplexity 90.5 and test 85.5, in four minutes on two cores.
 """
 
 from loglin_jax.configs import rich
