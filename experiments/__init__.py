@@ -2,7 +2,9 @@
 
 from .config_files import load_config
 from .reporting import report
+from .reproducing import reproduce
 from .runs import train
 from .sweeps import sweep
+from .tunings import tune
 
-__all__ = ["load_config", "report", "sweep", "train"]
+__all__ = ["load_config", "report", "reproduce", "sweep", "train", "tune"]

@@ -62,15 +62,19 @@ def _run_config_file(path: str) -> Mapping[str, Any]:
     return config
 
 
-def import_functions(module_or_path: str) -> None:
-    """Runs a user's module, so that its `@loglin_jax.feature` functions register themselves."""
+def import_functions(module_or_path: str) -> str:
+    """Runs a user's module, so that its `@loglin_jax.feature` functions register themselves.
+
+    Returns a name for it that holds in any folder.
+    """
     path = Path(module_or_path if module_or_path.endswith(".py") else f"{module_or_path}.py")
     try:
         if path.is_file() or module_or_path.endswith(".py"):
             sys.path.append(str(path.resolve().parent))  # for the modules beside it
-            runpy.run_path(str(path))
-        else:
-            importlib.import_module(module_or_path)
+            runpy.run_path(str(path.resolve()))
+            return str(path.resolve())
+        importlib.import_module(module_or_path)
+        return module_or_path
     except Exception as error:  # the module is the user's own code
         raise InputError(
             f"--functions={module_or_path} cannot be loaded ({type(error).__name__}: {error}). "

@@ -1,9 +1,12 @@
 """From `--grid` flags to the list of configs that they mean."""
 
 import itertools
+import math
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
+
+import numpy as np
 
 from loglin_jax.config import Config
 from loglin_jax.errors import InputError
@@ -20,7 +23,9 @@ def parse_grid(flags: Iterable[str]) -> dict[str, list[str]]:
         key, _, values = flag.partition("=")
         if not (key and values):
             raise InputError(f"--grid={flag} gives no values. Write --grid=reg.l2=0.1,0.3,1.")
-        grid.setdefault(key.removeprefix("config."), []).extend(_split_values(values))
+        grid.setdefault(key.removeprefix("config."), []).extend(
+            x for value in _split_values(values) for x in _spread(value)
+        )
     return grid
 
 
@@ -38,16 +43,46 @@ def _split_values(text: str) -> list[str]:
     ]
 
 
-def expand(config: Config, grid: Grid) -> list[Config]:
-    """Every distinct combination, each checked."""
+def _spread(value: str) -> list[str]:
+    """`0..4` is each whole number; `log:0.01:10:7` is seven values in equal ratios."""
+    if whole := re.fullmatch(r"(\d{1,9})\.\.(\d{1,9})", value):
+        if int(whole[1]) > int(whole[2]):
+            raise InputError(f"The range {value} runs backwards. Write {whole[2]}..{whole[1]}.")
+        return list(map(str, range(int(whole[1]), int(whole[2]) + 1)[: MAX_RUNS + 1]))
+    if not value.startswith("log:"):
+        return [value]
+    try:
+        low, high, count = map(float, value.split(":")[1:])
+    except ValueError:
+        low = high = count = 0
+    if not (0 < low < high < np.inf and 2 <= count <= MAX_RUNS and count.is_integer()):
+        raise InputError(f"{value} is no range. Write log:LOW:HIGH:COUNT, as in log:0.01:10:7.")
+    # Rounded, so that a wider range meets the same values again.
+    return [f"{x:.3g}" for x in np.geomspace(low, high, int(count))]
+
+
+def expand(config: Config | Mapping[str, Config], grid: Grid) -> list[tuple[str, Config]]:
+    """Every distinct combination, checked, with its config's name; "" if there is only one."""
+    named = {"": config} if isinstance(config, Config) else config
     axes = {
-        key: [v] if isinstance(v, str) or not isinstance(v, Iterable) else list(v)
-        for key, v in grid.items()
+        key: [values]
+        if isinstance(values, str) or not isinstance(values, Iterable)
+        else list(values)
+        for key, values in grid.items()
     }
-    if not axes or not all(axes.values()):
+    if not (named and (axes or any(named)) and all(axes.values())):
         raise InputError("A sweep needs values to try. Add, say, --grid=reg.l2=0.1,0.3,1.")
-    points = list(itertools.islice(itertools.product(*axes.values()), MAX_RUNS + 1))
-    if len(points) > MAX_RUNS:
+    if len(named) * math.prod(map(len, axes.values())) > MAX_RUNS:
         raise InputError(f"The grid has more than {MAX_RUNS:,} runs. Sweep fewer values.")
-    configs = (with_absolute_paths(config.replace(dict(zip(axes, p, strict=True)))) for p in points)
-    return list({repr(config): config for config in configs}.values())
+    points = (
+        (name, _at(base, dict(zip(axes, values, strict=True))))
+        for name, base in named.items()
+        for values in itertools.product(*axes.values())
+    )
+    return list({repr(point): point for point in points}.values())
+
+
+def _at(base: Config, point: dict[str, Any]) -> Config:
+    """Keys that the run would ignore are left alone, so that it is not done once for each value."""
+    checked = base.replace(point)
+    return with_absolute_paths(base.replace({k: x for k, x in point.items() if checked.heeds(k)}))

@@ -1,6 +1,7 @@
 """The `loglin` command: parsing, help, and turning errors into exit statuses."""
 
 import os
+import re
 import sys
 import textwrap
 import warnings
@@ -59,6 +60,7 @@ def _dispatch(arguments: list[str]) -> int:
 
     changes = _take_changes(rest) if "config" in given else {}
     try:
+        rest = [re.sub(r"^--dry-run", "--dry_run", argument) for argument in rest]
         stray = given(["loglin", *rest])[1:]
     except flags.UnrecognizedFlagError as error:
         advice = suggest(f"--{error.flagname}", (f"--{flag}" for flag in given))
@@ -66,6 +68,8 @@ def _dispatch(arguments: list[str]) -> int:
             advice = f"Did you mean --config.{error.flagname}?"
         raise InputError(f"{name} has no flag --{error.flagname}. {advice}") from None
     example = f"For example: loglin {name} {command.example}"
+    if stray and "what" in given and not given.what:
+        given["what"].parse(stray.pop(0))
     if stray:
         raise InputError(f"{stray[0]} has no flag before it. {example}")
     for flag in command.required:
@@ -94,7 +98,7 @@ def _take_changes(arguments: list[str]) -> Changes:
 
 
 def _overview() -> str:
-    lines = [f"  {name:8}{command.run.__doc__}" for name, command in COMMANDS.items()]
+    lines = [f"  {name:11}{command.run.__doc__}" for name, command in COMMANDS.items()]
     closing = "loglin COMMAND --help shows a command's flags and an example."
     return "\n".join(["usage: loglin COMMAND [FLAGS]", "", *lines, "", closing])
 
@@ -103,7 +107,7 @@ def _help(name: str, given: flags.FlagValues) -> str:
     command = COMMANDS[name]
     lines = [f"usage: loglin {name} [FLAGS]", "", str(command.run.__doc__), ""]
     for flag in given:
-        default = given[flag].default
+        default = given[flag].default_unparsed
         note = (
             "Required." if flag in command.required else f"Default: {default}." if default else ""
         )

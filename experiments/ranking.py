@@ -46,12 +46,13 @@ _COLUMNS = {
     "test_perplexity": "test.perplexity",
     "kneser_ney_valid_perplexity": "kneser_ney.valid.perplexity",
     "kneser_ney_test_perplexity": "kneser_ney.test.perplexity",
+    "kneser_ney_cache_valid_perplexity": "kneser_ney_cache.valid.perplexity",
     "seconds": "seconds",
 }
 
 
 def _row(folder: SweepFolder, entry: Entry, group: int | None, rank: int | None) -> dict[str, Any]:
-    row = {"rank": rank, **folder.settings(entry.config), "status": entry.status}
+    row = {"rank": rank, **folder.settings(entry), "status": entry.status}
     for column, path in _COLUMNS.items():
         value: Any = entry.result
         for name in path.split("."):

@@ -1,6 +1,7 @@
-"""A sweep's `results.csv` and `report.html`."""
+"""A sweep's tables, plots and page."""
 
 import base64
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -8,54 +9,64 @@ from loglin_jax.errors import InputError
 from loglin_jax.files import PathLike, write_text
 
 from . import ranking, runs, summaries, tables
+from .findings import findings
 from .sweep_folder import Entry, SweepFolder
 
 
 def report(workdir: PathLike) -> list[dict[str, Any]]:
-    """Writes the table and the page for a sweep or a run as it stands, and returns the rows."""
-    path = Path(workdir)
+    """Writes the tables and the page for a sweep or a run as it stands, and returns the rows."""
+    return write_report(open_folder(Path(workdir)))
+
+
+def open_folder(path: Path) -> SweepFolder:
+    """A single run opens as a sweep of one."""
     folder = SweepFolder.read(path)
     if not folder.entries and (path / runs.CONFIG).exists():
         entry = Entry(".", runs.read_config(path), result=runs.read_result(path))
         folder = SweepFolder(path, ["reg.l1", "reg.l2"], [entry])
     if not folder.entries:
         raise InputError(f"{path} holds no sweep or run. Give the --workdir of one.")
-    return write_report(folder)
+    return folder
 
 
 def write_report(folder: SweepFolder) -> list[dict[str, Any]]:
     import jinja2
 
-    rows = ranking.rows(folder)
-    write_text(folder.path / runs.TABLE, tables.as_csv(rows))
+    from . import plots
+
+    rows, path = ranking.rows(folder), folder.path
+    table = summaries.sweep_table(rows)
+    write_text(path / runs.TABLE, tables.as_csv(rows))
+    write_text((path / runs.TABLE).with_suffix(".md"), tables.as_markdown(table))
+    write_text((path / runs.TABLE).with_suffix(".tex"), tables.as_latex(table))
+    drawn = plots.draw_all(path, folder.keys, [row for row in rows if row["rank"]])
     pages = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True
     )
     page = pages.get_template(runs.PAGE).render(
-        name=folder.path.resolve().name,
-        findings=summaries.sweep_findings(rows),
-        plots=_plots(folder, [row for row in rows if row["rank"]]),
-        table=summaries.sweep_table(rows),
+        name=path.resolve().name,
+        findings=findings(folder),
+        plots={
+            caption: (svg.stem, base64.b64encode(svg.read_bytes()).decode())
+            for caption, svg in drawn.items()
+        },
+        table=table,
         notes=dict.fromkeys(note for e in folder.entries if e.result for note in e.result.notes),
         stop_reasons={
             reason: meaning
             for reason, meaning in summaries.STOP_REASONS.items()
             if any(row["stop_reason"] == reason for row in rows)
         },
+        commands={
+            folder.label(entry): _repeat_command(entry) for entry in folder.entries if entry.result
+        },
         config=folder.shared_settings(),
         as_setting=tables.as_setting,
     )
-    write_text(folder.path / runs.PAGE, page)
+    write_text(path / runs.PAGE, page)
     return rows
 
 
-def _plots(folder: SweepFolder, finished: list[dict[str, Any]]) -> dict[str, str]:
-    """Each plot's caption and image."""
-    from . import plots
-
-    varied = [key for key in folder.keys if len({repr(row[key]) for row in finished}) > 1]
-    images = {}
-    for key in sorted(varied, key=lambda key: not summaries.is_penalty(key)):
-        image = plots.perplexity_svg(finished, key, [other for other in varied if other != key])
-        images[f"Perplexity against {key}"] = base64.b64encode(image).decode()
-    return images
+def _repeat_command(entry: Entry) -> str:
+    flags = [f"--config={entry.folder}/{runs.CONFIG}", f"--workdir=again/{entry.folder}"]
+    return shlex.join(["loglin", "train", *flags])

@@ -1,6 +1,7 @@
 """One run in one folder."""
 
 import contextlib
+import csv
 import dataclasses
 import json
 import os
@@ -18,7 +19,7 @@ from loglin_jax.result import Result
 from loglin_jax.text.corpus import Corpus, load_corpus
 from loglin_jax.text.named import SPLITS
 
-from . import tables
+from . import bootstrap, provenance, tables
 
 if TYPE_CHECKING:
     from loglin_jax.optim.fits import Step
@@ -26,13 +27,16 @@ if TYPE_CHECKING:
 
 RUN_FORMAT = 1
 CONFIG, MODEL, CURVE, RESULT = "config.json", "model.npz", "curve.csv", "result.json"
-CHECKPOINT = "checkpoint.npz"
+CHECKPOINT, BLOCKS, PROVENANCE = "checkpoint.npz", "valid_blocks.csv", "provenance.json"
+TUNING, STUDY = "tuning.json", "study.json"
 SWEEP, TABLE, PAGE = "sweep.json", "results.csv", "report.html"
 
 
 def train(config: Config, workdir: PathLike, *, progress: bool = False) -> Result:
     """Trains into `workdir`. If that run is already there and finished, returns its result."""
     check_templates(config)
+    if not (Path(workdir) / CONFIG).exists():
+        refuse_taken(Path(workdir), TUNING)
     return Workbench(progress).run(with_absolute_paths(config), Path(workdir))
 
 
@@ -65,8 +69,8 @@ class Workbench:
             raise InputError(f"{folder} is a file, so cannot be made a folder. Change --workdir.")
         if (folder / CONFIG).exists():
             refuse_differences(folder, read_config(folder).flat(), config.flat())
-        elif taken := [name for name in (SWEEP, MODEL, CURVE, RESULT) if (folder / name).exists()]:
-            raise InputError(f"{folder} already holds a {taken[0]}. Choose another --workdir.")
+        else:
+            refuse_taken(folder, SWEEP, STUDY, MODEL, CURVE, RESULT, BLOCKS, PROVENANCE)
         result = read_result(folder)
         if result:
             now = self.corpus(config).checksums | functions.checksums(config)
@@ -78,19 +82,26 @@ class Workbench:
                     )
         return result if (folder / MODEL).exists() else None
 
-    def run(self, config: Config, folder: Path, label: str = "Training") -> Result:
+    def run(
+        self, config: Config, folder: Path, label: str = "Training", wait: bool = False
+    ) -> Result:
         if result := self.finished(config, folder):
             self.say(f"{folder} is already finished")
             return result
         trainer = self.trainer(config)
-        with claimed(folder):
+        with claimed(folder, wait):
             if result := self.finished(config, folder):  # another process may have been quicker
                 return result
             write_json(folder / CONFIG, config.to_dict())
             with self._progress_bar(label) as show:
                 model, result, curve = trainer.train(config, show, folder / CHECKPOINT)
             model.save(folder / MODEL)
-            write_text(folder / CURVE, tables.as_csv([step._asdict() for step in curve]))
+            if curve:
+                write_text(folder / CURVE, tables.as_csv([step._asdict() for step in curve]))
+            valid = trainer.corpus.valid
+            blocks = bootstrap.block_losses(model.token_log_probs(valid), valid.place)
+            write_text(folder / BLOCKS, tables.as_csv(blocks))
+            write_json(folder / PROVENANCE, provenance.describe())
             write_json(folder / RESULT, {"format": RUN_FORMAT, **result.to_dict()})
             (folder / CHECKPOINT).unlink(missing_ok=True)
         return result
@@ -120,7 +131,7 @@ class Workbench:
 
 
 @contextlib.contextmanager
-def claimed(folder: Path) -> Iterator[None]:
+def claimed(folder: Path, wait: bool = False) -> Iterator[None]:
     """Makes the folder and keeps other processes out. The lock ends with its process."""
     import filelock
 
@@ -131,7 +142,7 @@ def claimed(folder: Path) -> Iterator[None]:
         raise InputError(message) from None
     lock = filelock.FileLock(folder / ".lock")
     try:
-        lock.acquire(blocking=False)
+        lock.acquire(blocking=wait)
     except filelock.Timeout:
         raise InputError(f"Another process is working in {folder}. Wait for it to end.") from None
     try:
@@ -154,6 +165,12 @@ def with_absolute_paths(config: Config) -> Config:
     return dataclasses.replace(config, data=dataclasses.replace(config.data, **paths))
 
 
+def refuse_taken(folder: Path, *names: str) -> None:
+    for name in names:
+        if (folder / name).exists():
+            raise InputError(f"{folder} already holds a {name}. Choose another --workdir.")
+
+
 def refuse_differences(folder: Path, stored: dict[str, Any], wanted: dict[str, Any]) -> None:
     for key in stored | wanted:
         if stored.get(key) != wanted.get(key):
@@ -174,6 +191,12 @@ def read_json(path: Path, newest_format: int | None = None) -> dict[str, Any]:
     if newest_format and values.pop("format") > newest_format:
         raise InputError(f"{path} has a newer format than this release reads. Upgrade loglin-jax.")
     return values
+
+
+def read_table(path: Path) -> list[dict[str, float]]:
+    """A run's CSV of numbers, without its empty cells. A missing file has no rows."""
+    rows = csv.DictReader(path.read_text().splitlines() if path.exists() else [])
+    return [{name: float(cell) for name, cell in row.items() if cell} for row in rows]
 
 
 def read_config(folder: Path) -> Config:

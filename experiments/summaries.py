@@ -1,6 +1,5 @@
 """Results in words and readable figures, for the terminal and the report alike."""
 
-import math
 from typing import Any
 
 from loglin_jax.evaluation import Evaluation
@@ -28,31 +27,30 @@ def evaluation_row(name: str, figures: Evaluation) -> dict[str, str]:
 
 
 def run_summary(result: Result) -> str:
+    baselines = {"Kneser-Ney": result.kneser_ney, "with a cache": result.kneser_ney_cache}
     rows = []
     for split in ("valid", "test"):
         if figures := getattr(result, split):
-            baseline = getattr(result.kneser_ney, split)
-            rows.append(
-                evaluation_row(split, figures) | {"Kneser-Ney": f"{baseline.perplexity:.2f}"}
-            )
-    ending = "converged"
-    if not result.converged:
-        ending = f"not converged ({result.stop_reason}): {STOP_REASONS[result.stop_reason]}"
-    return "\n".join(
-        [
-            tables.as_text(rows),
-            "",
+            beside = {k: f"{getattr(b, split).perplexity:.2f}" for k, b in baselines.items() if b}
+            rows.append(evaluation_row(split, figures) | beside)
+    lines = [tables.as_text(rows), ""]
+    lines.append(
+        f"{result.vocabulary_size:,} words; training perplexity {result.train_perplexity:.2f}"
+    )
+    if result.objective is not None:
+        ending = "converged"
+        if not result.converged:
+            ending = f"not converged ({result.stop_reason}): {STOP_REASONS[result.stop_reason]}"
+        lines += [
             f"{result.num_features:,} features, {result.num_nonzero:,} of them non-zero; "
-            f"{result.vocabulary_size:,} words; training perplexity {result.train_perplexity:.2f}",
-            f"{result.mean_active:.1f} features fire for a training pair on average; "
+            f"{result.mean_active:.1f} fire for a training pair on average",
             f"{result.indistinct_share:.1%} of the training n-grams cannot be told from another",
             f"J = {result.objective:.6f} after {result.iterations} steps, "
             f"{result.seconds:.1f} s: {ending}",
-            *["This model looks at earlier lines, which Kneser-Ney does not."]
-            * result.across_lines,
-            *result.notes,
         ]
-    )
+    if result.across_lines:
+        lines.append("This model looks at earlier lines, as Kneser-Ney with a cache does.")
+    return "\n".join([*lines, *result.notes])
 
 
 def swept_keys(rows: list[dict[str, Any]]) -> list[str]:
@@ -76,6 +74,7 @@ def sweep_table(rows: list[dict[str, Any]]) -> list[dict[str, str]]:
             "test": figure("test_perplexity"),
             "Kneser-Ney valid": figure("kneser_ney_valid_perplexity"),
             "Kneser-Ney test": figure("kneser_ney_test_perplexity"),
+            "with a cache, valid": figure("kneser_ney_cache_valid_perplexity"),
             "looks across lines": "yes" if row["across_lines"] else "",
             "J": figure("objective", ".6f"),
             "non-zero": figure("num_nonzero", ",d"),
@@ -85,38 +84,3 @@ def sweep_table(rows: list[dict[str, Any]]) -> list[dict[str, str]]:
     table = [shown(row) for row in rows]
     filled = [column for column in table[0] if any(row[column] for row in table)]
     return [{column: row[column] for column in filled} for row in table]
-
-
-def sweep_findings(rows: list[dict[str, Any]]) -> list[str]:
-    """The best run of each group, and whatever should make a reader doubt the table."""
-    keys = swept_keys(rows)
-    winners = [row for row in rows if row["rank"] == 1]
-    findings = []
-    if len(winners) > 1:
-        findings.append(
-            "The groups differ in vocabulary or validation text, "
-            "so their perplexities cannot be compared."
-        )
-    for best in winners:
-        scope = f" in group {best['group']}" if len(winners) > 1 else ""
-        caveat = "" if best["converged"] else f" It did not converge ({best['stop_reason']})."
-        caveat += " It looks at earlier lines, which Kneser-Ney does not." * best["across_lines"]
-        findings.append(
-            f"Best{scope}: {_label(best, keys)}, with validation perplexity "
-            f"{best['valid_perplexity']:.2f}. Kneser-Ney gives "
-            f"{best['kneser_ney_valid_perplexity']:.2f}.{caveat}"
-        )
-        for key in filter(is_penalty, keys):
-            tried = {row[key] for row in rows if row["group"] == best["group"]} - {None}
-            if len(tried) > 1 and best[key] in {min(tried) or math.nan, max(tried)}:
-                findings.append(f"The best {key} is at the edge of the grid. Try values past it.")
-    failed = [row for row in rows if row["status"] == "failed"]
-    return findings + [f"Failed: {_label(row, keys)}. {row['error']}" for row in failed]
-
-
-def is_penalty(key: str) -> bool:
-    return key.endswith((".l1", ".l2"))
-
-
-def _label(row: dict[str, Any], keys: list[str]) -> str:
-    return ", ".join(f"{key}={tables.as_setting(row[key])}" for key in keys)

@@ -14,6 +14,7 @@ from loglin_jax.result import Result
 from . import runs, tables
 
 SWEEP_FORMAT = 1
+NAME = "config"  # the column for the names of configs
 
 
 @dataclasses.dataclass
@@ -24,6 +25,7 @@ class Entry:
     config: Config
     error: str | None = None
     result: Result | None = None
+    name: str = ""  # of its config, where several stand side by side
 
     @property
     def status(self) -> str:
@@ -47,6 +49,7 @@ class SweepFolder:
                 Config.from_dict(run["config"]),
                 run["error"],
                 runs.read_result(path / run["folder"]),
+                run.get("name", ""),
             )
             for run in stored["runs"]
         ]
@@ -54,47 +57,61 @@ class SweepFolder:
 
     def write(self) -> None:
         listed = [
-            {"folder": entry.folder, "config": entry.config.to_dict(), "error": entry.error}
+            {
+                "folder": entry.folder,
+                "name": entry.name,
+                "config": entry.config.to_dict(),
+                "error": entry.error,
+            }
             for entry in self.entries
         ]
         stored = {"format": SWEEP_FORMAT, "keys": self.keys, "runs": listed}
         write_json(self.path / runs.SWEEP, stored)
 
-    def add(self, keys: list[str], configs: list[Config]) -> list[Entry]:
-        """The entry for each config, new or old. Old ones may differ in swept keys alone."""
-        if (self.path / runs.CONFIG).exists():
-            raise InputError(f"{self.path} holds a single run. Choose another --workdir.")
-        for name in (runs.TABLE, runs.PAGE):
-            if (self.path / name).exists() and not self.entries:
-                raise InputError(f"{self.path} already holds a {name}. Choose another --workdir.")
-        self.keys = list(dict.fromkeys(self.keys + keys))
-        if self.entries:
-            swept = {key: x for key, x in self.settings(configs[0]).items() if configs[0].has(key)}
-            stored = self.entries[0].config.replace(swept)
-            runs.refuse_differences(self.path, stored.flat(), configs[0].flat())
-        known = {repr(entry.config): entry for entry in self.entries}
-        for config in configs:
-            if repr(config) not in known:
-                known[repr(config)] = Entry(self._folder_name(config), config)
-                self.entries.append(known[repr(config)])
-        return [known[repr(config)] for config in configs]
+    def add(self, keys: list[str], points: list[tuple[str, Config]]) -> list[Entry]:
+        """The entry for each named config, new or old. Old ones may differ in swept keys alone."""
+        if self.path.is_file():
+            raise InputError(f"{self.path} is a file, not a folder. Choose another --workdir.")
+        if not self.entries:
+            runs.refuse_taken(self.path, runs.CONFIG, runs.TUNING, runs.STUDY, runs.PAGE, "plots")
+            runs.refuse_taken(self.path, runs.TABLE, "results.md", "results.tex")
+        examples = dict(points)
+        self.keys = list(dict.fromkeys([NAME] * any(examples) + self.keys + keys))
+        for old in {entry.name: entry for entry in self.entries}.values():
+            if old.name not in examples:
+                there = f"also of {old.name}" if old.name else "of one config alone"
+                raise InputError(f"{self.path} holds a sweep {there}. Choose another --workdir.")
+            new = examples[old.name]
+            stored = old.config.replace({key: new.get(key) for key in self.keys if new.has(key)})
+            runs.refuse_differences(self.path, stored.flat(), new.flat())
+        known = {repr((entry.name, entry.config)): entry for entry in self.entries}
+        for name, config in points:
+            if repr((name, config)) not in known:
+                known[repr((name, config))] = entry = Entry("", config, name=name)
+                entry.folder = self._folder_name(entry)
+                self.entries.append(entry)
+        return [known[repr(point)] for point in points]
 
-    def settings(self, config: Config) -> dict[str, Any]:
-        return {key: config.get(key) if config.has(key) else None for key in self.keys}
+    def settings(self, entry: Entry) -> dict[str, Any]:
+        config = entry.config
+        values = {
+            key: config.get(key) for key in self.keys if config.has(key) and config.heeds(key)
+        }
+        return {key: entry.name if key == NAME else values.get(key) for key in self.keys}
 
-    def label(self, config: Config) -> str:
-        pairs = self.settings(config).items()
+    def label(self, entry: Entry) -> str:
+        pairs = self.settings(entry).items()
         return ", ".join(f"{key}={tables.as_setting(value)}" for key, value in pairs)
 
     def shared_settings(self) -> dict[str, Any]:
         first, *others = (entry.config.flat() for entry in self.entries)
         return {key: x for key, x in first.items() if all(o.get(key) == x for o in others)}
 
-    def _folder_name(self, config: Config) -> str:
-        name = self.label(config).replace(", ", "_")
+    def _folder_name(self, entry: Entry) -> str:
+        name = self.label(entry).replace(", ", "_")
         plain = re.sub(r"[^A-Za-z0-9.=_-]+", "-", name)
-        taken = {entry.folder.lower() for entry in self.entries}
+        taken = {other.folder.lower() for other in self.entries}
         if plain == name and len(name) <= 100 and name.lower() not in taken:
             return name
         shortened = plain if len(plain) <= 60 else f"{plain[:28]}-{plain[-30:]}"
-        return f"{shortened}-{hashlib.sha256(repr(config).encode()).hexdigest()[:8]}"
+        return f"{shortened}-{hashlib.sha256(repr(entry).encode()).hexdigest()[:8]}"

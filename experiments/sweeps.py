@@ -1,5 +1,9 @@
 """Running every point of a grid."""
 
+import functools
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent import futures
 from pathlib import Path
 from typing import Any
 
@@ -7,52 +11,90 @@ from loglin_jax.config import Config
 from loglin_jax.errors import InputError
 from loglin_jax.features.attributes import check_templates
 from loglin_jax.files import PathLike
+from loglin_jax.text.reading import as_paths
 
-from . import grids, runs
+from . import grids, ranking, runs
+from .config_files import import_functions
 from .reporting import write_report
-from .sweep_folder import SweepFolder
+from .sweep_folder import Entry, SweepFolder
+from .workers import do_run, executor
 
 
 def sweep(
-    config: Config, grid: grids.Grid, workdir: PathLike, *, progress: bool = False
+    config: Config | Mapping[str, Config],
+    grid: grids.Grid,
+    workdir: PathLike,
+    *,
+    workers: int = 1,
+    scheduler: str | None = None,
+    functions: Sequence[str] = (),
+    dry_run: bool = False,
+    progress: bool = False,
 ) -> list[dict[str, Any]]:
     """Runs each combination of the grid's values that `workdir` lacks, and writes the report.
 
+    `config` may be several, by name. `functions` names the modules that workers must import.
     Returns the rows of `results.csv`, best first. A run that fails has the status "failed".
     """
-    configs, path = grids.expand(config, grid), Path(workdir)
+    functions = [import_functions(module) for module in functions]
+    points, path = grids.expand(config, grid), Path(workdir).absolute()
     bench = runs.Workbench(progress)
-    # Whatever can be refused is, before anything is written.
     planned = SweepFolder.read(path)
-    planned.add(list(grid), configs)
-    texts = {config.data for config in configs}
-    if len(texts) > 1 and any("-" in (*d.train, *d.valid, *d.test) for d in texts):  # type: ignore[misc]
-        raise InputError("Standard input can be read only once. To sweep data keys, use a file.")
-    for config in configs:
-        check_templates(config)
-    for entry in sorted(planned.entries, key=lambda entry: repr(entry.config.data)):
-        if entry.config.data in texts:
-            bench.corpus(entry.config)
-            bench.finished(entry.config, path / entry.folder)
+    _check(planned, planned.add(list(grid), points), bench, alone=workers == 1 and not scheduler)
+    if dry_run:
+        return ranking.rows(planned)
 
-    with runs.claimed(path):
+    with executor(workers, scheduler) as pool, runs.claimed(path):
         folder = SweepFolder.read(path)
-        todo = [
-            entry
-            for entry in folder.add(list(grid), configs)
-            if not bench.finished(entry.config, path / entry.folder)
-        ]
+        wanted = folder.add(list(grid), points)
+        for entry in wanted:
+            entry.result = bench.finished(entry.config, path / entry.folder)
+        todo = [entry for entry in wanted if not entry.result]
         folder.write()
-        todo.sort(key=lambda entry: entry.config.feature_identity())
-        for number, entry in enumerate(todo, 1):
-            label = f"[{number}/{len(todo)}] {folder.label(entry.config)}"
+        # Runs that share an index come together, and each follows the next stronger penalty.
+        todo.sort(key=lambda e: (e.config.feature_identity(), -e.config.reg.l1, -e.config.reg.l2))
+        for entry, label, finish in _jobs(folder, todo, bench, pool, functions):
             try:
-                entry.result, entry.error = (
-                    bench.run(entry.config, path / entry.folder, label),
-                    None,
-                )
+                finish()
+                entry.result, entry.error = runs.read_result(path / entry.folder), None
+                if pool:
+                    bench.say(f"{label} is done")
             except Exception as error:  # one run's failure must not cost the others
-                entry.error = f"{type(error).__name__}: {error}"
+                entry.result, entry.error = None, f"{type(error).__name__}: {error}"
                 bench.say(f"{label} failed. {entry.error}")
             folder.write()
         return write_report(folder)
+
+
+def _check(folder: SweepFolder, wanted: list[Entry], bench: runs.Workbench, alone: bool) -> None:
+    """Whatever can be refused is, before anything is written."""
+    texts = {entry.config.data for entry in wanted}
+    piped = any("-" in as_paths(paths) for d in texts for paths in (d.train, d.valid, d.test))
+    if piped and (len(texts) > 1 or not alone):
+        raise InputError("Standard input can be read only once. For this sweep, use a file.")
+    for entry in wanted:
+        check_templates(entry.config)
+    for entry in sorted(folder.entries, key=lambda entry: repr(entry.config.data)):
+        if entry.config.data in texts:
+            bench.corpus(entry.config)
+            bench.finished(entry.config, folder.path / entry.folder)
+
+
+def _jobs(
+    folder: SweepFolder,
+    todo: list[Entry],
+    bench: runs.Workbench,
+    pool: futures.Executor | None,
+    functions: Sequence[str],
+) -> Iterator[tuple[Entry, str, Callable[[], object]]]:
+    """Each run, as its turn comes or a worker ends it, with a call that raises if it failed."""
+    submitted, token = {}, uuid.uuid4().hex
+    for number, entry in enumerate(todo, 1):
+        path, label = folder.path / entry.folder, f"[{number}/{len(todo)}] {folder.label(entry)}"
+        if pool is None:
+            yield entry, label, functools.partial(bench.run, entry.config, path, label, wait=True)
+        else:
+            future = pool.submit(do_run, entry.config.to_dict(), str(path), functions, token)
+            submitted[future] = entry, label
+    for future in futures.as_completed(submitted):
+        yield *submitted[future], future.result

@@ -1,8 +1,9 @@
-"""Rows as aligned text and as CSV."""
+"""Rows as aligned text, Markdown, LaTeX and CSV."""
 
 import csv
 import io
 import json
+import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
@@ -11,6 +12,8 @@ from typing import Any
 
 def as_setting(value: Any) -> str:
     """A config value as it would be typed."""
+    if value is None:
+        return "none"
     if isinstance(value, tuple | list) and len(value) == 1 and isinstance(value[0], str):
         return value[0]
     if isinstance(value, float):
@@ -34,6 +37,30 @@ def as_text(rows: Sequence[Mapping[str, str]]) -> str:
 
 def _width(text: str) -> int:
     return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in text)
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def as_markdown(rows: Sequence[Mapping[str, str]]) -> str:
+    def line(cells: Any) -> str:
+        return "| " + " | ".join(re.sub(r"[\\`*<>|\[\]&]", r"\\\g<0>", c) for c in cells) + " |\n"
+
+    return line(rows[0]) + "|---" * len(rows[0]) + "|\n" + "".join(line(r.values()) for r in rows)
+
+
+def as_latex(rows: Sequence[Mapping[str, str]]) -> str:
+    """A `tabular` that needs no package."""
+    named = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "<": "less", ">": "greater"}
+    escapes = {sign: rf"\text{name}{{}}" for sign, name in (named | {"|": "bar"}).items()}
+    table = str.maketrans(escapes | {sign: rf"\{sign}" for sign in "&%$#_{}"} | {"[": "{[}"})
+    head, *body = (
+        " & ".join(cell.translate(table) for cell in cells) + r" \\"
+        for cells in [rows[0], *(row.values() for row in rows)]
+    )
+    begin = rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}"
+    return "\n".join([begin, r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}", ""])
 
 
 def as_csv(rows: Sequence[Mapping[str, Any]]) -> str:

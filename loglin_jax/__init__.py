@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from loglin_jax.config import Config, Data, Features, Optim, Reg, Softmax, Template
+from loglin_jax.config import Baseline, Config, Data, Features, Optim, Reg, Softmax, Template
 from loglin_jax.errors import InputError, InputWarning
 from loglin_jax.features.functions import feature
 
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from loglin_jax.training import train
 
 __all__ = [
+    "Baseline",
     "Config",
     "Data",
     "Features",

@@ -164,6 +164,18 @@ class Optim(Settings):
 
 
 @dataclasses.dataclass(frozen=True)
+class Baseline(Settings):
+    """With a name, the run is that smoother, of `features.order`, and no log-linear model."""
+
+    name: (
+        Literal["additive", "interpolation", "absolute", "katz", "kneser_ney", "kneser_ney_cache"]
+        | None
+    ) = None
+    delta: float = setting(0.01, at_least=1e-12)
+    discount: float | None = setting(None, at_least=1e-6, at_most=1)
+
+
+@dataclasses.dataclass(frozen=True)
 class Config(Settings):
     data: Data = dataclasses.field(default_factory=Data)
     features: Features = dataclasses.field(default_factory=Features)
@@ -171,6 +183,7 @@ class Config(Settings):
     reg: Reg = dataclasses.field(default_factory=Reg)
     optim: Optim = dataclasses.field(default_factory=Optim)
     seed: int = setting(0, at_least=0, at_most=2**32 - 1)
+    baseline: Baseline = dataclasses.field(default_factory=Baseline)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -184,7 +197,20 @@ class Config(Settings):
         flat_ngrams = self.softmax.classes == 1 and self.features.only_ngrams()
         return flat_ngrams and not self.optim.uses_batches()
 
+    def heeds(self, key: str) -> bool:
+        """Whether the key can change the run: a baseline and a model ignore each other's."""
+        if self.baseline.name:
+            return key.startswith(("data", "baseline", "features.order"))
+        return key not in ("baseline.delta", "baseline.discount")
+
+    def across_lines(self) -> bool:
+        if self.baseline.name:
+            return self.baseline.name == "kneser_ney_cache"
+        return any(template.across_lines for template in self.features.templates.values())
+
     def feature_identity(self) -> str:
         """Runs for which this is equal can share one index."""
+        if self.baseline.name:
+            return repr((self.data, self.features.order))
         shape = {k: x for k, x in self.features.flat().items() if not k.endswith((".l1", ".l2"))}
         return repr((self.data, self.softmax, shape, self.is_nested()))

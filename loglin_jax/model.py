@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from loglin_jax import model_file
+from loglin_jax.baselines.cache import CachedScorer
 from loglin_jax.config import Config, Paths
 from loglin_jax.errors import InputError, warn
 from loglin_jax.evaluation import Evaluation
@@ -109,6 +110,8 @@ def load(path: PathLike) -> Model:
     scorer: Scorer
     if "log_normalisers" in stored:
         scorer = NgramScorer.restore(config.features.order, stored)
+        if "cache" in stored:
+            scorer = CachedScorer(scorer.index, scorer.log_normalisers, **stored["cache"])
     else:
         from loglin_jax.features.general import GeneralIndex
 

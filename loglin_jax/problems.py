@@ -22,7 +22,7 @@ from loglin_jax.optim.quasi_newton import owlqn
 from loglin_jax.text.corpus import Corpus
 
 if TYPE_CHECKING:
-    from loglin_jax.features.general import GeneralIndex
+    from loglin_jax.features.general import GeneralIndex, IndexedText
 
 
 class Survey(NamedTuple):
@@ -62,6 +62,19 @@ class NestedProblem:
     def loss(self) -> Loss:
         value_and_gradient = functools.partial(nested.loss_and_gradient, tree=self.tree)
         return Loss(value_and_gradient, NestedCurvature(self.tree), len(self.corpus.train))
+
+    def validation_loss(self) -> Loss:
+        """The same sums as for training, with the validation text's counts."""
+        valid, tree = self.corpus.valid, self.tree
+        histories = self.index.history_numbers(valid)
+        features, longest = self.index.features(histories, valid.ids), self.index.longest(histories)
+        ngram_count = np.bincount(features[features >= 0], minlength=len(tree.ngram_count))
+        longest_count = np.bincount(longest, minlength=len(tree.longest_count))
+        tree = tree._replace(
+            ngram_count=ngram_count.astype(np.int32), longest_count=longest_count.astype(np.int32)
+        )
+        value_and_gradient = functools.partial(nested.loss_and_gradient, tree=tree)
+        return Loss(value_and_gradient, DiagonalCurvature(ngram_count + 1.0), len(valid))
 
     def scorer(self, weights: np.ndarray) -> NgramScorer:
         return NgramScorer.of(self.index, self.tree, weights)
@@ -111,18 +124,24 @@ class GeneralProblem:
         return weights
 
     def loss(self) -> Loss:
+        return self._loss_of(self.train)
+
+    def validation_loss(self) -> Loss:
+        return self._loss_of(self.valid)
+
+    def _loss_of(self, text: "IndexedText") -> Loss:
         squares = np.ones(self.size)
-        for chunk in self.train.chunks():
+        for chunk in text.chunks():
             _, weight, value = chunks.fired(chunk)
             np.add.at(squares, weight, np.square(value, dtype=np.float64))
 
         def value_and_gradient(weights: jax.Array) -> tuple[jax.Array, jax.Array]:
-            gradient, losses = self._add_gradient(jnp.zeros_like(weights), weights)
+            gradient, losses = self._add_gradient(text, jnp.zeros_like(weights), weights)
             return jnp.asarray(np.sum(losses)), gradient
 
         with jax.enable_x64(True):
             curvature = DiagonalCurvature(jnp.asarray(squares))
-        return Loss(value_and_gradient, curvature, len(self.train.tokens))
+        return Loss(value_and_gradient, curvature, len(text.tokens))
 
     def batch_loss(self, config: Config) -> BatchLoss:
         size = len(self.train.tokens)
@@ -131,7 +150,7 @@ class GeneralProblem:
         pieces = -(-batch // self.index.packer.room)
         packer = chunks.Packer(-(-batch // pieces))
         return BatchLoss(
-            functools.partial(self._add_gradient, packer=packer),
+            functools.partial(self._add_gradient, self.train, packer=packer),
             lambda weights: float(np.exp(-self.valid.log_probs(weights).mean())),
             size,
         )
@@ -153,13 +172,14 @@ class GeneralProblem:
 
     def _add_gradient(
         self,
+        text: "IndexedText",
         total: jax.Array,
         weights: jax.Array,
         positions: np.ndarray | None = None,
         packer: chunks.Packer | None = None,
     ) -> tuple[jax.Array, list[jax.Array]]:
         losses = []
-        for chunk in self.train.chunks(positions, packer):
+        for chunk in text.chunks(positions, packer):
             total, loss = general.add_gradient(total, weights, chunk)
             losses.append(loss)
         return total, losses

@@ -19,15 +19,17 @@ class HeldOut:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Result:
-    objective: float  # J, in nats per token
-    converged: bool
-    stop_reason: str
-    gap: float | None  # J is proven to be at most this far above its minimum
-    iterations: int
-    num_features: int
-    num_nonzero: int
-    mean_active: float  # features that fire for a training pair
-    indistinct_share: float  # of distinct training n-grams, those whose features equal another's
+    # None for a baseline, which is not fitted.
+    objective: float | None = None  # J, in nats per token
+    converged: bool | None = None
+    stop_reason: str = "baseline"
+    gap: float | None = None  # J is proven to be at most this far above its minimum
+    iterations: int | None = None
+    num_features: int | None = None
+    num_nonzero: int | None = None
+    mean_active: float | None = None  # features that fire for a training pair
+    indistinct_share: float | None = None  # of training n-grams, those with another's features
+
     across_lines: bool  # whether the model looks at earlier lines
     vocabulary_size: int
     seconds: float
@@ -36,6 +38,7 @@ class Result:
     valid: Evaluation
     test: Evaluation | None
     kneser_ney: HeldOut
+    kneser_ney_cache: HeldOut | None = None  # beside a model that looks at earlier lines
     checksums: dict[str, str]
     notes: tuple[str, ...]
 
@@ -44,9 +47,11 @@ class Result:
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "Result":
+        cached = values.get("kneser_ney_cache")
         nested = {
             **vars(HeldOut.from_dict(values)),
             "kneser_ney": HeldOut.from_dict(values["kneser_ney"]),
+            "kneser_ney_cache": cached and HeldOut.from_dict(cached),
             "notes": tuple(values["notes"]),
         }
         return cls(**{**values, **nested})

@@ -5,6 +5,13 @@ import pytest
 from loglin_jax.experiments import main
 
 
+@pytest.fixture(scope="session", autouse=True)
+def shared_compilations(tmp_path_factory):
+    """Lets the processes that tests start reuse what the first of them compiled."""
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.mktemp("compiled"))
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+
+
 @pytest.fixture
 def x64():
     with jax.enable_x64(True):

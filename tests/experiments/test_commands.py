@@ -33,6 +33,8 @@ def test_train_then_eval(loglin):
         "curve.csv",
         "model.npz",
         "result.json",
+        "provenance.json",
+        "valid_blocks.csv",
     }
     command = [sys.executable, "-m", "loglin_jax.experiments.main", "eval", "--json"]
     with open("text") as text:
@@ -88,10 +90,16 @@ def test_a_folder_in_use_is_refused(loglin):
         (("train",), "needs --workdir"),
         (("trian",), "Did you mean train?"),
         (("sweep", *TRAIN[1:], "--grid=reg.l2=1,-1"), "at least 0"),
-        (("sweep", *TRAIN[1:], "--grid=data.train=text,absent"), "absent does not exist"),
+        (("sweep", "--workdir=run", "--grid=data.train=text,absent"), "absent does not exist"),
         (("sweep", *TRAIN[1:], "--grid=reg.l2"), "no values"),
         (("eval", "--model=text", "--text=text"), "not a loglin-jax model"),
         (("eval", "--model=text"), "needs --text"),
+        (("sweep", *TRAIN[1:], "--grid=reg.l2=log:0:1:3"), "is no range"),
+        (("sweep", *TRAIN[1:], "--grid=seed=0,4..2"), "runs backwards"),
+        (("sweep", *TRAIN[1:], "--grid=seed=0,1", "--config.seed=2"), "both set and swept"),
+        (("sweep", *TRAIN[1:]), "needs values"),
+        (("reproduce", "ablaton", "--workdir=run"), "Did you mean ablation?"),
+        (("tune", *TRAIN[1:], "--config.baseline.name=katz"), "not tuned"),
         (("report", "--workdir=run"), "no sweep"),
     ],
 )
@@ -105,7 +113,7 @@ def test_bad_input_gets_one_line_and_writes_nothing(loglin, arguments, message):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_help_shows_one_commands_flags_and_an_example(loglin, name):
     status, output, _ = loglin(name, "--help")
-    assert status == 0 and f"Example:\n  loglin {name} --" in output
+    assert status == 0 and f"Example:\n  loglin {name} " in output
     assert ("--grid" in output) == (name == "sweep")
 
 

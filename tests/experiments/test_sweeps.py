@@ -31,7 +31,7 @@ def spy(monkeypatch, owner, name):
 
 
 def test_the_quickstart_finds_a_penalty_inside_its_range(loglin, monkeypatch):
-    indexed = spy(monkeypatch, training, "index_ngrams")
+    indexed = spy(monkeypatch, training, "Counts")
     status, output, _ = loglin("sweep", "--grid=reg.l2=0.01,0.3,10", "--workdir=out")
     assert status == 0 and len(indexed) == 1
     assert "Best: reg.l2=0.3," in output and "edge" not in output
@@ -56,6 +56,12 @@ def test_new_runs_do_not_join_those_on_an_older_text(loglin, text):
     samples.write(text, samples.random_lines(2, 60))
     status, _, errors = loglin(*SWEEP, "--grid=reg.l2=2")
     assert status == 2 and "changed" in errors
+
+
+def test_a_finished_run_that_is_copied_in_counts(loglin):
+    loglin("train", *SWEEP[1:3], "--config.reg.l2=1", "--workdir=out/reg.l2=1")
+    assert loglin(*SWEEP, "--grid=reg.l2=1")[0] == 0
+    assert [row["status"] for row in table()] == ["done"]
 
 
 def test_a_users_own_table_is_not_overwritten(loglin):
@@ -100,12 +106,50 @@ def test_unconverged_runs_are_marked(loglin):
 def test_odd_values_stay_text_and_get_plain_folders(loglin, text):
     odd = "a,[b] <script>$x_$"
     shutil.copy(text, odd)
-    status, output, _ = loglin(*SWEEP, f'--grid=data.train=text,"{odd}"', "--json")
+    status, output, _ = loglin(*SWEEP[:2], SWEEP[3], f'--grid=data.train=text,"{odd}"', "--json")
     assert status == 0
     for row in json.loads(output):
         assert re.fullmatch(r"\w[\w.=-]*", row["folder"]) and Path("out", row["folder"]).is_dir()
     assert "<script>$" not in Path("out/report.html").read_text()
     assert experiments.tables.as_csv([{"word": "=1+1", "x": -1}]) == "word,x\n'=1+1,-1\n"
+
+
+def test_ranges():
+    grid = grids.parse_grid(["a=0,log:0.01:1:5", "seed=2..4"])
+    assert grid == {"a": ["0", "0.01", "0.0316", "0.1", "0.316", "1"], "seed": ["2", "3", "4"]}
+
+
+def test_a_dry_run_lists_runs_and_writes_nothing(loglin):
+    status, output, _ = loglin(*SWEEP, "--grid=reg.l2=1,2", "--grid=seed=0..2", "--dry_run")
+    assert (status, output.count("pending"), Path("out").exists()) == (0, 6, False)
+
+
+def test_configs_and_baselines_side_by_side(loglin):
+    both = (*SWEEP, "--config=ptb_ngram5", "--grid=baseline.name=none,katz")
+    assert loglin(*both)[0] == 0
+    found = {(row["config"], row["baseline.name"], row["converged"]) for row in table()}
+    assert found == {(c, *b) for c in ("ngram", "ptb_ngram5") for b in [("", "True"), ("katz", "")]}
+    assert loglin(*SWEEP, "--grid=reg.l2=1")[0] == 2
+
+
+def test_a_baseline_runs_once_whatever_the_penalties(loglin):
+    assert (
+        loglin(*SWEEP, "--grid=baseline.name=none,katz", "--grid=reg.l2=0,2", "--config.reg.l1=0")[
+            0
+        ]
+        == 0
+    )
+    found = sorted((row["baseline.name"], row["reg.l2"]) for row in table())
+    assert found == [("", "0.0"), ("", "2.0"), ("katz", "")]
+
+
+def test_a_warm_start_saves_steps_and_ends_in_the_same_place(text, tmp_path):
+    config = experiments.load_config("ngram", {"data.train": text, "optim.tol": 1e-5})
+    rows = experiments.sweep(config, {"reg.l2": [0.3, 0.31]}, tmp_path / "path")
+    warm = next(row for row in rows if row["reg.l2"] == 0.3)
+    cold = experiments.train(config.replace({"reg.l2": 0.3}), tmp_path / "cold")
+    assert warm["iterations"] < cold.iterations
+    assert warm["objective"] == pytest.approx(cold.objective, abs=1e-5)
 
 
 def test_grid_values_split_at_outer_commas():

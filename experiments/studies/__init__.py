@@ -1,0 +1,32 @@
+"""Studies: short experiments that set our figures beside published ones.
+
+Each module has `run(lab)`, which draws a plot and returns the table and the conclusion.
+"""
+
+import importlib
+from pathlib import Path
+
+from loglin_jax.files import PathLike, write_json, write_text
+
+from .. import runs, tables
+from .lab import Lab, Outcome
+
+STUDIES = ("baselines", "regularization", "divergence", "optimizers", "ablation", "chen_law")
+
+
+def run_study(
+    name: str, workdir: PathLike, *, miniature: bool = False, progress: bool = False
+) -> Outcome:
+    folder, identity = Path(workdir), {"study": name, "miniature": miniature}
+    if (folder / runs.STUDY).exists():
+        runs.refuse_differences(folder, runs.read_json(folder / runs.STUDY), identity)
+    else:
+        runs.refuse_taken(folder, runs.CONFIG, runs.SWEEP, f"{name}.csv", f"{name}.md")
+    with runs.claimed(folder):
+        write_json(folder / runs.STUDY, identity)
+        lab = Lab(folder, name, miniature, progress)
+        outcome: Outcome = importlib.import_module(f".{name}", __name__).run(lab)
+        write_text(folder / f"{name}.csv", tables.as_csv(outcome.rows))
+        page = f"{tables.as_markdown(outcome.table())}\n{outcome.conclusion}\n"
+        write_text(folder / f"{name}.md", page)
+    return outcome

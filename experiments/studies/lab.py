@@ -1,0 +1,84 @@
+"""What studies share: configs at full size or in miniature, and a folder to work in."""
+
+import contextlib
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from loglin_jax.config import Config
+from loglin_jax.files import write_text
+from loglin_jax.text import named
+
+from .. import runs, sweeps
+from ..config_files import load_config
+
+MINIATURE_WORDS = 1500
+
+
+class Outcome(NamedTuple):
+    rows: list[dict[str, Any]]
+    conclusion: str
+
+    def table(self) -> list[dict[str, str]]:
+        def shown(value: Any) -> str:
+            if isinstance(value, float):
+                return f"{value:.2f}" if abs(value) >= 10 else f"{value:.3g}"
+            return f"{value:,}" if isinstance(value, int) else value or ""
+
+        return [{column: shown(value) for column, value in row.items()} for row in self.rows]
+
+
+@dataclasses.dataclass(frozen=True)
+class Lab:
+    folder: Path
+    name: str
+    miniature: bool  # a scrap of Python's help text stands in for every corpus
+    progress: bool
+
+    def config(self, name: str, changes: Mapping[str, Any], words: int | None = None) -> Config:
+        """A shipped config. With `words`, it trains on only the start of its corpus."""
+        config = load_config(name, changes)
+        if not (words or self.miniature):
+            return config
+        paths = {}
+        for split in named.SPLITS:
+            limit = MINIATURE_WORDS if self.miniature else words if split == "train" else None
+            paths[f"data.{split}"] = self._start_of(str(config.data.name), split, limit)
+        return config.replace(paths | {"data.min_count": 2})
+
+    def some(self, values: list[Any], keep: int = 2) -> list[Any]:
+        """The values, or in miniature the first few."""
+        return values[:keep] if self.miniature else values
+
+    def train(self, configs: Mapping[str, Config]) -> dict[str, dict[str, Any]]:
+        """Each config's row of the sweep in `runs/`."""
+        rows = sweeps.sweep(configs, {}, self.folder / "runs", progress=self.progress)
+        if failed := [row for row in rows if row["error"]]:
+            raise RuntimeError(f"{failed[0]['config']} failed. {failed[0]['error']}")
+        by_name = {row["config"]: row for row in rows}
+        return {name: by_name[name] for name in configs}
+
+    def bench(self) -> runs.Workbench:
+        return runs.Workbench(self.progress)
+
+    def drawing(self, panels: int = 1) -> contextlib.AbstractContextManager[list[Any]]:
+        from ..figures import drawing
+
+        return drawing(self.folder / self.name, panels)
+
+    def _start_of(self, corpus: str, split: str, words: int | None) -> Path:
+        if self.miniature:
+            lines = named.pydoc_lines(split)
+        elif words is None:
+            return named.corpus_file(corpus, f"{split}.txt")
+        else:
+            lines = named.corpus_file(corpus, f"{split}.txt").read_text("utf-8").splitlines()
+        kept, total = [], 0
+        for line in lines:
+            if total < (words or 0):
+                kept.append(f"{line}\n")
+                total += len(line.split())
+        path = self.folder / f"{corpus}.{split}.{words}.txt"
+        write_text(path, "".join(kept))
+        return path

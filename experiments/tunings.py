@@ -1,0 +1,90 @@
+"""Tuning in a folder, which records each trial so that the same command can carry on."""
+
+import itertools
+import math
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from loglin_jax.config import Config
+from loglin_jax.errors import InputError
+from loglin_jax.features import functions
+from loglin_jax.features.attributes import check_templates
+from loglin_jax.files import PathLike, write_json
+from loglin_jax.result import Result
+
+from . import runs
+
+TUNING_FORMAT = 1
+DEFAULT_TRIALS = {"implicit differentiation": 25, "rescaling": 5}
+
+
+class Tuning(NamedTuple):
+    config: Config
+    result: Result
+    method: str
+    perplexities: list[float]  # on validation text, trial by trial
+
+
+def tune(
+    config: Config, workdir: PathLike, *, trials: int | None = None, progress: bool = False
+) -> Tuning:
+    """Finds each template's L1 and L2, and leaves the best run in `workdir`."""
+    from loglin_jax import tuning
+
+    if config.baseline.name or config.optim.name == "steepest":
+        raise InputError("Baselines and steepest ascent are not tuned. Use sweep for their keys.")
+    if config.optim.uses_batches() and not tuning.strengths_of(config).any():
+        raise InputError("With minibatches, tuning scales the penalties. Set reg.l2 above 0.")
+    check_templates(config)
+    config, folder, bench = (
+        runs.with_absolute_paths(config),
+        Path(workdir),
+        runs.Workbench(progress),
+    )
+    method = tuning.method_for(config)
+    record = _record(
+        folder,
+        config,
+        bench.corpus(config).checksums | functions.checksums(config),
+        trials or DEFAULT_TRIALS[method],
+    )
+    numbers = itertools.count()
+
+    def trial(candidate: Config, measure: tuning.Measure) -> tuple[float, np.ndarray]:
+        number, done = next(numbers), record["trials"]
+        strengths = tuning.strengths_of(candidate).tolist()
+        if number >= len(done) or done[number]["strengths"] != strengths:
+            loss, hint = measure(candidate)
+            done[number:] = [{"strengths": strengths, "loss": loss, "hint": hint.tolist()}]
+            write_json(folder / runs.TUNING, {"format": TUNING_FORMAT, "method": method, **record})
+        bench.say(f"Trial {number + 1}: validation perplexity {math.exp(done[number]['loss']):.2f}")
+        return done[number]["loss"], np.array(done[number]["hint"])
+
+    with runs.claimed(folder):
+        best = tuning.tune(bench.trainer(config), config, record["most_trials"], trial)
+    result = bench.run(best, folder, "Best run")
+    return Tuning(best, result, method, [math.exp(done["loss"]) for done in record["trials"]])
+
+
+def _record(folder: Path, config: Config, checksums: dict[str, str], trials: int) -> dict[str, Any]:
+    """The folder's record of this tuning, or a new one. Anything else there is refused."""
+    fresh: dict[str, Any] = {
+        "start": config.to_dict(),
+        "checksums": checksums,
+        "most_trials": trials,
+        "trials": [],
+    }
+    if not (folder / runs.TUNING).exists():
+        runs.refuse_taken(folder, runs.CONFIG, runs.SWEEP, runs.STUDY, runs.MODEL, runs.RESULT)
+        return fresh
+    stored = runs.read_json(folder / runs.TUNING, TUNING_FORMAT)
+    there, here = (
+        Config.from_dict(r["start"]).flat()
+        | {f"{name} checksum": x[:12] for name, x in r["checksums"].items()}
+        | {"--trials": r["most_trials"]}
+        for r in (stored, fresh)
+    )
+    runs.refuse_differences(folder, there, here)
+    return fresh | {"trials": stored["trials"]}

@@ -1,0 +1,87 @@
+"""Executors for a sweep's runs: local processes, or a Dask cluster."""
+
+import contextlib
+import multiprocessing
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent import futures
+from pathlib import Path
+from typing import Any
+
+from loglin_jax.config import Config
+from loglin_jax.errors import InputError
+
+from . import runs
+from .config_files import import_functions
+from .process import keep_freed_memory
+
+_own = threading.local()
+
+
+def do_run(config: dict[str, Any], folder: str, functions: Sequence[str], sweep: str) -> None:
+    """One run, on a worker, which keeps its index for the next run of the same `sweep`."""
+    if not Path(folder).with_name(runs.SWEEP).exists():
+        raise InputError(f"The worker cannot see {Path(folder).parent}. Use a shared folder.")
+    if getattr(_own, "sweep", None) != sweep:
+        for module in functions:
+            import_functions(module)
+        _own.sweep, _own.bench = sweep, runs.Workbench(progress=False)
+    _own.bench.run(Config.from_dict(config), Path(folder), wait=True)
+
+
+class LocalWorkers(futures.ThreadPoolExecutor):
+    """Each thread drives a process of its own, so one that dies takes only its run with it."""
+
+    def __init__(self, workers: int) -> None:
+        super().__init__(workers)
+        self._pools: dict[int, futures.ProcessPoolExecutor] = {}
+
+    def submit(self, function: Callable[..., Any], /, *arguments: Any) -> futures.Future[Any]:  # type: ignore[override]
+        return super().submit(self._in_process, function, *arguments)
+
+    def _in_process(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        thread = threading.get_ident()
+        if thread not in self._pools:
+            # A process that is forked after JAX has computed hangs.
+            spawn = multiprocessing.get_context("spawn")
+            self._pools[thread] = futures.ProcessPoolExecutor(1, spawn, _start_worker)
+        try:
+            return self._pools[thread].submit(function, *arguments).result()
+        except futures.BrokenExecutor:
+            del self._pools[thread]
+            raise RuntimeError("Its worker died. If memory ran out, use fewer workers.") from None
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        super().shutdown(wait, cancel_futures=True)
+        for pool in list(self._pools.values()):
+            pool.shutdown(wait)
+
+
+def _start_worker() -> None:
+    def end_with_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    keep_freed_memory()
+    threading.Thread(target=end_with_parent, daemon=True).start()
+
+
+@contextlib.contextmanager
+def executor(workers: int, scheduler: str | None) -> Iterator[futures.Executor | None]:
+    """None means this process."""
+    if scheduler is None:
+        with LocalWorkers(workers) if workers > 1 else contextlib.nullcontext() as local:
+            yield local
+        return
+    try:
+        import distributed
+    except ImportError:
+        raise InputError("A scheduler needs Dask. Install it: pip install distributed") from None
+    try:
+        client = distributed.Client(scheduler, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"No Dask scheduler answers at {scheduler}. Check the address.") from error
+    with client:
+        yield client.get_executor(pure=False)

@@ -1,0 +1,188 @@
+"""Smoothed n-gram models, written as log-linear weights.
+
+Each gives a seen n-gram some p(w | h), and any other word γ(h) p(w | h'). With the weights
+
+    θ_hw = ln [ p(w | h) / (γ(h) p(w | h')) ]
+
+the log-linear model is equal to it, and Z(h) = Z(h') / γ(h). So a baseline is scored and saved by
+the same code as any other model, and training can start from one. The methods follow Chen and
+Goodman (1998).
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from loglin_jax.core.nested import Tree
+from loglin_jax.features.ngrams import NgramIndex
+from loglin_jax.text.vocabulary import ABSENT, Tokens
+
+FALLBACK_DISCOUNTS = np.array([0, 0.5, 1, 1.5])
+KATZ_TRUSTS_ABOVE = 5
+
+# (order − 1, counts, each n-gram's history, p(w | h')) → (p(w | h), γ of each history)
+Rule = Callable[[int, np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+class Estimate(NamedTuple):
+    weights: np.ndarray
+    notes: tuple[str, ...] = ()
+
+
+def kneser_ney(tree: Tree, sizes: list[int]) -> Estimate:
+    """Interpolated modified Kneser-Ney. `sizes` are the numbers of n-grams of each order."""
+    fallbacks = []
+
+    def rule(n: int, counts: np.ndarray, history: np.ndarray, lower: np.ndarray) -> tuple:
+        discounts = _modified_discounts(counts)
+        if discounts is None:
+            discounts = FALLBACK_DISCOUNTS
+            fallbacks.append(n + 1)
+        return _interpolated(counts, discounts[np.minimum(counts, 3)], history, lower)
+
+    # How many words precede an n-gram; its plain count at the top order and after <s>.
+    preceded = _extensions(tree)
+    weights = _as_weights(tree, sizes, np.where(preceded > 0, preceded, tree.ngram_count), rule)
+    return Estimate(weights, _fallback_note("Kneser-Ney", "(0.5, 1, 1.5)", fallbacks))
+
+
+def absolute_discounting(tree: Tree, sizes: list[int], discount: float | None) -> Estimate:
+    """Every count gives up the same amount: `discount`, or else n₁ / (n₁ + 2 n₂) for each order."""
+
+    def rule(n: int, counts: np.ndarray, history: np.ndarray, lower: np.ndarray) -> tuple:
+        once, twice = _counts_of_counts(counts, 2)
+        amount = discount or (once / (once + 2 * twice) if once and twice else 0.5)
+        return _interpolated(counts, np.minimum(counts, amount), history, lower)
+
+    return Estimate(_as_weights(tree, sizes, np.asarray(tree.ngram_count), rule))
+
+
+def additive(tree: Tree, delta: float) -> Estimate:
+    """(count + δ) / (total + δ V) after the longest history; uniform if that was never seen."""
+    return Estimate(np.where(_extensions(tree) == 0, np.log1p(tree.ngram_count / delta), 0))
+
+
+def katz(tree: Tree, sizes: list[int]) -> Estimate:
+    """Back-off with Good-Turing discounts for counts up to 5."""
+    fallbacks = []
+
+    def rule(n: int, counts: np.ndarray, history: np.ndarray, lower: np.ndarray) -> tuple:
+        kept = _good_turing(counts)
+        if kept is None:
+            kept = np.maximum(counts - 0.5, 0)
+            fallbacks.append(n + 1)
+        total, kept_total = np.bincount(history, counts), np.bincount(history, kept)
+        seen = counts > 0
+        room = 1 - np.bincount(history, lower * seen)
+        some_unseen = (np.bincount(history, seen) < sizes[0]) & (room > 1e-12)
+        # Where no count is discounted, Katz leaves nothing for unseen words: count one more.
+        total = np.where(some_unseen, total + (total - kept_total < 1e-9), kept_total)
+        gamma = np.where(some_unseen, (1 - kept_total / total) / np.maximum(room, 1e-12), 1)
+        return np.where(seen, kept / total[history], gamma[history] * lower), gamma
+
+    weights = _as_weights(tree, sizes, np.asarray(tree.ngram_count), rule)
+    return Estimate(weights, _fallback_note("Katz", "(0.5)", fallbacks))
+
+
+def interpolation(tree: Tree, index: NgramIndex, valid: Tokens) -> Estimate:
+    """Jelinek-Mercer: λ · relative frequency + (1 − λ) p(w | h').
+
+    Histories of one order with about the same count share a λ, fitted by EM on validation text.
+    """
+    counts, totals = np.asarray(tree.ngram_count), np.asarray(tree.history_count)
+    starts = np.cumsum([0, *map(len, index.histories)])
+    bucket = np.log2(totals).astype(int) + 32 * np.repeat(range(len(index.sizes)), np.diff(starts))
+    numbers = index.history_numbers(valid)
+    features = index.features(numbers, valid.ids)
+    known = np.stack(numbers, axis=1) != ABSENT
+    histories = np.where(known, np.stack(numbers, axis=1) + starts[:-1], 0)
+    frequency = np.where(features != ABSENT, counts[features] / totals[histories], 0)
+    shares = _fit_shares(frequency, known, bucket[histories], bucket.max() + 1, 1 / index.sizes[0])
+
+    def rule(n: int, counts: np.ndarray, history: np.ndarray, lower: np.ndarray) -> tuple:
+        share = shares[bucket[starts[n] : starts[n + 1]]]
+        return _interpolated(counts, counts * (1 - share[history]), history, lower)
+
+    note = "The interpolation weights were fitted on the validation text, whose figure flatters."
+    return Estimate(_as_weights(tree, index.sizes, counts, rule), (note,))
+
+
+def _fit_shares(
+    frequency: np.ndarray, known: np.ndarray, bucket: np.ndarray, size: int, uniform: float
+) -> np.ndarray:
+    """EM over [tokens, orders]. A made-up half token each way keeps λ clear of 0 and 1."""
+    shares = np.full(size, 0.5)
+    for _ in range(50):
+        share = np.where(known, shares[bucket], 0)
+        passed_down = np.cumprod(1 - share[:, ::-1], axis=1)[:, ::-1]
+        reached = np.column_stack([passed_down[:, 1:], np.ones(len(share))])
+        here = reached * share * frequency
+        here_or_below = np.cumsum(here, axis=1) + passed_down[:, :1] * uniform
+        chosen, offered = (
+            np.bincount(bucket[known], (mass / here_or_below[:, -1:])[known], size)
+            for mass in (here, here_or_below)
+        )
+        shares = (chosen + 0.5) / (offered + 1)
+    return shares
+
+
+def _as_weights(tree: Tree, sizes: list[int], counts: np.ndarray, rule: Rule) -> np.ndarray:
+    suffix = np.asarray(tree.ngrams.parent)
+    weights = np.empty(len(suffix))
+    probability = np.full(len(suffix) + 1, 1 / sizes[0])  # the last is what unigrams back off to
+    for n, stop in enumerate(np.cumsum(sizes)):
+        if order := slice(stop - sizes[n], stop) if sizes[n] else None:
+            history = np.asarray(tree.history[order] - tree.history[order.start])
+            lower = probability[suffix[order]]
+            probability[order], gamma = rule(n, counts[order], history, lower)
+            weights[order] = np.log(probability[order] / (gamma[history] * lower))
+    weights[: sizes[0]] -= weights[: sizes[0]].mean()  # the same model, for less penalty
+    return weights
+
+
+def _interpolated(
+    counts: np.ndarray, taken: np.ndarray, history: np.ndarray, lower: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """What is taken from the counts is shared out as the order below would."""
+    total = np.bincount(history, counts)
+    gamma = np.bincount(history, taken) / total
+    return (counts - taken) / total[history] + gamma[history] * lower, gamma
+
+
+def _extensions(tree: Tree) -> np.ndarray:
+    return np.bincount(tree.ngrams.parent)[:-1]
+
+
+def _counts_of_counts(counts: np.ndarray, up_to: int) -> np.ndarray:
+    return np.bincount(np.minimum(counts, up_to + 1), minlength=up_to + 2)[1:-1]
+
+
+def _modified_discounts(counts: np.ndarray) -> np.ndarray | None:
+    """What counts of 0, 1, 2 and more give up, if the counts of counts allow an estimate."""
+    seen = _counts_of_counts(counts, 4)
+    if not seen[:3].all():
+        return None
+    k = np.arange(1, 4)
+    discounts = k - (k + 1) * seen[0] / (seen[0] + 2 * seen[1]) * seen[1:] / seen[:-1]
+    return np.append(0, discounts) if (discounts > 0).all() else None
+
+
+def _good_turing(counts: np.ndarray) -> np.ndarray | None:
+    """The discounted counts, if the counts of counts give discounts between 0 and 1."""
+    seen = _counts_of_counts(counts, KATZ_TRUSTS_ABOVE + 1)
+    mass = seen * np.arange(1, len(seen) + 1)
+    if not seen.all() or mass[-1] >= mass[0]:
+        return None
+    ratios = (mass[1:] / mass[:-1] - mass[-1] / mass[0]) / (1 - mass[-1] / mass[0])
+    if not ((ratios > 0) & (ratios <= 1)).all():
+        return None
+    return counts * np.array([0, *ratios, 1])[np.minimum(counts, len(seen))]
+
+
+def _fallback_note(method: str, discounts: str, orders: list[int]) -> tuple[str, ...]:
+    note = (
+        f"{method} uses fixed discounts {discounts} at order {', '.join(map(str, orders))}: "
+        "the counts are too few or too even to estimate them."
+    )
+    return (note,) if orders else ()

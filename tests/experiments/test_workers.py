@@ -1,0 +1,110 @@
+"""The same table, wherever the runs are done and whatever is killed."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+import samples
+
+from loglin_jax import experiments
+
+# The first process to score a validation text after two runs have finished dies, as by kill -9.
+FUNCTIONS = """
+import os, pathlib, signal
+import loglin_jax
+
+@loglin_jax.feature
+def repeats(history, word):
+    here = pathlib.Path(__file__).parent
+    if word == "w0" and history == ("<s>",) and len(list(here.glob("*/*/result.json"))) >= 2:
+        try:
+            (here / "kill").unlink()
+            os.kill(os.getpid(), signal.SIGKILL)
+        except FileNotFoundError:
+            pass
+    return word in history
+"""
+STRENGTHS = [0.3, 1, 3, 10, 30]
+
+
+@pytest.fixture(scope="module")
+def text(tmp_path_factory):
+    return samples.write(tmp_path_factory.mktemp("text") / "text", samples.random_lines(1, 20))
+
+
+def sweep(text, folder, *flags, kill=False):
+    (folder / "mine.py").write_text(FUNCTIONS)
+    if kill:
+        (folder / "kill").touch()
+    command = [sys.executable, "-m", "loglin_jax.experiments.main", "sweep", "--config=ngram"]
+    command += [f"--config.data.train={text}", "--config.features.templates.own.function=repeats"]
+    command += ["--config.optim.tol=1e-5", f"--grid=reg.l2={','.join(map(str, STRENGTHS))}"]
+    command += ["--functions=mine", "--workdir=out", "--json", *flags]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=240)
+    assert not (folder / "kill").exists(), done.stderr
+    return done.returncode, done.stdout and json.loads(done.stdout)
+
+
+@pytest.fixture(scope="module")
+def assert_same_table(text, tmp_path_factory):
+    _, unbroken = sweep(text, tmp_path_factory.mktemp("unbroken"))
+
+    def check(status, rows):
+        assert status == 0 and len(rows) == len(STRENGTHS)
+        for row, expected in zip(rows, unbroken, strict=True):
+            assert row["reg.l2"] == expected["reg.l2"]
+            assert row["objective"] == pytest.approx(expected["objective"], abs=1e-5)
+            assert row["valid_perplexity"] == pytest.approx(expected["valid_perplexity"], rel=0.002)
+
+    return check
+
+
+def test_kill_9_then_the_same_command(text, tmp_path, assert_same_table):
+    assert sweep(text, tmp_path, kill=True)[0] == -signal.SIGKILL
+    finished = {path: path.read_bytes() for path in tmp_path.glob("out/*/result.json")}
+    assert len(finished) == 2
+    assert_same_table(*sweep(text, tmp_path))
+    assert all(path.read_bytes() == content for path, content in finished.items())
+
+
+def test_a_local_worker_that_dies_fails_one_run(text, tmp_path, assert_same_table):
+    status, rows = sweep(text, tmp_path, "--workers=2", kill=True)
+    assert status == 1 and [row["status"] for row in rows] == ["done"] * 4 + ["failed"]
+    assert_same_table(*sweep(text, tmp_path, "--workers=2"))
+
+
+@contextlib.contextmanager
+def dask(role, *flags):
+    command = [sys.executable, "-m", f"distributed.cli.dask_{role}", "--host=127.0.0.1"]
+    command += ["--no-dashboard", "--dashboard-address=127.0.0.1:0", *flags]
+    process = subprocess.Popen(command, env=os.environ, stderr=subprocess.DEVNULL)
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.wait()
+
+
+def test_dask_with_a_worker_killed_mid_run(text, tmp_path, assert_same_table):
+    file = tmp_path / "scheduler.json"
+    with dask("scheduler", "--port=0", f"--scheduler-file={file}"):
+        for _ in range(600):
+            if file.exists() and file.read_text().endswith("}"):
+                break
+            time.sleep(0.1)
+        address = json.loads(file.read_text())["address"]
+        flags = address, "--nthreads=1", "--no-nanny", f"--local-directory={tmp_path}"
+        with dask("worker", *flags) as first, dask("worker", *flags) as second:
+            assert_same_table(*sweep(text, tmp_path, f"--scheduler={address}", kill=True))
+            assert {first.poll(), second.poll()} == {None, -signal.SIGKILL}
+
+
+def test_workers_cannot_share_standard_input(tmp_path):
+    config = experiments.load_config("ngram", {"data.train": "-"})
+    with pytest.raises(ValueError, match="read only once"):
+        experiments.sweep(config, {"reg.l2": [1]}, tmp_path, workers=2)
