@@ -1,5 +1,6 @@
 """The `loglin` command: parsing, help, and turning errors into exit statuses."""
 
+import gc
 import os
 import re
 import sys
@@ -21,7 +22,11 @@ HELP_FLAGS = {"--help", "-help", "-h", "--helpshort", "--helpfull"}
 
 def main() -> None:
     keep_freed_memory()
-    sys.exit(run(sys.argv[1:]))
+    # Importing and tracing make a great many objects that live on, and few cycles to collect.
+    gc.set_threshold(100_000)
+    status = run(sys.argv[1:])
+    gc.freeze()  # spares a last collection on the way out
+    sys.exit(status)
 
 
 def run(arguments: Sequence[str]) -> int:

@@ -25,6 +25,7 @@ def test_the_nested_and_general_paths_agree(tmp_path, x64, changes):
     trainer = Trainer(config, load_corpus(config.data))
     nested_problem, nested = trainer.problem, trainer.train(config)
     trainer.problem = GeneralProblem(config, trainer.corpus)
+    trainer.forget()
     general = trainer.train(config)
 
     assert nested.result.converged and general.result.converged

@@ -26,6 +26,7 @@ def setup(request, tmp_path_factory):
     trainer = Trainer(config, load_corpus(config.data))
 
     def train(name, l1=0.5, rest=(), **optim):
+        trainer.forget()
         changes = {f"optim.{key}": value for key, value in optim.items()}
         return trainer.train(config.replace({"optim.name": name, "reg.l1": l1, **changes}), *rest)
 
