@@ -25,10 +25,10 @@ def exchange_clusters(stream: np.ndarray, num_words: int, num_classes: int) -> n
         _neighbours(stream, following, num_words),
         _neighbours(following, stream, num_words),
     )
-    pairs = np.bincount(
+    tallied = np.bincount(
         classes[stream] * num_classes + classes[following], minlength=num_classes**2
     )
-    pairs = pairs.reshape(num_classes, num_classes).astype(np.uint32)
+    pairs = tallied.reshape(num_classes, num_classes).astype(np.uint32)
     n = np.arange(2 * len(stream) + 1)
     f = n * np.log(np.maximum(n, 1))
     # Words that the text lacks have nothing to go by, and stay where they were dealt.
