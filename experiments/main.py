@@ -63,13 +63,13 @@ def _dispatch(arguments: list[str]) -> int:
         print(_help(name, given))
         return 0
 
-    changes = _take_changes(rest) if "config" in given else {}
+    changes = _take_changes(rest) if command.takes_changes else {}
     try:
-        rest = [re.sub(r"^--dry-run", "--dry_run", argument) for argument in rest]
+        rest = [re.sub(r"^--[a-z-]+", _with_underscores, argument) for argument in rest]
         stray = given(["loglin", *rest])[1:]
     except flags.UnrecognizedFlagError as error:
         advice = suggest(f"--{error.flagname}", (f"--{flag}" for flag in given))
-        if "config" in given and "." in error.flagname:
+        if command.takes_changes and "." in error.flagname:
             advice = f"Did you mean --config.{error.flagname}?"
         raise InputError(f"{name} has no flag --{error.flagname}. {advice}") from None
     example = f"For example: loglin {name} {command.example}"
@@ -84,6 +84,10 @@ def _dispatch(arguments: list[str]) -> int:
         for module in given.functions or ():
             import_functions(module)
     return command.run(given, changes)
+
+
+def _with_underscores(flag: re.Match[str]) -> str:
+    return "--" + flag[0][2:].replace("-", "_")
 
 
 def _take_changes(arguments: list[str]) -> Changes:
@@ -117,8 +121,10 @@ def _help(name: str, given: flags.FlagValues) -> str:
             "Required." if flag in command.required else f"Default: {default}." if default else ""
         )
         purpose = given[flag].help.partition(";\n")[0]  # absl appends to that of repeatable flags
-        text = f"--{flag:11}{purpose} {note}"
-        lines.append(textwrap.fill(text, 90, initial_indent="  ", subsequent_indent=" " * 15))
+        text = f"--{flag:16}{purpose} {note}"
+        lines.append(textwrap.fill(text, 96, initial_indent="  ", subsequent_indent=" " * 20))
+    if command.takes_changes and "config" not in given:
+        lines.append("  --config.KEY=VALUE changes a key of the model's config.")
     return "\n".join([*lines, "", "Example:", f"  loglin {name} {command.example}"])
 
 

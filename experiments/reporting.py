@@ -10,6 +10,7 @@ from loglin_jax.files import PathLike, write_text
 
 from . import ranking, runs, summaries, tables
 from .findings import findings
+from .pages import render
 from .sweep_folder import Entry, SweepFolder
 
 
@@ -30,8 +31,6 @@ def open_folder(path: Path) -> SweepFolder:
 
 
 def write_report(folder: SweepFolder) -> list[dict[str, Any]]:
-    import jinja2
-
     from . import plots
 
     rows, path = ranking.rows(folder), folder.path
@@ -40,10 +39,8 @@ def write_report(folder: SweepFolder) -> list[dict[str, Any]]:
     write_text((path / runs.TABLE).with_suffix(".md"), tables.as_markdown(table))
     write_text((path / runs.TABLE).with_suffix(".tex"), tables.as_latex(table))
     drawn = plots.draw_all(path, folder.keys, [row for row in rows if row["rank"]])
-    pages = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True
-    )
-    page = pages.get_template(runs.PAGE).render(
+    page = render(
+        runs.PAGE,
         name=path.resolve().name,
         findings=findings(folder),
         plots={

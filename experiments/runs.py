@@ -2,7 +2,6 @@
 
 import contextlib
 import csv
-import dataclasses
 import json
 import os
 import sys
@@ -49,6 +48,10 @@ class Workbench:
         self._trainer: tuple[object, Trainer] | None = None
 
     def corpus(self, config: Config) -> Corpus:
+        if config.reg.center:
+            from loglin_jax.adaptation import load_corpus_to_adapt
+
+            return load_corpus_to_adapt(config)  # each time, since it checks the config too
         if self._corpus is None or self._corpus[0] != config.data:
             self._corpus = config.data, load_corpus(config.data)
         return self._corpus[1]
@@ -161,8 +164,7 @@ def with_absolute_paths(config: Config) -> Config:
             return tuple(map(absolute, path))
         return path if path in (None, "-") else os.path.abspath(os.path.expanduser(path))
 
-    paths = {key: absolute(getattr(config.data, key)) for key in config.data.PATH_KEYS}
-    return dataclasses.replace(config, data=dataclasses.replace(config.data, **paths))
+    return config.replace({key: absolute(config.get(key)) for key in config.PATH_KEYS})
 
 
 def refuse_taken(folder: Path, *names: str) -> None:

@@ -5,9 +5,12 @@ import io
 import json
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from fractions import Fraction
+from pathlib import Path
 from typing import Any
+
+from loglin_jax.files import text_writer
 
 
 def as_setting(value: Any) -> str:
@@ -23,14 +26,14 @@ def as_setting(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def as_text(rows: Sequence[Mapping[str, str]]) -> str:
-    """The first column is set to the left, and the others to the right."""
+def as_text(rows: Sequence[Mapping[str, str]], left: Container[str] = ()) -> str:
+    """The first column and those named are set to the left, and the others to the right."""
     lines = [list(rows[0]), *(list(row.values()) for row in rows)]
     widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
 
     def pad(column: int, cell: str) -> str:
         space = " " * (widths[column] - _width(cell))
-        return space + cell if column else cell + space
+        return space + cell if column and lines[0][column] not in left else cell + space
 
     return "\n".join("  ".join(pad(*cell) for cell in enumerate(line)).rstrip() for line in lines)
 
@@ -68,6 +71,15 @@ def as_csv(rows: Sequence[Mapping[str, Any]]) -> str:
     writer = csv.writer(output, lineterminator="\n")
     writer.writerows(map(_csv_cell, line) for line in [rows[0], *(row.values() for row in rows)])
     return output.getvalue()
+
+
+def write_sheet(path: str, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
+    """With commas if the file's name says CSV, and otherwise with tabs."""
+    delimiter = "," if ".csv" in Path(path.lower()).suffixes else "\t"
+    with text_writer(path) as file:
+        writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
+        writer.writerow(header)
+        writer.writerows(map(_csv_cell, row) for row in rows)
 
 
 def _csv_cell(value: Any) -> Any:

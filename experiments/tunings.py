@@ -37,6 +37,8 @@ def tune(
         raise InputError("Baselines and steepest ascent are not tuned. Use sweep for their keys.")
     if config.optim.uses_batches() and not tuning.strengths_of(config).any():
         raise InputError("With minibatches, tuning scales the penalties. Set reg.l2 above 0.")
+    if config.reg.max_nonzero:
+        raise InputError("reg.max_nonzero sets L1 itself. Tune without it, then shrink that model.")
     check_templates(config)
     config, folder, bench = (
         runs.with_absolute_paths(config),

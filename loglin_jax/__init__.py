@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 from loglin_jax.config import Baseline, Config, Data, Features, Optim, Reg, Softmax, Template
 from loglin_jax.errors import InputError, InputWarning
 from loglin_jax.features.functions import feature
+from loglin_jax.text.nbest import read_references
 
 if TYPE_CHECKING:
     from loglin_jax.model import Model, load
-    from loglin_jax.training import train
+    from loglin_jax.training import adapt, train
 
 __all__ = [
     "Baseline",
@@ -23,13 +24,15 @@ __all__ = [
     "Reg",
     "Softmax",
     "Template",
+    "adapt",
     "feature",
     "load",
+    "read_references",
     "train",
 ]
 
 # These import JAX, which help texts, reports and refusals should not wait for.
-_LAZY = {"Model": "model", "load": "model", "train": "training"}
+_LAZY = {"Model": "model", "load": "model", "adapt": "training", "train": "training"}
 
 
 def __getattr__(name: str) -> Any:

@@ -12,6 +12,9 @@ from loglin_jax.settings import Settings, setting
 MAX_ORDER = 32
 MAX_BAG = 200
 MAX_CLASSES = 5000
+MAX_WORD_LENGTH = 10_000
+MAX_VOCABULARY = 5_000_000
+MAX_WEIGHTS = 2_000_000_000  # they are numbered in 32 bits
 
 Paths = tuple[str, ...] | Sequence[str | os.PathLike[str]] | str | os.PathLike[str]
 TokenizerName = Literal["whitespace", "words", "characters", "chinese"]
@@ -28,10 +31,7 @@ class Data(Settings):
     lowercase: bool = False
     min_count: int = setting(1, at_least=1)
     vocabulary: str | None = None
-
     lexicon: str | None = None
-
-    PATH_KEYS = ("train", "valid", "test", "vocabulary", "lexicon")
 
     def has_lexicon(self) -> bool:
         return bool(self.lexicon) or (self.name == "pd98" and not self.train)
@@ -70,6 +70,11 @@ class Template(Settings):
     def has_window(self) -> bool:
         return any((self.bag, self.cache, self.history, self.function))
 
+    def lookback(self) -> int:
+        """How many tokens back it can see."""
+        furthest = max((offset for _, offset in self.context), default=0)
+        return furthest + self.window * self.has_window()
+
     def fits_in(self, order: int) -> bool:
         """Whether an n-gram of that order holds all that it looks at."""
         return not self.has_window() and all(offset < order for _, offset in self.context)
@@ -104,7 +109,7 @@ class Template(Settings):
 class Features(Settings):
     order: int = setting(3, at_least=1, at_most=MAX_ORDER)
     templates: dict[str, Template] = dataclasses.field(default_factory=dict)
-    max_weights: int | None = setting(None, at_least=1)
+    max_weights: int | None = setting(None, at_least=1, at_most=MAX_WEIGHTS)
 
     def __post_init__(self) -> None:
         """Spells out `ngram1` up to the order, so that equal models have equal configs."""
@@ -146,6 +151,8 @@ class Softmax(Settings):
 class Reg(Settings):
     l1: float = setting(0.5, at_least=0, at_most=1e12)
     l2: float = setting(1 / 6, at_least=0, at_most=1e12)
+    center: str | None = None
+    max_nonzero: int | None = setting(None, at_least=1, at_most=MAX_WEIGHTS)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -185,12 +192,29 @@ class Config(Settings):
     seed: int = setting(0, at_least=0, at_most=2**32 - 1)
     baseline: Baseline = dataclasses.field(default_factory=Baseline)
 
+    PATH_KEYS = (
+        *("data.train", "data.valid", "data.test", "data.vocabulary", "data.lexicon"),
+        "reg.center",
+    )
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.optim.name in ("lbfgs", "steepest") and self.reg.l1 > 0:
             raise InputError(
                 f"{self.optim.name} cannot handle L1. Set reg.l1 to 0, or optim.name to owlqn."
             )
+        if self.reg.max_nonzero and self.optim.name in ("lbfgs", "steepest"):
+            raise InputError("reg.max_nonzero works by L1. Set optim.name to owlqn.")
+        if self.reg.max_nonzero and self.reg.center:
+            raise InputError(
+                "With reg.center, L1 pulls weights to the old model and not to zero. "
+                "Drop reg.max_nonzero, and shrink the old model first."
+            )
+
+    def strengths(self) -> dict[str, tuple[float, float]]:
+        """Each template's l1 and l2."""
+        templates = self.features.templates.items()
+        return {name: (self.reg.l1 * t.l1, self.reg.l2 * t.l2) for name, t in templates}
 
     def is_nested(self) -> bool:
         """Whether it can be trained by the nested path."""
@@ -201,6 +225,8 @@ class Config(Settings):
         """Whether the key can change the run: a baseline and a model ignore each other's."""
         if self.baseline.name:
             return key.startswith(("data", "baseline", "features.order"))
+        if key == "reg.l1":
+            return not self.reg.max_nonzero
         return key not in ("baseline.delta", "baseline.discount")
 
     def across_lines(self) -> bool:
@@ -211,6 +237,6 @@ class Config(Settings):
     def feature_identity(self) -> str:
         """Runs for which this is equal can share one index."""
         if self.baseline.name:
-            return repr((self.data, self.features.order))
+            return repr((self.data, self.reg.center, self.features.order))
         shape = {k: x for k, x in self.features.flat().items() if not k.endswith((".l1", ".l2"))}
-        return repr((self.data, self.softmax, shape, self.is_nested()))
+        return repr((self.data, self.reg.center, self.softmax, shape, self.is_nested()))

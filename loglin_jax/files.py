@@ -3,10 +3,13 @@
 import contextlib
 import json
 import os
+import sys
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TextIO
+
+from xopen import xopen
 
 PathLike = str | os.PathLike[str]
 
@@ -26,6 +29,21 @@ def atomic_writer(path: PathLike) -> Iterator[BinaryIO]:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def text_writer(path: PathLike) -> Iterator[TextIO]:
+    """UTF-8 with LF: to standard output for `-`, and compressed if the name says so."""
+    if path == "-":
+        yield sys.stdout
+        return
+    suffix = Path(path).suffix[1:]
+    packing: Any = suffix if suffix in ("gz", "bz2", "xz") else None
+    with atomic_writer(path) as file:
+        # A handle of its own, since xopen closes the one that it is given.
+        own = open(os.dup(file.fileno()), "wb")  # noqa: SIM115
+        with own, xopen(own, "wt", format=packing, threads=0, newline="\n") as text:
+            yield text
 
 
 def write_text(path: PathLike, text: str) -> None:

@@ -15,9 +15,10 @@ from loglin_jax.features import chunks
 from loglin_jax.features.census import Census
 from loglin_jax.features.cutoffs import ALWAYS, within_cap
 from loglin_jax.features.ngram_scorer import NgramScorer
-from loglin_jax.features.ngrams import NgramIndex, select
+from loglin_jax.features.ngrams import NgramIndex, index_listed
+from loglin_jax.features.scorer import Scorer
 from loglin_jax.optim.full_batch import Loss
-from loglin_jax.optim.minibatch import BatchLoss, batch_size
+from loglin_jax.optim.minibatch import BatchLoss, count_batches
 from loglin_jax.optim.quasi_newton import owlqn
 from loglin_jax.text.corpus import Corpus
 
@@ -26,8 +27,9 @@ if TYPE_CHECKING:
 
 
 class Survey(NamedTuple):
-    """Of the training text, under the trained weights."""
+    """The trained weights' scorer, and their figures on the training text."""
 
+    scorer: Scorer
     loss: float
     mean_active: float
     indistinct_share: float
@@ -41,22 +43,31 @@ class NestedProblem:
     solver = owlqn(1, rescale=False, max_change=2)
 
     def __init__(
-        self, config: Config, corpus: Corpus, index: NgramIndex, tree: Tree, start: np.ndarray
+        self,
+        config: Config,
+        corpus: Corpus,
+        index: NgramIndex,
+        tree: Tree,
+        start: np.ndarray,
+        old: "tuple[NgramScorer, np.ndarray] | None" = None,
     ) -> None:
-        counts = np.split(np.asarray(tree.ngram_count), np.cumsum(index.sizes)[:-1])
-        counts[0] = np.full(len(counts[0]), ALWAYS)
-        templates = config.features.templates.values()
-        wanted = np.concatenate([c >= t.min_count for c, t in zip(counts, templates, strict=True)])
-        wanted[wanted] = within_cap([np.concatenate(counts)[wanted]], config.features.max_weights)[
-            0
-        ]
-        self.complete = bool(wanted.all())
-        if not self.complete:
-            index, tree, kept = select(index, tree, wanted)
-            start, wanted = (start * wanted)[kept], wanted[kept]
+        """With an `old` model, it has that one's n-grams too, and starts from its weights."""
+        counts = np.array(tree.ngram_count)
+        counts[: index.sizes[0]] = ALWAYS
+        least = [template.min_count for template in config.features.templates.values()]
+        wanted = counts >= np.repeat(np.minimum(least, ALWAYS).astype(np.int32), index.sizes)
+        wanted[wanted] = within_cap(counts[wanted], config.features.max_weights)
+        self.complete, self.held = bool(wanted.all()), np.zeros(0, int)
+        if old or not self.complete:
+            lists, start = [index.spell(np.flatnonzero(wanted))], start[wanted]
+            if old:
+                lists, start = [*lists, old[0].index.spell(np.arange(len(old[1])))], old[1]
+            index, tree, numbers = index_listed(lists, index.sizes[0])
+            tree, size = index.counted(tree, corpus.train), sum(index.sizes)
+            start = np.bincount(numbers[-1], start, size)
+            # An n-gram that is cut off stays, held at zero, if a longer one needs it as its suffix.
+            self.held = np.flatnonzero(np.bincount(np.concatenate(numbers), minlength=size) == 0)
         self.corpus, self.index, self.tree, self.start = corpus, index, jax.device_put(tree), start
-        # An n-gram that is cut off stays, held at zero, if a longer one needs it as its suffix.
-        self.held = np.flatnonzero(~wanted)
         self.spans = index.spans
 
     def loss(self) -> Loss:
@@ -65,30 +76,22 @@ class NestedProblem:
 
     def validation_loss(self) -> Loss:
         """The same sums as for training, with the validation text's counts."""
-        valid, tree = self.corpus.valid, self.tree
-        histories = self.index.history_numbers(valid)
-        features, longest = self.index.features(histories, valid.ids), self.index.longest(histories)
-        ngram_count = np.bincount(features[features >= 0], minlength=len(tree.ngram_count))
-        longest_count = np.bincount(longest, minlength=len(tree.longest_count))
-        tree = tree._replace(
-            ngram_count=ngram_count.astype(np.int32), longest_count=longest_count.astype(np.int32)
-        )
+        tree = self.index.counted(self.tree, self.corpus.valid)
         value_and_gradient = functools.partial(nested.loss_and_gradient, tree=tree)
-        return Loss(value_and_gradient, DiagonalCurvature(ngram_count + 1.0), len(valid))
+        curvature = DiagonalCurvature(tree.ngram_count + 1.0)
+        return Loss(value_and_gradient, curvature, len(self.corpus.valid))
 
-    def scorer(self, weights: np.ndarray) -> NgramScorer:
-        return NgramScorer.of(self.index, self.tree, weights)
-
-    def survey(self, weights: np.ndarray, scorer: NgramScorer) -> Survey:
+    def survey(self, weights: np.ndarray) -> Survey:
+        scorer = NgramScorer.of(self.index, self.tree, weights)
         counts, tokens = np.asarray(self.tree.ngram_count), self.corpus.train
         loss = np.dot(self.tree.longest_count, scorer.log_normalisers) - counts @ weights
         if self.complete:  # then each n-gram has a feature of its own
-            return Survey(loss, counts.sum() / len(tokens), 0.0)
+            return Survey(scorer, loss, counts.sum() / len(tokens), 0.0)
         features = self.index.features(self.index.history_numbers(tokens), tokens.ids)
         fires = (features >= 0) & ~np.isin(features, self.held)
         census = Census(tokens, len(self.spans), np.ones(len(weights), bool))
         census.add(0, chunks.Fired(np.nonzero(fires)[0], features[fires], np.ones(fires.sum())))
-        return Survey(loss, census.mean_active(), census.indistinct_share())
+        return Survey(scorer, loss, census.mean_active(), census.indistinct_share())
 
 
 class GeneralProblem:
@@ -97,31 +100,39 @@ class GeneralProblem:
     solver = owlqn()
     held = np.zeros(0, int)
 
-    def __init__(self, config: Config, corpus: Corpus) -> None:
+    def __init__(
+        self, config: Config, corpus: Corpus, old: "tuple[GeneralIndex, np.ndarray] | None" = None
+    ) -> None:
+        """With an `old` model, it has that one's features too, and starts from its weights."""
         # These import numba, which n-gram models should not wait for.
         from loglin_jax.features.general import GeneralIndex, IndexedText
         from loglin_jax.features.tables import Known
 
         known: Known = {}
-        self.index = GeneralIndex.learn(config, corpus, known)
+        attributes = old[0].contexts.attributes if old else None
+        self.index = GeneralIndex.learn(config, corpus, known, attributes)
+        if old:
+            known.clear()
+            both = [(own, np.arange(own.spans[-1].stop)) for own in (old[0], self.index)]
+            self.index, (numbers, _) = GeneralIndex.combined(both)
         self.train = IndexedText(self.index, corpus.train, known)
         self.valid = IndexedText(self.index, corpus.valid)
         self.spans, self.order = self.index.spans, config.features.order
-        self.size = sum(size for _, size in self.spans)
+        self.start = np.zeros(self.spans[-1].stop, old[1].dtype if old else np.float32)
+        if old:
+            self.start[numbers] = old[1]
+        else:
+            self._start_at_unigrams()
 
-    @property
-    def start(self) -> np.ndarray:
-        """The unigram model."""
+    def _start_at_unigrams(self) -> None:
         outputs, counts = self.index.outputs, self.index.word_counts + 0.5
         log_counts, classes = np.log(counts), outputs.class_of
         by_class = np.log(np.bincount(classes, counts))
         by_word = log_counts - (np.bincount(classes, log_counts) / np.bincount(classes))[classes]
         unigrams = {"class": by_class - by_class.mean(), "word": by_word[outputs.word_in]}
-        weights = np.zeros(self.size, np.float32)
-        for table, first in zip(self.index.tables, self.index.firsts, strict=True):
-            if table.name == "ngram1":
-                weights[first : first + len(table)] = unigrams[table.level]
-        return weights
+        for span in self.spans:
+            if span.template == "ngram1":
+                self.start[span.start : span.stop] = unigrams[span.softmax]
 
     def loss(self) -> Loss:
         return self._loss_of(self.train)
@@ -130,7 +141,7 @@ class GeneralProblem:
         return self._loss_of(self.valid)
 
     def _loss_of(self, text: "IndexedText") -> Loss:
-        squares = np.ones(self.size)
+        squares = np.ones(len(self.start))
         for chunk in text.chunks():
             _, weight, value = chunks.fired(chunk)
             np.add.at(squares, weight, np.square(value, dtype=np.float64))
@@ -146,7 +157,7 @@ class GeneralProblem:
     def batch_loss(self, config: Config) -> BatchLoss:
         size = len(self.train.tokens)
         # Shuffled chunks are more alike than those of running text, so they need less padding.
-        batch = -(-size // round(size / batch_size(config.optim, size)))
+        batch = -(-size // count_batches(config.optim, size))
         pieces = -(-batch // self.index.packer.room)
         packer = chunks.Packer(-(-batch // pieces))
         return BatchLoss(
@@ -155,12 +166,11 @@ class GeneralProblem:
             size,
         )
 
-    def scorer(self, weights: np.ndarray) -> "GeneralIndex":
-        return self.index
-
-    def survey(self, weights: np.ndarray, scorer: object) -> Survey:
+    def survey(self, weights: np.ndarray) -> Survey:
         local = [table.template.fits_in(self.order) for table in self.index.tables]
-        census = Census(self.train.tokens, self.order, np.repeat(local, [n for _, n in self.spans]))
+        census = Census(
+            self.train.tokens, self.order, np.repeat(local, [span.size for span in self.spans])
+        )
         parts = []
         with jax.enable_x64(weights.dtype == np.float64):
             on_device = jnp.asarray(weights)
@@ -168,7 +178,7 @@ class GeneralProblem:
                 parts.append(general.log_probs(on_device, chunk))
                 census.add(number * self.index.packer.room, chunks.fired(chunk))
         loss = -np.concatenate(parts).sum(dtype=np.float64)
-        return Survey(loss, census.mean_active(), census.indistinct_share())
+        return Survey(self.index, loss, census.mean_active(), census.indistinct_share())
 
     def _add_gradient(
         self,

@@ -27,6 +27,7 @@ class Result:
     iterations: int | None = None
     num_features: int | None = None
     num_nonzero: int | None = None
+    found_l1: float | None = None  # the L1 that reg.max_nonzero led to
     mean_active: float | None = None  # features that fire for a training pair
     indistinct_share: float | None = None  # of training n-grams, those with another's features
 

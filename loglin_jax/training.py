@@ -3,21 +3,26 @@
 import dataclasses
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
+from loglin_jax.adaptation import Centred, adapting_config, load_center, load_corpus_to_adapt
 from loglin_jax.baselines.models import Counts
-from loglin_jax.config import Config
+from loglin_jax.config import Config, Paths
 from loglin_jax.core import Penalty
+from loglin_jax.errors import InputError
 from loglin_jax.evaluation import Evaluation
 from loglin_jax.features import functions
 from loglin_jax.features.attributes import check_templates
+from loglin_jax.features.ngram_scorer import NgramScorer
+from loglin_jax.files import PathLike
 from loglin_jax.model import Model
 from loglin_jax.optim.checkpoints import Checkpoints
-from loglin_jax.optim.fits import Step
+from loglin_jax.optim.fits import Fit, Step
 from loglin_jax.optim.full_batch import minimize
 from loglin_jax.optim.minibatch import descend
 from loglin_jax.optim.steepest import steepest
@@ -27,6 +32,8 @@ from loglin_jax.text.corpus import Corpus, load_corpus
 
 # An L1 that no gradient overcomes.
 HOLDS_AT_ZERO = 1e30
+# Which weights are zero settles later than J does.
+SHRINKING_TOL = 1e-6
 
 
 class Run(NamedTuple):
@@ -46,16 +53,24 @@ class Trainer:
         if config.across_lines() or config.baseline.name:
             self._kneser_ney_cache = self._held_out(counts.with_cache(baseline))
         self._last_optimum: np.ndarray | None = None
-        self.problem: NestedProblem | GeneralProblem
+        self.problem: NestedProblem | GeneralProblem | Centred
         if config.baseline.name:
             self._counts = counts
-        elif config.is_nested():
+            return
+        old: Any = None
+        if config.reg.center:
+            model = load_center(config)
+            old, before = (model.scorer, model.weights), self._held_out(model).valid
+            self._notes += (f"Before adapting, validation perplexity was {before.perplexity:.2f}.",)
+        if isinstance(old[0], NgramScorer) if old else config.is_nested():
             self.problem = NestedProblem(
-                config, corpus, counts.index, counts.tree, baseline.weights
+                config, corpus, counts.index, counts.tree, baseline.weights, old
             )
         else:
             del counts, baseline
-            self.problem = GeneralProblem(config, corpus)
+            self.problem = GeneralProblem(config, corpus, old)
+        if old:
+            self.problem = Centred(self.problem)
 
     @np.errstate(over="ignore")  # a run that blows up is reported once, in `_result`
     def train(
@@ -70,34 +85,62 @@ class Trainer:
             loss = -model.token_log_probs(self.corpus.train).sum()
             return Run(model, self._result(model, loss, began, notes), [])
 
-        checkpoints = Checkpoints(
-            checkpoint, json.dumps([config.to_dict(), self._checksums(config)])
-        )
-        weights, stop_reason, curve = self.fit(config, on_step, checkpoints)
-        scorer = self.problem.scorer(weights)
-        survey = self.problem.survey(weights, scorer)  # type: ignore[arg-type]
-        l1, l2 = self.penalty(config)
-        cost = np.sum(np.abs(weights) * (l1 + np.abs(weights) * l2 / 2), dtype=np.float64)
-        model = Model(config, self.corpus.vocabulary, scorer, weights, functions.checksums(config))
+        notes = self._idle_templates()
+        if config.reg.max_nonzero:
+            config, fit = self._shrink(config, config.reg.max_nonzero, on_step)
+            notes += (f"The weakest L1 that meets reg.max_nonzero is {config.reg.l1:g}.",)
+        else:
+            identity = json.dumps([config.to_dict(), self._checksums(config)])
+            fit = self.fit(config, on_step, Checkpoints(checkpoint, identity))
+        weights = fit.weights
+        with jax.enable_x64(True):
+            cost = float(jax.jit(Penalty.cost)(self.penalty(config), weights.astype(np.float64)))
+        if isinstance(self.problem, Centred):
+            weights = weights + self.problem.center
+        survey = self.problem.survey(weights)
+        scorer, kept = survey.scorer, weights
+        if config.reg.max_nonzero:
+            scorer, kept = scorer.without_zeros(weights)
+        model = Model(config, self.corpus.vocabulary, scorer, kept, functions.checksums(config))
         result = dataclasses.replace(
-            self._result(model, survey.loss, began, self._idle_templates()),
+            self._result(model, survey.loss, began, notes),
             objective=float((survey.loss + cost) / len(self.corpus.train)),
-            converged=stop_reason == "converged",
-            stop_reason=stop_reason,
-            gap=curve[-1].gap,
-            iterations=curve[-1].iteration,
+            converged=fit.converged,
+            stop_reason=fit.stop_reason,
+            gap=fit.curve[-1].gap,
+            iterations=fit.iterations,
             num_features=len(weights) - len(self.problem.held),
             num_nonzero=int(np.count_nonzero(weights)),
+            found_l1=config.reg.l1 if config.reg.max_nonzero else None,
             mean_active=float(survey.mean_active),
             indistinct_share=survey.indistinct_share,
         )
-        return Run(model, result, curve)
+        return Run(model, result, fit.curve)
+
+    def _shrink(
+        self, config: Config, limit: int, on_step: Callable[[Step], None]
+    ) -> tuple[Config, Fit]:
+        from loglin_jax.shrinking import weakest_l1
+
+        def fit(l1: float) -> Fit:
+            tol = min(config.optim.tol, SHRINKING_TOL)
+            return self.fit(config.replace({"reg.l1": l1, "optim.tol": tol}), on_step)
+
+        spans, templates = self.problem.spans, config.features.templates
+        exempt = [span for span in spans if not templates[span.template].l1]
+        if (free := sum(span.size for span in exempt)) > limit:
+            raise InputError(
+                f"reg.max_nonzero is {limit:,}, but {free:,} weights bear no L1. Raise it, or "
+                f"raise features.templates.{exempt[-1].template}.l1 above 0."
+            )
+        fits_anyway = spans[-1].stop - len(self.problem.held) <= limit
+        l1, found = (0.0, fit(0.0)) if fits_anyway else weakest_l1(fit, limit)
+        return config.replace({"reg.l1": l1}), found
 
     def penalty(self, config: Config) -> Penalty:
         """The strengths for each weight."""
-        names, sizes = zip(*self.problem.spans, strict=True)
-        templates = [config.features.templates[name] for name in names]
-        exact = np.array([(config.reg.l1 * t.l1, config.reg.l2 * t.l2) for t in templates]).T
+        spans, by_template = self.problem.spans, config.strengths()
+        exact, sizes = np.array([by_template[s.template] for s in spans]).T, [s.size for s in spans]
         # Kept within float32's range, so that a tiny penalty does not become none.
         strengths = np.where(exact > 0, np.clip(exact, 1e-30, 1e24), 0).astype(np.float32)
         l1, l2 = np.repeat(strengths, sizes, axis=1)
@@ -109,12 +152,12 @@ class Trainer:
         config: Config,
         on_step: Callable[[Step], None] = lambda step: None,
         checkpoints: Checkpoints | None = None,
-    ) -> tuple[np.ndarray, str, list[Step]]:
-        """The weights, why fitting stopped, and its curve."""
+    ) -> Fit:
+        """With `reg.center`, its weights are the change from the old model's."""
         problem, settings, penalty = self.problem, config.optim, self.penalty(config)
         checkpoints = checkpoints or Checkpoints()
         if settings.uses_batches():
-            assert isinstance(problem, GeneralProblem)
+            assert not isinstance(problem, NestedProblem)
             loss = problem.batch_loss(config)
             return descend(
                 loss, problem.start, penalty, settings, config.seed, on_step, checkpoints
@@ -136,7 +179,7 @@ class Trainer:
             checkpoints=checkpoints,
         )
         self._last_optimum = fit.weights if fit.converged else None
-        return fit.weights, fit.stop_reason, fit.curve
+        return fit
 
     def forget(self) -> None:
         """Makes the next run start cold."""
@@ -174,12 +217,18 @@ class Trainer:
         return HeldOut(valid, test)
 
     def _idle_templates(self) -> tuple[str, ...]:
-        busy = {name for name, size in self.problem.spans if size}
-        idle = dict.fromkeys(name for name, _ in self.problem.spans if name not in busy)
+        busy = {span.template for span in self.problem.spans if span.size}
+        idle = dict.fromkeys(name for name, *_ in self.problem.spans if name not in busy)
         return (f"These templates have no features in this text: {', '.join(idle)}.",) * bool(idle)
 
 
 def train(config: Config) -> Run:
     """Trains a model and evaluates it, beside Kneser-Ney. Nothing is written or printed."""
     check_templates(config)
-    return Trainer(config, load_corpus(config.data)).train(config)
+    corpus = load_corpus_to_adapt(config) if config.reg.center else load_corpus(config.data)
+    return Trainer(config, corpus).train(config)
+
+
+def adapt(path: PathLike, text: Paths, changes: Mapping[str, Any] | None = None) -> Run:
+    """Trains on `text`, with the model at `path` as the centre of the penalty."""
+    return train(adapting_config(path, {"data.train": text, **(changes or {})}))

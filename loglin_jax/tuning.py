@@ -52,8 +52,7 @@ def tune(trainer: Trainer, config: Config, trials: int, trial: Trial) -> Config:
 
 def strengths_of(config: Config) -> np.ndarray:
     """[2, templates] the l1 and the l2 of each template."""
-    templates = config.features.templates.values()
-    return np.array([(config.reg.l1 * t.l1, config.reg.l2 * t.l2) for t in templates]).T
+    return np.array(list(config.strengths().values())).T
 
 
 def with_strengths(config: Config, strengths: np.ndarray) -> Config:
@@ -72,7 +71,7 @@ def validation_gradient(trainer: Trainer, config: Config) -> tuple[float, np.nda
     v = (Hessian + l2)⁻¹ ∇validation loss, the slopes −Σ v sign θ and −Σ v θ over each template.
     """
     exact = config.replace({"optim.tol": min(config.optim.tol, TRIAL_TOL)})
-    weights = trainer.fit(exact)[0]
+    weights = trainer.fit(exact).weights
     validation = trainer.problem.validation_loss()
     with jax.enable_x64(True):
         value, pull = map(np.asarray, validation.value_and_gradient(jax.device_put(weights)))
@@ -150,7 +149,7 @@ def _rescale(trainer: Trainer, config: Config, attempt: Callable[..., Any]) -> N
 
 def _wanted_scales(trainer: Trainer, config: Config) -> tuple[float, np.ndarray]:
     """The validation loss, and the factors on each template's weights that would lower it most."""
-    weights, validation = trainer.fit(config)[0], trainer.problem.validation_loss()
+    weights, validation = trainer.fit(config).weights, trainer.problem.validation_loss()
     assert isinstance(validation.curvature, DiagonalCurvature)
     squares = (np.asarray(validation.curvature.diagonal) - 1) * weights**2 / validation.num_examples
     unit = (_sum_by_template(trainer, config, squares) + 1e-3) ** -0.5
@@ -171,7 +170,7 @@ def _wanted_scales(trainer: Trainer, config: Config) -> tuple[float, np.ndarray]
 
 def _templates_of_spans(trainer: Trainer, config: Config) -> tuple[list[int], list[int]]:
     names, spans = list(config.features.templates), trainer.problem.spans
-    return [names.index(name) for name, _ in spans], [size for _, size in spans]
+    return [names.index(span.template) for span in spans], [span.size for span in spans]
 
 
 def _sum_by_template(trainer: Trainer, config: Config, values: np.ndarray) -> np.ndarray:

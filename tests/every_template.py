@@ -1,6 +1,7 @@
 """A model with every kind of template, and each kind's meaning spelt out in plain Python."""
 
 import collections
+import functools
 import math
 
 import numpy as np
@@ -76,13 +77,14 @@ class Reference:
         self.attributes = model.scorer.contexts.attributes
         self.class_of = {word: next(iter(self.labels("class", word))) for word in self.words}
         self.counts = collections.Counter(word for _, word in samples.events(TRAIN))
-        self.numbers = {model.feature(k)[:2]: k for k in range(len(model.weights))}
+        self.numbers = {feature[:2]: k for k, feature in enumerate(model.features())}
         assert len(self.numbers) == len(model.weights)
 
+    @functools.cache  # noqa: B019
     def labels(self, name, word):
         attribute, row = self.attributes[name], (*self.words, "<s>").index(word)
-        pairs = zip(attribute.of.ids[row], attribute.of.full_values()[row], strict=True)
-        return {attribute.describe(name, label): value for label, value in pairs if label >= 0}
+        ids, values = attribute.of.ids[row], attribute.of.full_values()[row]
+        return dict(zip(attribute.describe(name, ids[ids >= 0]), values[ids >= 0], strict=True))
 
     def events(self, text):
         """(every earlier token, the line so far, the word) for each token."""

@@ -22,10 +22,10 @@ def run(lab: Lab) -> Outcome:
         row: dict[str, float] = {"steps": steps}
         for name, penalty in PENALTIES.items():
             model, result, _ = trainer.train(config.replace({"optim.max_steps": steps, **penalty}))
-            row[f"weight, {name}"] = model.feature(chosen).weight
+            row[f"weight, {name}"] = float(model.weights[chosen])
             row[f"valid, {name}"] = result.valid.perplexity
         rows.append(row)
-    trigram = model.feature(chosen).name
+    trigram = next(model.features([chosen])).name
     with lab.drawing(panels=2) as panels:
         labels = {"weight": f"weight of “{trigram}”", "valid": "validation perplexity"}
         for axes, (column, label) in zip(panels, labels.items(), strict=True):

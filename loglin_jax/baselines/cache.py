@@ -1,17 +1,23 @@
 """N-grams mixed with a cache: (1 − share) p(w | h) + share · w's part of the recent text."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import numpy as np
 
+from loglin_jax.errors import InputError
 from loglin_jax.features import keys
 from loglin_jax.features.ngram_scorer import NgramScorer
+from loglin_jax.features.ngrams import Spelt
 from loglin_jax.text.vocabulary import ABSENT, Tokens
 
 HALF_LIVES = (12.5, 25, 50, 100, 200, 400, 800, 1600)
 SHARES = np.linspace(0.01, 0.4, 40)
+NOT_LOG_LINEAR = (
+    "kneser_ney_cache is a mixture, not a log-linear model, so it can only score text. "
+    "Use kneser_ney, or a model with a cache template."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,9 +35,19 @@ class CachedScorer(NgramScorer):
             tried += [(np.log(p + x * (recent - p)).sum(), float(x), half_life) for x in SHARES]
         return cls(plain.index, plain.log_normalisers, *max(tried)[1:])
 
-    def log_probs(self, weights: jax.Array, tokens: Tokens) -> np.ndarray:
-        p = np.exp(super().log_probs(weights, tokens))
-        return np.log(p + self.share * (_recent_share(tokens, self.half_life, p) - p))
+    @property
+    def lookback(self) -> int:
+        return int(40 * self.half_life)  # by then a word counts for a trillionth
+
+    def log_probs(
+        self, weights: jax.Array, tokens: Tokens | Spelt, positions: np.ndarray
+    ) -> np.ndarray:
+        assert isinstance(tokens, Tokens)
+        p = np.exp(super().log_probs(weights, tokens, np.arange(len(tokens))))
+        return np.log(p + self.share * (_recent_share(tokens, self.half_life, p) - p))[positions]
+
+    def options(self, tokens: Tokens) -> NoReturn:
+        raise InputError(NOT_LOG_LINEAR)
 
     def stored(self) -> dict[str, Any]:
         return super().stored() | {"cache": {"share": self.share, "half_life": self.half_life}}

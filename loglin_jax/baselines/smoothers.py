@@ -95,8 +95,7 @@ def interpolation(tree: Tree, index: NgramIndex, valid: Tokens) -> Estimate:
     bucket = np.log2(totals).astype(int) + 32 * np.repeat(range(len(index.sizes)), np.diff(starts))
     numbers = index.history_numbers(valid)
     features = index.features(numbers, valid.ids)
-    known = np.stack(numbers, axis=1) != ABSENT
-    histories = np.where(known, np.stack(numbers, axis=1) + starts[:-1], 0)
+    known, histories = numbers != ABSENT, np.maximum(numbers, 0)
     frequency = np.where(features != ABSENT, counts[features] / totals[histories], 0)
     shares = _fit_shares(frequency, known, bucket[histories], bucket.max() + 1, 1 / index.sizes[0])
 

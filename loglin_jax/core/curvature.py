@@ -77,6 +77,6 @@ def _history_shift(
     mass, pull, stiffness = (
         tree.sum_by_history(jnp.where(free, x, 0)) for x in (expected, pull, stiffness)
     )
-    variance = mass * jnp.clip(1 - mass / tree.history_count, 0, 1)
+    variance = mass * jnp.clip(1 - mass / jnp.maximum(tree.history_count, 1), 0, 1)
     gain = 1 / (variance + stiffness) - 1 / (mass + stiffness)
     return jnp.where(free, tree.at_history(pull * gain), 0)

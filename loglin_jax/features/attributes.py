@@ -28,11 +28,21 @@ class Attribute(NamedTuple):
         labels = functions.distinct_labels(answers)
         return cls(labels, functions.code(answers, labels))
 
-    def describe(self, name: str, label: int) -> str:
-        text = self.labels[label]
-        return (
-            text if re.fullmatch(r"word|rare\d+", name) else f"[{name} {text}]".replace(" ]", "]")
-        )
+    def describe(self, name: str, labels: np.ndarray) -> np.ndarray:
+        return spell(self.labels, labels, "{}" if names_words(name) else f"[{name} {{}}]")
+
+
+def names_words(attribute: str) -> bool:
+    """Whether its labels are the words themselves."""
+    return bool(re.fullmatch(r"word|rare\d+", attribute))
+
+
+def spell(labels: Sequence[str], numbers: np.ndarray, pattern: str) -> np.ndarray:
+    """The numbered labels as an array of strings, which + joins. An empty one takes no space."""
+    distinct, places = np.unique(numbers, return_inverse=True)
+    bare = pattern.replace(" {}", "{}")
+    texts = ((pattern if labels[k] else bare).format(labels[k]) for k in distinct.tolist())
+    return np.fromiter(texts, object)[places]
 
 
 def check_templates(config: Config) -> None:
@@ -51,7 +61,7 @@ def _check_attribute(name: str, config: Config) -> None:
     family, size = _parse(name)
     if name in functions.REGISTERED and (name in _PLAIN or family):
         raise InputError(f"{name} is built in. Give your function another name.")
-    if name in LEXICAL and not config.data.has_lexicon():
+    if name in LEXICAL and not (config.data.has_lexicon() or config.reg.center):
         raise InputError(f"{name} needs a lexicon. Set data.lexicon to a file of words and tags.")
     if name == "class" and config.softmax.classes == 1:
         raise InputError("a flat model has no class. Set softmax.classes, or use cluster100.")

@@ -6,16 +6,20 @@
 its frequency in training would give such a window.
 """
 
+import functools
+from collections.abc import Sequence
+
 import numba
 import numpy as np
 
 from loglin_jax.core.general import Entries
 from loglin_jax.errors import InputError
 from loglin_jax.features import keys
+from loglin_jax.features.attributes import names_words
 from loglin_jax.features.chunks import Draft
 from loglin_jax.features.contexts import fading
 from loglin_jax.features.cutoffs import ALWAYS
-from loglin_jax.features.tables import Emitter, Known, Table
+from loglin_jax.features.tables import Emitter, Known, Part, Table
 from loglin_jax.text.vocabulary import ABSENT, Tokens
 
 
@@ -40,8 +44,12 @@ class CacheTable(Table):
         self.stored["boost"] = boost.astype(np.float32)
         return np.full(len(self), ALWAYS, np.int32)
 
-    def keep(self, kept: np.ndarray) -> None:
-        assert kept.all()
+    def gather(self, parts: Sequence[Part]) -> list[np.ndarray]:
+        self.stored = parts[0].table.stored
+        return [part.features for part in parts]
+
+    def predicting(self, word: int) -> np.ndarray:
+        return np.array([word]) if names_words(self.target_name) else super().predicting(word)
 
     def emitter(self, tokens: Tokens, known: Known) -> Emitter:
         items, boost = self._items(tokens), self.stored["boost"]
@@ -65,10 +73,14 @@ class CacheTable(Table):
         weight_of = np.arange(self._num_items, dtype=np.int32)
         if self.level == "word":
             weight_of = self.target.of.ids[self.outputs.word_in, 0]
-            group = keys.pair(group, self.outputs.class_of[tokens.ids], self.outputs.classes)
-        previous = keys.previous_equal(group)
+
+        @functools.cache
+        def links(within_class: bool) -> np.ndarray:
+            classes = self.outputs.class_of[tokens.ids] * within_class
+            return keys.previous_equal(keys.pair(group, classes, self.outputs.classes))
 
         def emit(draft: Draft, first: int) -> None:
+            previous = links(self.level == "word" and not draft.every_word)
             token, item, recent = _recent(draft.positions, previous, items, reach, fade, len(boost))
             cell = item + (draft.base[token] if self.level == "word" else token * draft.classes)
             weight = weight_of[item]
@@ -77,11 +89,11 @@ class CacheTable(Table):
 
         return emit
 
-    def describe(self, feature: int) -> str:
+    def describe(self, features: np.ndarray) -> np.ndarray:
         context = " and ".join(f"{name} {offset} back" for name, offset in self.template.context)
         after = f" after the same {context}" * bool(context)
-        predicted = self.target.describe(self.target_name, feature)
-        return f"{predicted} seen{after} within {self.template.window}"
+        predicted = self.target.describe(self.target_name, features)
+        return predicted + f" seen{after} within {self.template.window}"
 
     @property
     def _num_items(self) -> int:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from loglin_jax.core.general import Chunk, Entries, Rows
-from loglin_jax.text.vocabulary import Tokens
+from loglin_jax.features.scorer import Options
+from loglin_jax.text.vocabulary import Tokens, count_within
 
 ROWS_IN_GROUP = 512
 # A chunk's scores should fit in the processor's cache.
@@ -38,14 +39,24 @@ class Outputs(NamedTuple):
 class Draft:
     """A chunk in the making, to which each table adds the features that fire."""
 
-    def __init__(self, tokens: Tokens, positions: np.ndarray, outputs: Outputs, room: int) -> None:
-        self.tokens, self.positions, self.room = tokens, positions, room
+    def __init__(
+        self,
+        tokens: Tokens,
+        positions: np.ndarray,
+        outputs: Outputs,
+        room: int,
+        every_word: bool = False,
+    ) -> None:
+        """A token's rivals are the words of its class, or else `every_word`."""
+        self.positions, self.room, self.every_word = positions, room, every_word
         self.classes = outputs.classes
         words = tokens.ids[positions]
         self.observed_class = outputs.class_of[words]
         # A token's rivals are the slots from `low` up to `high`. Slot s has the cell `base` + s.
         self.low = outputs.first_slot[self.observed_class]
         self.high = outputs.first_slot[self.observed_class + 1]
+        if every_word:
+            self.low[:], self.high[:] = 0, len(outputs.slot_of)
         self.first_word_cell = room * self.classes
         self.base = (self.first_word_cell + np.cumsum(self.high - self.low) - self.high).astype(
             np.int32
@@ -54,6 +65,33 @@ class Draft:
         self.entries: list[Entries] = []
         self.rows: list[Rows] = []
         self.caches: list[tuple[int, np.ndarray]] = []  # first weight, and [room, classes] values
+
+
+def options(draft: Draft, outputs: Outputs) -> dict[str, Options]:
+    """A draft of one token and every word, in the definition's layout."""
+    classes, columns = np.arange(draft.classes), list(draft.entries)
+    for rows in draft.rows:
+        weights = np.add.outer(rows.first_weight, classes).ravel()
+        values = np.repeat(rows.value, len(classes))
+        columns.append(Entries(weights, np.resize(classes, len(weights)), values))
+    columns += [Entries(first + classes, classes, values[0]) for first, values in draft.caches]
+    weight, cell, value = (np.concatenate(column) for column in zip(*columns, strict=True))
+    of_class, of_word = cell < len(classes), cell >= len(classes)
+    word = outputs.word_in[cell[of_word].astype(int) - len(classes)]
+    return {
+        "class": _by_output(cell[of_class], weight[of_class], value[of_class], len(classes)),
+        "word": _by_output(word, weight[of_word], value[of_word], len(outputs.word_in)),
+    }
+
+
+def _by_output(output: np.ndarray, weight: np.ndarray, value: np.ndarray, size: int) -> Options:
+    order = np.argsort(output, kind="stable")
+    counts = np.bincount(output.astype(int), minlength=size)
+    shape = size, max(16, 1 << int(counts.max()).bit_length())  # few shapes, few compilations
+    indices, values = np.full(shape, -1, np.int32), np.zeros(shape)
+    places = output[order].astype(int), count_within(counts)
+    indices[places], values[places] = weight[order], value[order]
+    return Options(indices, values)
 
 
 class Fired(NamedTuple):
@@ -92,6 +130,7 @@ class Packer:
     """Pads drafts to sizes that only grow, so that few shapes are ever compiled."""
 
     room: int  # tokens in a chunk
+    slack: float = 1.15  # a size grows to this many times what is needed
     sizes: dict[str, int] = dataclasses.field(default_factory=dict)
 
     @classmethod
@@ -121,7 +160,7 @@ class Packer:
 
     def _size(self, name: str, needed: int, unit: int) -> int:
         if needed > self.sizes.setdefault(name, 0):
-            self.sizes[name] = math.ceil(needed * 1.15 / unit) * unit
+            self.sizes[name] = math.ceil(needed * self.slack / unit) * unit
         return self.sizes[name]
 
     def _columns(self, name: str, parts: Sequence[Entries | Rows], unit: int) -> list[np.ndarray]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from loglin_jax.config import Template
 from loglin_jax.features import functions, keys
-from loglin_jax.features.attributes import Attribute
+from loglin_jax.features.attributes import Attribute, names_words, spell
 from loglin_jax.features.functions import Coded
 from loglin_jax.text.tokenizers import BOS
 from loglin_jax.text.vocabulary import ABSENT, Tokens
@@ -56,7 +56,8 @@ def histories(
     reach = tokens.reach(across_lines)
     for position in positions.tolist():
         recent = tokens.ids[position - min(reach[position], window) : position].tolist()
-        yield (BOS,) * (len(recent) < window) + tuple(map(words.__getitem__, recent))
+        opened = len(recent) < window and (tokens.bos or len(recent) < tokens.depth[position])
+        yield (BOS,) * bool(opened) + tuple(map(words.__getitem__, recent))
 
 
 @dataclasses.dataclass
@@ -88,30 +89,47 @@ class Contexts:
     def keys(self, chain: Chain, tokens: Tokens, so_far: Coded) -> Coded:
         """Every pairing of a context so far with an answer to the chain's last question."""
         answers = self._ask(chain, tokens)
-        return cross(so_far, answers, len(self._labels(chain)))
+        return cross(so_far, answers, self.radix(chain))
 
-    def describe(self, chain: Chain, number: int) -> str:
-        """The context as it stands in text, with `_` for a word that is skipped."""
-        places: dict[int, str] = {}
-        remarks = []
+    def answers(self, chain: Chain, numbers: np.ndarray) -> Iterator[tuple[Chain, np.ndarray]]:
+        """From the last question to the first: the chain up to it, and these contexts' answers."""
         for length in range(len(chain), 0, -1):
-            start, (kind, name, distance, *_) = chain[:length], chain[length - 1]
-            key = int(self.tables[chain_name(start)][number])
-            number, label = divmod(key, len(self._labels(start)))
-            if kind == "history":
-                remarks.append(f"({name} {self._labels(start)[label]}".strip() + ")")
-            elif kind == "bag":
-                remarks.append(f"({self.attributes[name].describe(name, label)} within {distance})")
-            else:
-                places[distance] = self.attributes[name].describe(name, label) + places.get(
-                    distance, ""
-                )
-        spelt = [places.get(offset, "_") for offset in range(max(places, default=0), 0, -1)]
-        return " ".join(remarks + spelt)
+            start = chain[:length]
+            numbers, labels = np.divmod(self.tables[chain_name(start)][numbers], self.radix(start))
+            yield start, labels
 
-    def _labels(self, chain: Chain) -> Sequence[str]:
+    def asking_for(self, chain: Chain, word: int) -> np.ndarray:
+        """Marks the chain's contexts that name this very word."""
+        marks = np.zeros(self.size(chain), bool)
+        for start, labels in self.answers(chain, np.arange(len(marks))):
+            if start[-1].kind != "history" and names_words(start[-1].name):
+                marks |= labels == word
+        return marks
+
+    def describe(self, chain: Chain, numbers: np.ndarray) -> np.ndarray:
+        """Contexts as they stand in text, with `_` for a word that is skipped, and a last space."""
+        places: dict[int, np.ndarray] = {}
+        spelt = np.full(len(numbers), "", object)
+        for start, labels in self.answers(chain, numbers):
+            kind, name, distance, *_ = start[-1]
+            if kind == "history":
+                spelt += spell(self.labels[chain_name(start)], labels, f"({name} {{}}) ")
+            elif kind == "bag":
+                spelt += (
+                    "(" + self.attributes[name].describe(name, labels) + f" within {distance}) "
+                )
+            else:
+                own = self.attributes[name].describe(name, labels)
+                places[distance] = own + places.get(distance, "")
+        for offset in range(max(places, default=0), 0, -1):
+            spelt += places.get(offset, "_") + " "
+        return spelt
+
+    def radix(self, chain: Chain) -> int:
+        """How many answers the chain's last question has."""
         kind, name, *_ = chain[-1]
-        return self.labels[chain_name(chain)] if kind == "history" else self.attributes[name].labels
+        own = self.labels[chain_name(chain)] if kind == "history" else self.attributes[name].labels
+        return len(own)
 
     def _ask(self, chain: Chain, tokens: Tokens) -> Coded:
         kind, name, distance, across_lines, half_life = chain[-1]

@@ -1,26 +1,29 @@
 """Choosing the features that a model keeps, by how often training saw them."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
+from loglin_jax.config import MAX_WEIGHTS
 from loglin_jax.errors import InputError
 
 # The count of a feature that no cutoff or cap removes, such as a word's unigram.
 ALWAYS = np.iinfo(np.int32).max
 
 
-def within_cap(counts: Sequence[np.ndarray], cap: int | None) -> list[np.ndarray]:
-    """Marks the `cap` most often seen features of all the tables. Earlier ones win ties."""
-    joined = np.concatenate(counts)
-    kept = np.ones(len(joined), bool)
-    if cap is not None and cap < len(joined):
-        if (needed := np.count_nonzero(joined == ALWAYS)) > cap:
-            raise InputError(
-                f"features.max_weights is {cap:,}, but the unigrams and caches alone have "
-                f"{needed:,} weights. Raise it, or raise data.min_count."
-            )
-        least = np.partition(joined, -cap)[-cap]
-        kept = joined > least
-        kept[np.flatnonzero(joined == least)[: cap - np.count_nonzero(kept)]] = True
-    return np.split(kept, np.cumsum([len(part) for part in counts])[:-1])
+def within_cap(counts: np.ndarray, cap: int | None) -> np.ndarray:
+    """Marks the `cap` most often seen features. Earlier ones win ties."""
+    if cap is None and len(counts) > MAX_WEIGHTS:
+        raise InputError(
+            f"The model has {len(counts):,} weights, and the limit is {MAX_WEIGHTS:,}. "
+            "Set features.max_weights."
+        )
+    if cap is None or cap >= len(counts):
+        return np.ones(len(counts), bool)
+    if (needed := np.count_nonzero(counts == ALWAYS)) > cap:
+        raise InputError(
+            f"features.max_weights is {cap:,}, but the unigrams and caches alone have "
+            f"{needed:,} weights. Raise it, or raise data.min_count."
+        )
+    least = np.partition(counts, -cap)[-cap]
+    kept = counts > least
+    kept[np.flatnonzero(counts == least)[: cap - np.count_nonzero(kept)]] = True
+    return kept

@@ -11,39 +11,71 @@ import numpy as np
 from loglin_jax.config import Config
 from loglin_jax.core import general
 from loglin_jax.features import chunks
-from loglin_jax.features.attributes import Attribute, build_attributes
+from loglin_jax.features.attributes import Attribute, build_attributes, names_words
 from loglin_jax.features.caches import CacheTable
-from loglin_jax.features.chunks import Draft, Fired, Outputs, Packer
-from loglin_jax.features.contexts import Contexts
+from loglin_jax.features.chunks import Draft, Outputs, Packer
+from loglin_jax.features.combining import combine
+from loglin_jax.features.contexts import Contexts, chain_name
 from loglin_jax.features.cutoffs import within_cap
 from loglin_jax.features.functions import Coded
+from loglin_jax.features.ngrams import NgramIndex
 from loglin_jax.features.pair_functions import FunctionTable
 from loglin_jax.features.pairs import PairTable
-from loglin_jax.features.tables import Known, Table
+from loglin_jax.features.scorer import Classes, Mentions, Options
+from loglin_jax.features.spans import Span
+from loglin_jax.features.tables import Known, Part, Table
 from loglin_jax.text.corpus import Corpus
-from loglin_jax.text.vocabulary import Tokens
+from loglin_jax.text.vocabulary import ABSENT, Tokens
+
+# Texts up to this long, such as a sentence or a decoder's next word, get a small chunk.
+SHORT_TEXT = 32
 
 
 @dataclasses.dataclass
 class GeneralIndex:
+    config: Config
     contexts: Contexts
     outputs: Outputs
     tables: list[Table]
     word_counts: np.ndarray
 
     @classmethod
-    def learn(cls, config: Config, corpus: Corpus, known: Known) -> "GeneralIndex":
-        """Finds the features of the training text. `known` is left holding its contexts."""
+    def learn(
+        cls,
+        config: Config,
+        corpus: Corpus,
+        known: Known,
+        attributes: Mapping[str, Attribute] | None = None,
+    ) -> "GeneralIndex":
+        """Finds the features of the training text. `known` may be left holding its contexts."""
         names = [name for t in config.features.templates.values() for name in t.attributes()]
-        contexts = Contexts(build_attributes(names, corpus, config.softmax.classes))
+        contexts = Contexts(attributes or build_attributes(names, corpus, config.softmax.classes))
         word_counts = np.bincount(corpus.train.ids, minlength=len(corpus.vocabulary))
         index = cls._empty(config, contexts, word_counts)
         counts = [table.learn(corpus.train, known) for table in index.tables]
-        marks = within_cap(counts, config.features.max_weights)
-        for table, kept in zip(index.tables, marks, strict=True):
-            if not kept.all():
-                table.keep(kept)
-        return index
+        kept = within_cap(np.concatenate(counts), config.features.max_weights)
+        if kept.all():
+            return index
+        known.clear()
+        return cls.combined([(index, np.flatnonzero(kept))])[0]
+
+    @classmethod
+    def combined(
+        cls, sources: Sequence[tuple["GeneralIndex", np.ndarray]]
+    ) -> tuple["GeneralIndex", list[np.ndarray]]:
+        """An index of these sorted features of each source, and their numbers in it."""
+        first = sources[0][0]
+        index = cls._empty(first.config, Contexts(first.contexts.attributes), first.word_counts)
+        numbers = combine(index.tables, [list(own._parts(chosen)) for own, chosen in sources])
+        return index, [
+            np.concatenate([part + span.start for part, span in zip(own, index.spans, strict=True)])
+            for own in numbers
+        ]
+
+    def _parts(self, chosen: np.ndarray) -> Iterator[Part]:
+        for table, span in zip(self.tables, self.spans, strict=True):
+            features = chosen[slice(*np.searchsorted(chosen, [span.start, span.stop]))] - span.start
+            yield Part(table, features, table.contexts_of(features))
 
     @classmethod
     def _empty(cls, config: Config, contexts: Contexts, word_counts: np.ndarray) -> "GeneralIndex":
@@ -55,31 +87,72 @@ class GeneralIndex:
             )
             for level in template.levels(factored=config.softmax.classes > 1):
                 tables.append(kind(name, template, level, contexts, outputs))
-        return cls(contexts, outputs, tables, word_counts)
-
-    @property
-    def spans(self) -> list[tuple[str, int]]:
-        return [(table.name, len(table)) for table in self.tables]
+        return cls(config, contexts, outputs, tables, word_counts)
 
     @functools.cached_property
-    def firsts(self) -> list[int]:
-        """The number of each table's first weight."""
-        return np.cumsum([0, *map(len, self.tables[:-1])]).tolist()
+    def spans(self) -> list[Span]:
+        return Span.end_to_end((table.name, table.level, len(table)) for table in self.tables)
+
+    @functools.cached_property
+    def lookback(self) -> int:
+        return max(table.template.lookback() for table in self.tables)
+
+    @property
+    def classes(self) -> Classes | None:
+        names = self.contexts.attributes["class"].labels
+        return Classes(names, self.outputs.class_of) if self.config.softmax.classes > 1 else None
 
     @functools.cached_property
     def packer(self) -> Packer:
         """Shared by all the texts that are scored, so that they share compiled shapes too."""
         return Packer.suited_to(self.outputs, self.word_counts)
 
-    def describe(self, feature: int, words: Sequence[str]) -> tuple[str, str]:
-        place = int(np.searchsorted(self.firsts, feature, side="right")) - 1
-        return self.tables[place].name, self.tables[place].describe(feature - self.firsts[place])
+    @functools.cached_property
+    def _short_packer(self) -> Packer:
+        return Packer(min(SHORT_TEXT, self.packer.room), slack=4)
 
-    def log_probs(self, weights: jax.Array, tokens: Tokens) -> np.ndarray:
-        return IndexedText(self, tokens).log_probs(weights)
+    def log_probs(self, weights: jax.Array, tokens: Tokens, positions: np.ndarray) -> np.ndarray:
+        packer = self._short_packer if len(positions) <= SHORT_TEXT else self.packer
+        return IndexedText(self, tokens).log_probs(weights, positions, packer)
 
-    def fired(self, tokens: Tokens, position: int) -> Fired:
-        return chunks.fired(next(IndexedText(self, tokens).chunks(np.array([position]))))
+    def options(self, tokens: Tokens) -> dict[str, Options]:
+        draft = Draft(tokens, np.array([len(tokens) - 1]), self.outputs, 1, every_word=True)
+        both = chunks.options(IndexedText(self, tokens).fill(draft), self.outputs)
+        return both if self.classes else {"word": both["word"]}
+
+    def describe(self, span: Span, numbers: np.ndarray, words: Sequence[str]) -> np.ndarray:
+        return self.tables[self.spans.index(span)].describe(numbers - span.start)
+
+    def mentions(self, word: int) -> Mentions:
+        attributes = {
+            name: [labels[label] or "yes" for label in ids[word] if label != ABSENT]
+            for name, (labels, (ids, _)) in self.contexts.attributes.items()
+            if not names_words(name) and (name != "class" or self.classes)
+        }
+        predicting, conditioning = [], [np.zeros(0, int)]
+        for table, span in zip(self.tables, self.spans, strict=True):
+            predicting.append(table.predicting(word) + span.start)
+            if (contexts := table.contexts_of(np.arange(span.size))) is not None:
+                asks = self.contexts.asking_for(table.chain, word)
+                conditioning.append(np.flatnonzero(asks[contexts]) + span.start)
+        return Mentions(attributes, np.concatenate(predicting), np.concatenate(conditioning))
+
+    def without_zeros(self, weights: np.ndarray) -> tuple["GeneralIndex", np.ndarray]:
+        kept = np.flatnonzero(weights)
+        index, (numbers,) = self.combined([(self, kept)])
+        placed = np.zeros(index.spans[-1].stop, weights.dtype)
+        placed[numbers] = weights[kept]
+        return index, placed
+
+    def as_ngrams(self) -> NgramIndex:
+        """Of a flat model of n-grams alone, whose contexts have the same keys as that index's."""
+        histories, ngrams = [np.zeros(1, np.int64)], []
+        for table in self.tables:
+            if table.chain:
+                histories.append(self.contexts.tables[chain_name(table.chain)])
+            contexts = np.asarray(table.contexts_of(np.arange(len(table))))
+            ngrams.append(contexts * len(self.word_counts) + table.stored["targets"])
+        return NgramIndex(histories, ngrams)
 
     def stored(self) -> dict[str, Any]:
         """Arrays and lists of text, by name."""
@@ -126,12 +199,17 @@ class IndexedText:
         packer = packer or self.index.packer
         for start in range(0, len(positions), packer.room):
             some = positions[start : start + packer.room]
-            draft = Draft(self.tokens, some, self.index.outputs, packer.room)
-            for emit, first in zip(self._emitters, self.index.firsts, strict=True):
-                emit(draft, first)
-            yield packer.pack(draft)
+            yield packer.pack(self.fill(Draft(self.tokens, some, self.index.outputs, packer.room)))
 
-    def log_probs(self, weights: jax.Array) -> np.ndarray:
+    def fill(self, draft: Draft) -> Draft:
+        for emit, span in zip(self._emitters, self.index.spans, strict=True):
+            emit(draft, span.start)
+        return draft
+
+    def log_probs(
+        self, weights: jax.Array, positions: np.ndarray | None = None, packer: Packer | None = None
+    ) -> np.ndarray:
         with jax.enable_x64(weights.dtype == np.float64):
-            parts = [general.log_probs(weights, chunk) for chunk in self.chunks()]
-        return np.concatenate(parts, dtype=np.float64)[: len(self.tokens)]
+            parts = [general.log_probs(weights, chunk) for chunk in self.chunks(positions, packer)]
+        size = len(self.tokens if positions is None else positions)
+        return np.concatenate(parts, dtype=np.float64)[:size]

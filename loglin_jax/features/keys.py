@@ -1,5 +1,6 @@
 """Sorted integer keys: a key's number is its place. Unlike a hash, that never confuses two."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -39,15 +40,30 @@ def number(keys: np.ndarray) -> tuple[Tally, np.ndarray]:
     return found, numbers
 
 
+def unite(lists: Sequence[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The sorted keys of all the lists, and each list's places among them."""
+    found, places = number(np.concatenate(lists))
+    return found.keys, np.split(places, np.cumsum([len(part) for part in lists])[:-1])
+
+
 def find(table: np.ndarray, keys: np.ndarray) -> np.ndarray:
     """Each key's place in the sorted table, or ABSENT."""
     numbers = np.full(len(keys), ABSENT, np.int32)
-    if len(table):
-        # Searching in order keeps the table in the processor's cache.
-        ordered, order = _sort(keys)
-        places = np.minimum(np.searchsorted(table, ordered), len(table) - 1)
-        numbers[order] = np.where(table[places] == ordered, places, ABSENT)
+    present = np.flatnonzero(keys != ABSENT)
+    which, places = hits(table, keys[present], present)
+    numbers[which] = places
     return numbers
+
+
+def hits(table: np.ndarray, keys: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The owners of the keys that are in the sorted table, and those keys' places there."""
+    if not len(table):
+        return owners[:0], owners[:0]
+    # Searching in order keeps the table in the processor's cache.
+    ordered, order = _sort(keys)
+    places = np.searchsorted(table, ordered)
+    found = np.flatnonzero(table.take(places, mode="clip") == ordered)
+    return owners[order[found]], places[found]
 
 
 def previous_equal(keys: np.ndarray) -> np.ndarray:

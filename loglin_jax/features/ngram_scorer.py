@@ -9,13 +9,14 @@ import numpy as np
 
 from loglin_jax import core
 from loglin_jax.core import nested
-from loglin_jax.features.chunks import Fired
-from loglin_jax.features.ngrams import NgramIndex
+from loglin_jax.features.ngrams import NgramIndex, Spelt, index_listed
+from loglin_jax.features.scorer import Mentions, Options
+from loglin_jax.features.spans import Span
 from loglin_jax.text.tokenizers import BOS
 from loglin_jax.text.vocabulary import ABSENT, Tokens
 
-# One shape for every text, so that scoring compiles once.
-BATCH = 1 << 14
+# Two shapes serve every text, so scoring compiles at most twice.
+SMALL_BATCH, BATCH = 1 << 7, 1 << 14
 
 _scores = jax.jit(core.scores)
 
@@ -25,40 +26,66 @@ class NgramScorer:
     index: NgramIndex
     log_normalisers: np.ndarray  # ln Z of every history, order by order
 
+    classes = None
+
     @classmethod
     def of(cls, index: NgramIndex, tree: nested.Tree, weights: np.ndarray) -> "NgramScorer":
         with jax.enable_x64(True):
             return cls(index, np.asarray(nested.log_normalisers(weights, tree)))
 
-    def log_probs(self, weights: jax.Array, tokens: Tokens) -> np.ndarray:
+    @classmethod
+    def listing(
+        cls, ngrams: Spelt, weights: np.ndarray, num_words: int
+    ) -> tuple["NgramScorer", np.ndarray]:
+        """The model in which these n-grams have these weights, and any that they need have 0."""
+        index, tree, (numbers,) = index_listed([ngrams], num_words)
+        placed = np.bincount(numbers, weights, sum(index.sizes)).astype(np.float64)
+        return cls.of(index, tree, placed), placed
+
+    @property
+    def spans(self) -> list[Span]:
+        return self.index.spans
+
+    @property
+    def lookback(self) -> int:
+        return len(self.index.ngrams) - 1
+
+    def log_probs(
+        self, weights: jax.Array, tokens: Tokens | Spelt, positions: np.ndarray
+    ) -> np.ndarray:
         histories = self.index.history_numbers(tokens)
         indices = self.index.features(histories, tokens.ids)
-        padded = np.pad(indices, [(0, -len(indices) % BATCH), (0, 0)], constant_values=ABSENT)
+        batch = SMALL_BATCH if len(indices) <= SMALL_BATCH else BATCH
+        padded = np.full((-(-len(indices) // batch), batch, indices.shape[1]), ABSENT, np.int32)
+        padded.reshape(-1, indices.shape[1])[: len(indices)] = indices
         with jax.enable_x64(True):
-            batches = np.split(padded, len(padded) // BATCH)
-            scores = np.concatenate([_scores(weights, batch) for batch in batches])
-        return scores[: len(tokens)] - self.log_normalisers[self.index.longest(histories)]
+            scores = np.concatenate([_scores(weights, part) for part in padded])
+        return scores[positions] - self.log_normalisers[histories.max(axis=1)[positions]]
 
-    def fired(self, tokens: Tokens, position: int) -> Fired:
-        features = self.index.features(self.index.history_numbers(tokens), tokens.ids)[position]
-        features = features[features != ABSENT]
-        return Fired(np.zeros_like(features), features, np.ones(len(features)))
+    def options(self, tokens: Tokens) -> dict[str, Options]:
+        indices = self.index.following(self.index.history_numbers(tokens)[-1])
+        return {"word": Options(indices, np.ones(indices.shape))}
 
-    def describe(self, feature: int, words: Sequence[str]) -> tuple[str, str]:
-        order = 0
-        while feature >= self.index.sizes[order]:
-            feature -= self.index.sizes[order]
-            order += 1
-        history, word = divmod(int(self.index.ngrams[order][feature]), len(words))
-        spelt = []
-        for table in self.index.histories[order:0:-1]:
-            history, oldest = divmod(int(table[history]), len(words) + 1)
-            spelt.append(words[oldest] if oldest < len(words) else BOS)
-        return f"ngram{order + 1}", " ".join([*spelt, words[word]])
+    def describe(self, span: Span, numbers: np.ndarray, words: Sequence[str]) -> np.ndarray:
+        length = self.spans.index(span) + 1
+        ngrams = self.index.spell(numbers).words[:, length - 1 :: -1].tolist()
+        spelt = (" ".join([words[w] if w < len(words) else BOS for w in ids]) for ids in ngrams)
+        return np.fromiter(spelt, object)
+
+    def mentions(self, word: int) -> Mentions:
+        is_word = self.index.spell(np.arange(sum(self.index.sizes))).words == word
+        return Mentions({}, np.flatnonzero(is_word[:, 0]), np.flatnonzero(is_word[:, 1:].any(1)))
+
+    def without_zeros(self, weights: np.ndarray) -> tuple["NgramScorer", np.ndarray]:
+        kept = np.flatnonzero(weights)
+        return self.listing(self.index.spell(kept), weights[kept], self.index.sizes[0])
+
+    def as_ngrams(self) -> NgramIndex:
+        return self.index
 
     def stored(self) -> dict[str, Any]:
         stored = {"log_normalisers": self.log_normalisers}
-        for n, (name, _) in enumerate(self.index.spans):
+        for n, (name, *_) in enumerate(self.spans):
             stored[f"{name}.histories"] = self.index.histories[n]
             stored[f"{name}.features"] = self.index.ngrams[n]
         return stored

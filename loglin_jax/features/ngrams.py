@@ -5,14 +5,32 @@ pairs the number of its history with the predicted word. So keys stay small at a
 """
 
 import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
 
-from loglin_jax.core.definition import Array
 from loglin_jax.core.forest import BLOCK, Forest
 from loglin_jax.core.nested import Tree
 from loglin_jax.features import keys
+from loglin_jax.features.spans import Span
 from loglin_jax.text.vocabulary import ABSENT, Tokens
+
+
+@dataclasses.dataclass(frozen=True)
+class Spelt:
+    """N-grams as their words. They can be indexed and looked up just as a text's tokens are."""
+
+    words: np.ndarray  # [n-grams, order] the predicted word first, padded with ABSENT
+
+    def __len__(self) -> int:
+        return len(self.words)
+
+    @property
+    def ids(self) -> np.ndarray:
+        return self.words[:, 0]
+
+    def back(self, offset: int) -> np.ndarray:
+        return self.words[:, offset]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,37 +43,74 @@ class NgramIndex:
         return [len(table) for table in self.ngrams]
 
     @property
-    def spans(self) -> list[tuple[str, int]]:
-        """Each template's name and number of weights."""
-        return [(f"ngram{n}", size) for n, size in enumerate(self.sizes, 1)]
+    def spans(self) -> list[Span]:
+        return Span.end_to_end((f"ngram{n}", "word", size) for n, size in enumerate(self.sizes, 1))
 
-    def history_numbers(self, tokens: Tokens) -> list[np.ndarray]:
-        """For each order, the number of each token's history, or ABSENT if it was never seen."""
-        numbers = [np.zeros(len(tokens), np.int32)]
-        for offset, table in enumerate(self.histories[1:], 1):
-            wanted = keys.pair(numbers[-1], tokens.back(offset), self.sizes[0] + 1)
-            numbers.append(keys.find(table, wanted))
+    def history_numbers(self, tokens: Tokens | Spelt) -> np.ndarray:
+        """[tokens, order] each token's histories, numbered across all orders, or ABSENT."""
+        numbers = np.full((len(self.histories), len(tokens)), ABSENT, np.int32)
+        numbers[0] = 0
+        # Only a history that was found can be the end of a longer one.
+        live, found = np.arange(len(tokens)), numbers[0]
+        for n, start in list(enumerate(_starts(self.histories)))[1:]:
+            wanted = keys.pair(found, tokens.back(n)[live], self.sizes[0] + 1)
+            live, found = keys.hits(self.histories[n], wanted, live)
+            numbers[n, live] = found + start
+        return numbers.T
+
+    def features(self, histories: np.ndarray, words: np.ndarray) -> np.ndarray:
+        """[tokens, order] the weights that fire for each history and word, padded with ABSENT."""
+        numbers = np.full(histories.T.shape, ABSENT, np.int32)
+        numbers[0] = words
+        live, history_starts = np.arange(len(words)), _starts(self.histories)
+        for n, start in list(enumerate(_starts(self.ngrams)))[1:]:
+            live = live[histories[:, n][live] != ABSENT]
+            wanted = keys.pair(
+                histories[:, n][live] - history_starts[n], words[live], self.sizes[0]
+            )
+            live, found = keys.hits(self.ngrams[n], wanted, live)
+            numbers[n, live] = found + start
+        return numbers.T
+
+    def following(self, histories: np.ndarray) -> np.ndarray:
+        """[words, order] the weights that fire for every word, after one token's histories."""
+        size = self.sizes[0]
+        numbers = np.full((size, len(histories)), ABSENT, np.int32)
+        for n, start in enumerate(_starts(self.ngrams)):
+            if histories[n] != ABSENT:
+                first = int(histories[n] - _starts(self.histories)[n]) * size
+                low, high = np.searchsorted(self.ngrams[n], [first, first + size])
+                numbers[self.ngrams[n][low:high] - first, n] = np.arange(low, high) + start
         return numbers
 
-    def features(self, histories: list[np.ndarray], words: np.ndarray) -> np.ndarray:
-        """[tokens, order] the weights that fire for each history and word, padded with ABSENT."""
-        found = [
-            keys.find(table, keys.pair(history, words, self.sizes[0]))
-            for table, history in zip(self.ngrams, histories, strict=True)
-        ]
-        return _end_to_end(found, self.ngrams)
+    def spell(self, numbers: np.ndarray) -> Spelt:
+        words = np.full((len(numbers), len(self.ngrams)), ABSENT, np.int32)
+        for n, span in enumerate(self.spans):
+            own = np.flatnonzero(span.holds(numbers))
+            history, words[own, 0] = np.divmod(
+                self.ngrams[n][numbers[own] - span.start], self.sizes[0]
+            )
+            for back in range(n, 0, -1):
+                history, words[own, back] = np.divmod(
+                    self.histories[back][history], self.sizes[0] + 1
+                )
+        return Spelt(words)
 
-    def longest(self, histories: list[np.ndarray]) -> np.ndarray:
-        """[tokens] each token's longest known history, numbered across all orders."""
-        return _end_to_end(histories, self.histories).max(axis=1)
+    def counted(self, tree: Tree, tokens: Tokens) -> Tree:
+        """The tree, with this text's counts."""
+        histories = self.history_numbers(tokens)
+
+        def count(numbers: np.ndarray, size: int) -> np.ndarray:
+            return np.bincount(numbers[numbers != ABSENT], minlength=size).astype(np.int32)
+
+        return tree._replace(
+            ngram_count=count(self.features(histories, tokens.ids), len(tree.ngram_count)),
+            history_count=count(histories, len(tree.history_count)),
+            longest_count=count(histories.max(axis=1), len(tree.history_count)),
+        )
 
 
-def _end_to_end(numbers: list[np.ndarray], tables: list[np.ndarray]) -> np.ndarray:
-    stacked = np.stack(numbers, axis=1)
-    return np.where(stacked == ABSENT, ABSENT, stacked + _starts(tables))
-
-
-def index_ngrams(tokens: Tokens, num_words: int, order: int) -> tuple[NgramIndex, Tree]:
+def index_ngrams(tokens: Tokens | Spelt, num_words: int, order: int) -> tuple[NgramIndex, Tree]:
     """Indexes every word and every n-gram of the text, and links them for the nested path."""
     history, ngram = np.zeros(len(tokens), np.int32), tokens.ids
     histories = [keys.Tally(np.zeros(1, np.int64), np.array([len(tokens)]))]
@@ -79,40 +134,21 @@ def index_ngrams(tokens: Tokens, num_words: int, order: int) -> tuple[NgramIndex
     return index, _tree(index, suffixes, ngram_count, history_count)
 
 
-def select(
-    index: NgramIndex, tree: Tree, wanted: np.ndarray
-) -> tuple[NgramIndex, Tree, np.ndarray]:
-    """Keeps the wanted n-grams with their suffixes and histories. Also marks which those are."""
-    kept, parent = np.append(wanted, True), np.asarray(tree.ngrams.parent)
-    for _ in index.ngrams:
-        kept[parent[kept[:-1]]] = True
-    kept = kept[:-1]
-    used = np.bincount(tree.history[kept], minlength=len(tree.history_count)) > 0
-
-    words, starts = index.sizes[0], _starts(index.ngrams)
-    ngram_marks, history_marks = (
-        np.split(kept, starts[1:]),
-        np.split(used, _starts(index.histories)[1:]),
-    )
-
-    def renumbered(table: np.ndarray, marks: np.ndarray, radix: int) -> np.ndarray:
-        return (np.cumsum(marks) - 1)[table // radix] * radix + table % radix
-
-    histories, ngrams, suffixes = index.histories[:1], index.ngrams[:1], [np.zeros(words)]
-    for n in range(1, len(index.ngrams)):
-        own = ngram_marks[n]
-        histories.append(
-            renumbered(index.histories[n][history_marks[n]], history_marks[n - 1], words + 1)
-        )
-        ngrams.append(renumbered(index.ngrams[n][own], history_marks[n], words))
-        suffix = parent[starts[n] : starts[n] + len(own)][own] - starts[n - 1]
-        suffixes.append(renumbered(suffix, ngram_marks[n - 1], 1))
-    smaller = NgramIndex(histories, ngrams)
-    return smaller, _tree(smaller, suffixes, tree.ngram_count[kept], tree.history_count[used]), kept
+def index_listed(
+    lists: Sequence[Spelt], num_words: int
+) -> tuple[NgramIndex, Tree, list[np.ndarray]]:
+    """Indexes every word, and these n-grams with their suffixes. Also gives each list's numbers."""
+    joined = Spelt(np.concatenate([listed.words for listed in lists]))
+    index, tree = index_ngrams(joined, num_words, joined.words.shape[1])
+    numbers = index.features(index.history_numbers(joined), joined.ids).max(axis=1)
+    return index, tree, np.split(numbers, np.cumsum([len(listed) for listed in lists])[:-1])
 
 
 def _tree(
-    index: NgramIndex, suffixes: list[np.ndarray], ngram_count: Array, history_count: Array
+    index: NgramIndex,
+    suffixes: list[np.ndarray],
+    ngram_count: np.ndarray,
+    history_count: np.ndarray,
 ) -> Tree:
     words = index.sizes[0]
     histories = _forest([table // (words + 1) for table in index.histories])

@@ -1,15 +1,16 @@
 """Tables for users' functions of both the history and the word."""
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from loglin_jax.core.general import Entries
 from loglin_jax.features import functions
+from loglin_jax.features.attributes import spell
 from loglin_jax.features.chunks import Draft
 from loglin_jax.features.contexts import histories
-from loglin_jax.features.tables import Emitter, Known, Table
+from loglin_jax.features.tables import Emitter, Known, Part, Table
 from loglin_jax.text.vocabulary import Tokens
 
 
@@ -27,8 +28,11 @@ class FunctionTable(Table):
         self.stored["labels"] = labels
         return np.array([counts[label] for label in labels], np.int32)
 
-    def keep(self, kept: np.ndarray) -> None:
-        self.stored["labels"] = [self.stored["labels"][k] for k in np.flatnonzero(kept)]
+    def gather(self, parts: Sequence[Part]) -> list[np.ndarray]:
+        wanted = [[table.stored["labels"][k] for k in features] for table, features, _ in parts]
+        self.stored["labels"] = sorted(set().union(*wanted))
+        number = {label: k for k, label in enumerate(self.stored["labels"])}
+        return [np.array([number[label] for label in labels], int) for labels in wanted]
 
     def emitter(self, tokens: Tokens, known: Known) -> Emitter:
         ask = functions.labeller(str(self.template.function))
@@ -47,8 +51,8 @@ class FunctionTable(Table):
 
         return emit
 
-    def describe(self, feature: int) -> str:
-        return f"[{self.template.function} {self.stored['labels'][feature]}".strip() + "]"
+    def describe(self, features: np.ndarray) -> np.ndarray:
+        return spell(self.stored["labels"], features, f"[{self.template.function} {{}}]")
 
     def _histories(self, tokens: Tokens, positions: np.ndarray) -> Iterator[tuple[str, ...]]:
         window, across_lines = self.template.window, self.template.across_lines

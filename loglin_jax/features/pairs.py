@@ -1,14 +1,17 @@
 """Tables with a weight for each (context, target) that training saw: n-grams, skips, triggers."""
 
+from collections.abc import Sequence
+
 import numba
 import numpy as np
 
 from loglin_jax.core.general import Entries, Rows
 from loglin_jax.features import keys
+from loglin_jax.features.attributes import names_words
 from loglin_jax.features.chunks import Draft
 from loglin_jax.features.cutoffs import ALWAYS
 from loglin_jax.features.functions import Coded
-from loglin_jax.features.tables import Emitter, Known, Table
+from loglin_jax.features.tables import Emitter, Known, Part, Table
 from loglin_jax.text.vocabulary import Tokens
 
 # A context seen with this share of the classes gets a weight for all. Its row is then quicker to
@@ -39,16 +42,34 @@ class PairTable(Table):
             found, counts = np.arange(size), np.full(size, ALWAYS, np.int32)
         elif self.level == "class":
             found, counts = _complete_rows(found, counts, size)
-        lengths = np.bincount(found // max(size, 1), minlength=self.contexts.size(self.chain))
-        self.stored["starts"] = np.append(0, np.cumsum(lengths)).astype(np.int32)
-        self.stored["targets"] = (found % max(size, 1)).astype(np.int32)
+        self._store(found, size)
         return counts
 
-    def keep(self, kept: np.ndarray) -> None:
-        self.stored["starts"] = np.append(0, np.cumsum(kept)).astype(np.int32)[
-            self.stored["starts"]
+    def gather(self, parts: Sequence[Part]) -> list[np.ndarray]:
+        size = len(self.target.labels)
+        wanted = [
+            keys.pair(np.asarray(contexts), table.stored["targets"][features], size)
+            for table, features, contexts in parts
         ]
-        self.stored["targets"] = self.stored["targets"][kept]
+        found, numbers = keys.unite(wanted)
+        self._store(found, size)
+        return numbers
+
+    def _store(self, found: np.ndarray, size: int) -> None:
+        contexts, targets = np.divmod(found, max(size, 1))
+        lengths = np.bincount(contexts, minlength=self.contexts.size(self.chain))
+        self.stored["starts"] = np.append(0, np.cumsum(lengths)).astype(np.int32)
+        self.stored["targets"] = targets.astype(np.int32)
+
+    def contexts_of(self, features: np.ndarray) -> np.ndarray:
+        starts = self.stored["starts"]
+        return np.searchsorted(starts, features.astype(starts.dtype), side="right") - 1
+
+    def predicting(self, word: int) -> np.ndarray:
+        if not names_words(self.target_name):
+            return super().predicting(word)
+        label = self.outputs.slot_of[word] if self.target_name == "word" else word
+        return np.flatnonzero(self.stored["targets"] == label)
 
     def emitter(self, tokens: Tokens, known: Known) -> Emitter:
         contexts = self.contexts.number(self.chain, tokens, known)
@@ -72,13 +93,12 @@ class PairTable(Table):
 
         return emit
 
-    def describe(self, feature: int) -> str:
-        context = int(np.searchsorted(self.stored["starts"], feature, side="right")) - 1
-        target = self.stored["targets"][feature]
+    def describe(self, features: np.ndarray) -> np.ndarray:
+        targets = self.stored["targets"][features]
         if self.target_name == "word":
-            target = self.outputs.word_in[target]
-        predicted = self.target.describe(self.target_name, target)
-        return f"{self.contexts.describe(self.chain, context)} {predicted}".lstrip()
+            targets = self.outputs.word_in[targets]
+        contexts = self.contexts.describe(self.chain, self.contexts_of(features))
+        return contexts + self.target.describe(self.target_name, targets)
 
 
 def _complete_rows(found: np.ndarray, counts: np.ndarray, size: int) -> keys.Tally:

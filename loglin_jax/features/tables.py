@@ -2,8 +2,8 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,8 +45,16 @@ class Table(abc.ABC):
         """Finds the features in the training text. Returns their counts; ALWAYS if fixed."""
 
     @abc.abstractmethod
-    def keep(self, kept: np.ndarray) -> None:
-        """Drops the features that are not marked."""
+    def gather(self, parts: Sequence["Part"]) -> list[np.ndarray]:
+        """Fills this table with features of others like it. Returns their new numbers."""
+
+    def contexts_of(self, features: np.ndarray) -> np.ndarray | None:
+        """Their numbers, if the table has numbered contexts."""
+        return None
+
+    def predicting(self, word: int) -> np.ndarray:
+        """The features whose target is that very word."""
+        return np.zeros(0, int)
 
     @abc.abstractmethod
     def __len__(self) -> int: ...
@@ -56,4 +64,12 @@ class Table(abc.ABC):
         """Gets ready for a text."""
 
     @abc.abstractmethod
-    def describe(self, feature: int) -> str: ...
+    def describe(self, features: np.ndarray) -> np.ndarray: ...
+
+
+class Part(NamedTuple):
+    """Some features of a table, on their way into another."""
+
+    table: Table
+    features: np.ndarray
+    contexts: np.ndarray | None  # their contexts' numbers in the new index

@@ -14,7 +14,7 @@ import optax
 from loglin_jax.config import Optim
 from loglin_jax.core.penalty import Penalty
 from loglin_jax.optim.checkpoints import Checkpoints
-from loglin_jax.optim.fits import Step
+from loglin_jax.optim.fits import Fit, Step
 from loglin_jax.optim.proximal import proximal
 
 DEFAULT_RATES = {"adagrad": 0.3, "adam": 0.03, "sgd": 1.0}
@@ -42,9 +42,10 @@ class _State(NamedTuple):
     epoch_loss: Any
 
 
-def batch_size(settings: Optim, num_examples: int) -> int:
+def count_batches(settings: Optim, num_examples: int) -> int:
     """Every step touches every weight, so by default an epoch has about a hundred."""
-    return min(settings.batch_size or int(np.clip(num_examples // 100, 32, 65536)), num_examples)
+    size = settings.batch_size or int(np.clip(num_examples // 100, 32, 65536))
+    return max(round(num_examples / size), 1)
 
 
 def descend(
@@ -55,10 +56,10 @@ def descend(
     seed: int,
     on_step: Callable[[Step], None],
     checkpoints: Checkpoints,
-) -> tuple[np.ndarray, str, list[Step]]:
-    """The weights, why training stopped, and a point of the curve for each epoch."""
+) -> Fit:
+    """The fit's curve has a point for each epoch."""
     size = loss.num_examples
-    batches = round(size / batch_size(settings, size))
+    batches = count_batches(settings, size)
     rates = np.ones(settings.epochs * batches) * (settings.rate or DEFAULT_RATES[settings.name])
     rates *= np.asarray(SCHEDULES[settings.schedule](len(rates))(np.arange(len(rates))))
     if settings.name == "sgd":
@@ -98,7 +99,8 @@ def descend(
         if not settings.patience or _epochs_since_best(curve) == 0:
             best = weights + 0  # a copy, since each step overwrites its input
     stopped_early = settings.patience and _epochs_since_best(curve) > 0
-    return np.asarray(best), "early_stopping" if stopped_early else "epochs", curve
+    reason = "early_stopping" if stopped_early else "epochs"
+    return Fit(np.asarray(best), curve[-1].objective, reason, curve)
 
 
 def _epochs_since_best(curve: list[Step]) -> int:

@@ -28,7 +28,8 @@ class Corpus:
     notes: tuple[str, ...]
 
 
-def load_corpus(data: Data) -> Corpus:
+def load_corpus(data: Data, vocabulary: Vocabulary | None = None) -> Corpus:
+    """The vocabulary comes from the training text or `data.vocabulary`, unless it is given."""
     if not (data.train or data.name):
         raise InputError("No text to train on. Set data.train to a file, or data.name to a corpus.")
     tokenizer = Tokenizer(data.tokenizer, data.lowercase)
@@ -52,7 +53,7 @@ def load_corpus(data: Data) -> Corpus:
     listed = None
     if data.vocabulary:
         listed = _read_word_list(data.vocabulary, data).types
-    vocabulary = Vocabulary.of(texts["train"], data.min_count, listed)
+    vocabulary = vocabulary or Vocabulary.of(texts["train"], data.min_count, listed)
     checksums["vocabulary"] = vocabulary.checksum()
     lexicon = {}
     if data.has_lexicon():

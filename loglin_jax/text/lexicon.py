@@ -1,10 +1,10 @@
 """Lexicons: files of words and their tags."""
 
 import collections
-import csv
 import re
 
 from loglin_jax.errors import InputError
+from loglin_jax.text.delimited import cells_of, separator_of
 from loglin_jax.text.reading import read_lines
 
 _WORD_HEADING = re.compile(
@@ -16,8 +16,8 @@ _TAG_HEADING = re.compile(r"(?i).*(tag|pos\b|speech|class|categor|label|type|wor
 def read_lexicon(path: str, encoding: str, lowercase: bool) -> dict[str, tuple[str, ...]]:
     """Each word's sorted tags. A row is a word and one tag or more; a word may have many rows."""
     lines = [line.strip() for line in read_lines(path, encoding, "data.encoding")]
-    separator = _separator([line for line in lines if line])
-    rows = [(number, _cells(line, separator)) for number, line in enumerate(lines, 1)]
+    separator = separator_of(lines)
+    rows = list(enumerate((list(filter(None, cells_of(line, separator))) for line in lines), 1))
     rows = [(number, cells) for number, cells in rows if cells]
     headers = [place for place, (_, cells) in enumerate(rows[:5]) if _is_header(cells)]
     if headers:
@@ -36,27 +36,6 @@ def read_lexicon(path: str, encoding: str, lowercase: bool) -> dict[str, tuple[s
             )
         tags[word.lower() if lowercase else word].update(_tags(cells))
     return {word: tuple(sorted(own)) for word, own in tags.items()}
-
-
-def _cells(line: str, separator: str) -> list[str]:
-    if separator == " ":
-        return line.split()
-    try:
-        cells = next(
-            csv.reader([line], delimiter=separator, strict=True, skipinitialspace=True), []
-        )
-    except csv.Error:  # a quotation mark that is a word, not quoting
-        cells = line.split(separator)
-    return [cell.strip() for cell in cells if cell.strip()]
-
-
-def _separator(lines: list[str]) -> str:
-    """Each line votes for a tab, or else its first comma or semicolon, or else a space."""
-    firsts = collections.Counter(
-        "\t" if "\t" in line else found[0] if (found := re.search("[,;]", line[1:])) else " "
-        for line in lines
-    )
-    return max("\t,; ", key=firsts.__getitem__)
 
 
 def _tags(cells: list[str]) -> list[str]:

@@ -3,10 +3,13 @@
 import dataclasses
 import functools
 import hashlib
+import itertools
 from collections.abc import Iterable
 
 import numpy as np
 
+from loglin_jax.config import MAX_VOCABULARY
+from loglin_jax.errors import InputError
 from loglin_jax.text.tokenizers import BOS, EOS, UNK
 from loglin_jax.text.words import Words
 
@@ -23,9 +26,25 @@ class Tokens:
     depth: np.ndarray  # [tokens] how many tokens stand before it in its file
     unknown: np.ndarray  # [tokens] whether it was mapped to <unk>
     bos_id: int
+    bos: bool = True  # whether <s> stands before the first line of each file
+
+    @classmethod
+    def of(cls, ids: np.ndarray, sizes: np.ndarray, bos_id: int, bos: bool = True) -> "Tokens":
+        """From files of these sizes, end to end. An unknown word is ABSENT."""
+        depth = count_within(sizes)
+        line_starts = np.flatnonzero((depth == 0) | (np.roll(ids, 1) == EOS_ID))
+        place, unknown = count_within(np.diff(line_starts, append=len(ids))), ids == ABSENT
+        return cls(np.where(unknown, np.int32(UNK_ID), ids), place, depth, unknown, bos_id, bos)
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def part(self, start: int, stop: int) -> "Tokens":
+        """These tokens, as if the text began with them."""
+        ids, unknown = self.ids[start:stop], self.unknown[start:stop]
+        before = np.arange(len(ids), dtype=np.int32)
+        place, depth = (np.minimum(x[start:stop], before) for x in (self.place, self.depth))
+        return Tokens(ids, place, depth, unknown, self.bos_id, self.bos)
 
     def reach(self, across_lines: bool) -> np.ndarray:
         """How many tokens back each one may look."""
@@ -36,6 +55,8 @@ class Tokens:
         before = np.roll(self.ids, offset)
         before[self.place == offset - 1] = self.bos_id
         before[self.place < offset - 1] = ABSENT
+        if not self.bos:
+            before[self.depth < offset] = ABSENT
         return before
 
 
@@ -53,6 +74,11 @@ class Vocabulary:
         if listed is None:
             listed = (word for word in count if count[word] >= min_count)
         kept = sorted(set(listed) - {BOS, EOS, UNK}, key=lambda word: (-count.get(word, 0), word))
+        if len(kept) > MAX_VOCABULARY:
+            raise InputError(
+                f"The vocabulary has {len(kept):,} words, and the limit is {MAX_VOCABULARY:,}. "
+                "Raise data.min_count, or give a shorter data.vocabulary."
+            )
         return cls((EOS, UNK, *kept))
 
     def __len__(self) -> int:
@@ -65,16 +91,16 @@ class Vocabulary:
     def ids(self) -> dict[str, int]:
         return {word: number for number, word in enumerate(self.words)}
 
+    def number(self, words: Iterable[str]) -> np.ndarray:
+        """An unknown word is ABSENT."""
+        return np.fromiter(map(self.ids.get, words, itertools.repeat(ABSENT)), np.int32)
+
     def encode(self, text: Words) -> Tokens:
-        known = np.array([self.ids.get(word, ABSENT) for word in text.types], np.int32)
-        ids = np.insert(known[text.ids], np.cumsum(text.lengths), EOS_ID)
-        sizes = text.lengths + 1
-        place, depth = _count_within(sizes), _count_within(np.add.reduceat(sizes, text.first_lines))
-        unknown = ids == ABSENT
-        ids[unknown] = UNK_ID
-        return Tokens(ids, place, depth, unknown, bos_id=len(self))
+        ids = np.insert(self.number(text.types)[text.ids], np.cumsum(text.lengths), EOS_ID)
+        return Tokens.of(ids, np.add.reduceat(text.lengths + 1, text.first_lines), len(self))
 
 
-def _count_within(sizes: np.ndarray) -> np.ndarray:
+def count_within(sizes: np.ndarray) -> np.ndarray:
     """0, 1, 2, ... afresh for each size."""
-    return (np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)).astype(np.int32)
+    starts = (np.cumsum(sizes) - sizes).astype(np.int32)
+    return np.arange(sizes.sum(), dtype=np.int32) - np.repeat(starts, sizes)

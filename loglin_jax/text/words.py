@@ -7,17 +7,20 @@ import hashlib
 import itertools
 import re
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 import numpy as np
 
+from loglin_jax.config import MAX_WORD_LENGTH
 from loglin_jax.errors import InputError, warn
+from loglin_jax.text.reading import clean
 from loglin_jax.text.tokenizers import BOS, EOS, Tokenizer
 
 # Longer lines are tokenised piece by piece, so that their words are never all strings at once.
 _PIECE = 1 << 16
 _PIECES = re.compile(rf"(?s).{{1,{_PIECE}}}\S*")
 _UNSEGMENTED = re.compile("[\u3040-\u30ff\u4e00-\u9fff]{5}")
+SAMPLE = 1000  # words that are looked at for signs of the wrong tokeniser
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,13 +72,8 @@ def number_words(sources: Sequence[tuple[str, Iterable[str]]], tokenizer: Tokeni
         before = len(ids)
         for line_number, line in enumerate(lines, 1):
             start = len(ids)
-            for words in _tokenize(line, tokenizer):
+            for words in _tokenize(line, tokenizer, name, line_number):
                 ids.extend(map(numbers.__getitem__, words))
-            if BOS in numbers or EOS in numbers:
-                raise InputError(
-                    f"{name}, line {line_number}: {BOS} or {EOS} stands inside the line. "
-                    "Put each sentence on a line of its own."
-                )
             if len(ids) > start:
                 lengths.append(len(ids) - start)
         if len(ids) == before:
@@ -86,26 +84,48 @@ def number_words(sources: Sequence[tuple[str, Iterable[str]]], tokenizer: Tokeni
         np.frombuffer(lengths, np.intc),
         np.array(first_lines),
     )
-    if tokenizer.name == "whitespace" and _looks_unsegmented(text):
-        warn(
-            f"{sources[0][0]} seems to have no spaces between its words. "
-            "Train with data.tokenizer set to characters or chinese."
-        )
+    warn_if_unsegmented([text.types[i] for i in text.ids[:SAMPLE]], tokenizer, sources[0][0])
     return text
 
 
-def _tokenize(line: str, tokenizer: Tokenizer) -> Iterator[list[str]]:
+def sentences(lines: Iterable[str], tokenizer: Tokenizer, name: str) -> Iterator[list[str]]:
+    """The words of each line, blank ones too."""
+    for number, line in enumerate(map(clean, lines), 1):
+        if len(line) <= MAX_WORD_LENGTH and "s>" not in line and "S>" not in line:
+            yield tokenizer(line)  # there is nothing to check
+        else:
+            yield list(itertools.chain.from_iterable(_tokenize(line, tokenizer, name, number)))
+
+
+def _tokenize(line: str, tokenizer: Tokenizer, name: str, number: int) -> Iterator[list[str]]:
     """The line's words in pieces, without the sentence markers at its ends."""
     pieces = _PIECES.findall(line.strip()) if len(line) > _PIECE else [line]
     for index, piece in enumerate(pieces):
         words = tokenizer(piece)
-        if words and words[0] == BOS and index == 0:
-            del words[0]
-        if words and words[-1] == EOS and index == len(pieces) - 1:
-            del words[-1]
+        if "s>" in piece or "S>" in piece:
+            if words[0] == BOS and index == 0:
+                del words[0]
+            if words and words[-1] == EOS and index == len(pieces) - 1:
+                del words[-1]
+            if BOS in words or EOS in words:
+                raise InputError(
+                    f"{name}, line {number}: {BOS} or {EOS} stands inside the line. "
+                    "Put each sentence on a line of its own."
+                )
+        if len(piece) > MAX_WORD_LENGTH and max(map(len, words), default=0) > MAX_WORD_LENGTH:
+            raise InputError(
+                f"{name}, line {number}: a word is longer than the limit of {MAX_WORD_LENGTH:,} "
+                "characters. Remove it, or train with data.tokenizer set to characters or chinese."
+            )
         yield words
 
 
-def _looks_unsegmented(words: Words) -> bool:
-    sample = words.ids[:1000]
-    return sum(bool(_UNSEGMENTED.search(words.types[i])) for i in sample) > 0.2 * len(sample)
+def warn_if_unsegmented(
+    sample: Sequence[str], tokenizer: Tokenizer, name: str, known: Container[str] = ()
+) -> None:
+    runs = sum(word not in known and bool(_UNSEGMENTED.search(word)) for word in sample)
+    if tokenizer.name == "whitespace" and runs > 0.2 * len(sample):
+        warn(
+            f"{name} seems to have no spaces between its words. "
+            "Add them, or train with data.tokenizer set to characters or chinese."
+        )

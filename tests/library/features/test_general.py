@@ -114,7 +114,7 @@ def test_a_saved_model_needs_only_its_history_functions(model, tmp_path, monkeyp
     monkeypatch.delitem(functions.REGISTERED, "letters")
     loaded = ll.load(tmp_path / "model")
     assert_array_equal(log_probs(loaded, NEW_TEXT), log_probs(model, NEW_TEXT))
-    assert loaded.features("Ann ate", "eggs") == model.features("Ann ate", "eggs")
+    assert loaded.explain("Ann ate", "eggs") == model.explain("Ann ate", "eggs")
     monkeypatch.delitem(functions.REGISTERED, "echoes")
     with pytest.raises(ll.InputError, match=r"echoes is missing.*--functions"):
         ll.load(tmp_path / "model")
@@ -130,6 +130,6 @@ def test_beijing(tmp_path):
     }
     data = ll.Data(train=text, valid=text, lexicon=lexicon)
     model = ll.train(ll.Config(data, ll.Features(templates=templates))).model
-    names = {feature.name for feature in model.features("我 爱", "北京")}
+    names = {feature.name for feature in model.explain("我 爱", "北京").features}
     assert names == {"北京", "爱 北京", "我 爱 北京", "我 _ 北京", "[tag place]"}
-    assert "[has_digit]" in {feature.name for feature in model.features("我 有", "3")}
+    assert "[has_digit]" in {feature.name for feature in model.explain("我 有", "3").features}

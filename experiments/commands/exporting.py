@@ -1,0 +1,30 @@
+"""`export`."""
+
+import operator
+
+import numpy as np
+
+import loglin_jax
+from loglin_jax.errors import InputError
+
+from .. import tables
+from .base import Changes, Given, command, refuse_overwriting
+
+WEIGHT_COLUMNS = "template", "softmax", "name", "weight"
+
+
+@command("export", "model", "arpa weights functions", "--model=runs/mine/model.npz --arpa=my.arpa")
+def export(given: Given, changes: Changes) -> int:
+    """Write a flat n-gram model as an exact ARPA file, or any model's weights as a table."""
+    if not (given.arpa or given.weights):
+        raise InputError("export needs a file to write: --arpa=FILE or --weights=FILE.")
+    for output in (given.arpa, given.weights):
+        refuse_overwriting(output, [given.model])
+    model = loglin_jax.load(given.model)
+    if given.arpa:
+        model.export_arpa(given.arpa)
+    if given.weights:
+        features = model.features(np.flatnonzero(model.weights))
+        rows = map(operator.attrgetter(*WEIGHT_COLUMNS), features)
+        tables.write_sheet(given.weights, WEIGHT_COLUMNS, rows)
+    return 0

@@ -1,0 +1,82 @@
+"""Every flag of every command."""
+
+from typing import Any
+
+from absl import flags
+
+from .. import studies
+from ..config_files import shipped_configs
+
+
+def define_flags() -> flags.FlagValues:
+    values = flags.FlagValues()
+
+    def define(kind: Any, name: str, purpose: str, default: Any = None, **limits: Any) -> None:
+        kind(name, default, purpose, flag_values=values, **limits)
+
+    def count(name: str, purpose: str, default: int | None = None, least: int = 1) -> None:
+        define(flags.DEFINE_integer, name, purpose, default, lower_bound=least)
+
+    def switch(name: str, purpose: str) -> None:
+        define(flags.DEFINE_bool, name, purpose, False)
+
+    text, texts, number = flags.DEFINE_string, flags.DEFINE_multi_string, flags.DEFINE_float
+    define(
+        texts,
+        "config",
+        f"A Python or JSON config file, or one of: {', '.join(shipped_configs())}. "
+        "Change any of its keys with --config.KEY=VALUE. A sweep takes several.",
+        "quickstart",
+    )
+    define(text, "workdir", "The folder for the results.")
+    define(texts, "functions", "A Python file or module with your feature functions. Repeatable.")
+    switch("json", "Print JSON in place of a table.")
+
+    ranges = "log:0.01:10:7, or 0..4"
+    define(texts, "grid", f"KEY=VALUE,VALUE,... or a range: {ranges}. Repeat it for more keys.")
+    count("workers", "How many local processes do the runs.", 1)
+    define(text, "scheduler", "The address of a Dask scheduler to do the runs.")
+    switch("dry_run", "Check and list the runs, and do none.")
+    count("trials", "The most models to train: 25, or 5 with minibatches.")
+    known = ", ".join(studies.STUDIES)
+    define(text, "what", f"A run's folder, or one of: {known}. It needs no flag.")
+    switch("miniature", "Do a study on a scrap of text, in seconds.")
+    count("max_nonzero", "The most non-zero weights that the model may have.")
+
+    define(text, "model", "The model.npz of a run.")
+    define(texts, "text", "A text file, or - for standard input. Repeatable.")
+    define(text, "encoding", "The encoding of the files that are read.", "utf-8-sig")
+    switch("fragment", "The text is no whole sentence, so it gets no <s> and no </s>.")
+    switch("one_text", "The lines are one text, so bags and caches see the earlier ones.")
+    switch("words", "Print a row for each word.")
+    count("batch", "Answer after this many lines at most. Give 1 to converse through a pipe.")
+
+    define(text, "context", "The words before, from the start of the sentence.", "")
+    count("top", "How many of the likeliest words, or of the strongest weights.")
+    define(flags.DEFINE_list, "candidates", 'Words to compare, as in a,b,c. A comma is ",".')
+    define(text, "after", "The rest of the sentence, after the blank.")
+    define(text, "word", "The word in question.")
+    define(text, "instead_of", "Another word, to show what sets the two apart.")
+    define(text, "html", "Write a page that explains every word of --text.")
+
+    define(text, "prompt", "The words that each sentence starts with.", "")
+    count("count", "How many sentences.", 10)
+    define(number, "temperature", "Below 1 favours the likelier words; 0 takes the likeliest.", 1.0)
+    count("max_words", "The most words to add to a sentence.", 100)
+    count("seed", "The same seed gives the same sentences.", 0, least=0)
+
+    define(text, "nbest", "Hypotheses as TSV, CSV or JSON Lines: utterance, text, other scores.")
+    define(text, "references", "Each utterance's true text, for the word error rate.")
+    define(text, "dev_nbest", "Hypotheses on which to fit the weight and the penalty.")
+    define(text, "dev_references", "The true texts of --dev_nbest.")
+    define(number, "lm_weight", "What ln p of the text is multiplied by: 1, unless it is fitted.")
+    define(number, "word_penalty", "What each word costs: 0, unless it is fitted.")
+    define(
+        flags.DEFINE_list, "score_weights", "Of the other scores, as in cost=-1. Each is else 1."
+    )
+    switch("best", "Give only each utterance's best hypothesis.")
+    define(text, "output", "Write the rows to this .csv or .tsv file.")
+
+    define(text, "arpa", "Write a flat n-gram model to this ARPA file. It may end in .gz.")
+    define(text, "weights", "Write the non-zero weights to this .csv or .tsv file.")
+    return values

@@ -1,0 +1,70 @@
+"""`predict` and `generate`."""
+
+from typing import TYPE_CHECKING, Any
+
+import loglin_jax
+
+from .. import tables
+from .base import Changes, Given, command, show
+
+if TYPE_CHECKING:
+    from loglin_jax.inference.prediction import Prediction
+
+# Each field's heading and format. One that no row has is left out.
+COLUMNS = {
+    "word": ("word", ""),
+    "score": ("score θ·f", ".3f"),
+    "probability": ("probability", ".4g"),
+    "word_class": ("class", ""),
+    "class_score": ("class θ·f", ".3f"),
+    "class_probability": ("p(class)", ".4g"),
+    "word_score": ("word θ·f", ".3f"),
+    "word_probability": ("p(word | class)", ".4g"),
+    "log10_prob_with_after": ("log10 p(word + after)", ".3f"),
+    "share": ("share", ".2%"),
+}
+
+
+@command(
+    "predict",
+    "model",
+    "context top candidates after fragment functions json",
+    '--model=runs/mine/model.npz --context="we flew to" --candidates=Oslo,work',
+)
+def predict(given: Given, changes: Changes) -> int:
+    """List the likeliest next words, or compare candidates for a blank."""
+    model = loglin_jax.load(given.model)
+    predictions = model.predict(
+        model.begin(given.context, bos=not given.fragment),
+        top=given.top or 10,
+        candidates=given.candidates,
+        after=given.after,
+        eos=not given.fragment,
+    )[: given.top]
+    shown = [name for name in COLUMNS if any(getattr(p, name) is not None for p in predictions)]
+    if given.candidates is None and given.after is None:
+        shown.remove("share")  # it is the probability
+    table = tables.as_text([_row(p, shown) for p in predictions], left=["class"])
+    show(given, predictions, table)
+    return 0
+
+
+def _row(prediction: "Prediction", shown: list[str]) -> dict[str, str]:
+    marked = prediction._replace(word=prediction.word + " (unknown)" * prediction.unknown)
+    values = {COLUMNS[name]: getattr(marked, name) for name in shown}
+    return {head: "" if x is None else format(x, form) for (head, form), x in values.items()}
+
+
+@command(
+    "generate",
+    "model",
+    "prompt count temperature top max_words seed functions json",
+    '--model=runs/mine/model.npz --prompt="we flew" --temperature=0.8 --top=50',
+)
+def generate(given: Given, changes: Changes) -> int:
+    """Sample sentences."""
+    names = "count", "temperature", "top", "max_words", "seed"
+    options: dict[str, Any] = {name: given[name].value for name in names}
+    sentences = loglin_jax.load(given.model).generate(given.prompt, **options)
+    show(given, sentences, "\n".join(sentences))
+    return 0

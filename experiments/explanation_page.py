@@ -1,0 +1,57 @@
+"""A page that colours a text by surprisal, and shows each word's features."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from loglin_jax.errors import InputError
+from loglin_jax.files import text_writer
+from loglin_jax.text.tokenizers import EOS, UNK
+
+from .pages import render
+
+if TYPE_CHECKING:
+    from loglin_jax.model import Model
+
+MAX_WORDS = 5000
+
+
+def write_page(
+    path: str, model: "Model", texts: Mapping[str, Iterable[str]], marked: bool, one_text: bool
+) -> None:
+    """`marked` says that the lines are sentences, with `<s>` and `</s>`."""
+    from loglin_jax.inference.scoring import check_one_text
+
+    check_one_text(one_text, marked)
+    lines: list[list[dict[str, Any]]] = []
+    for sentences in _read(model, texts):
+        state = start = model.begin(bos=marked)
+        for words in sentences:
+            lines.append([])
+            state = state if one_text else start
+            for word in words + [EOS] * marked:
+                found = model.explain(state, word if word in model else UNK)
+                lines[-1].append(found._asdict() | {"word": word, "unknown": word not in model})
+                state = state.after(model, model.vocabulary.number([word]).tolist())
+    log_probs = [token["ln_prob"] for line in lines for token in line]
+    perplexity = math.exp(-sum(log_probs) / len(log_probs))
+    page = render("explanation.html", name=", ".join(texts), lines=lines, perplexity=perplexity)
+    with text_writer(path) as file:
+        file.write(page)
+
+
+def _read(model: "Model", texts: Mapping[str, Iterable[str]]) -> list[list[list[str]]]:
+    files: list[list[list[str]]] = []
+    size = 0
+    for name, lines in texts.items():
+        files.append([])
+        for words in filter(None, model.sentences(lines, name)):
+            files[-1].append(words)
+            if (size := size + len(words)) > MAX_WORDS:
+                raise InputError(
+                    f"{name} is too long: a page explains up to {MAX_WORDS:,} words. "
+                    "Give a part of it, or use `loglin score --words`."
+                )
+        if not files[-1]:
+            raise InputError(f"{name} is empty. Give text with one sentence on each line.")
+    return files

@@ -1,0 +1,39 @@
+"""Sampling sentences."""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from loglin_jax.errors import InputError
+from loglin_jax.inference.next_word import log_distribution
+from loglin_jax.inference.state import State
+from loglin_jax.text.vocabulary import EOS_ID
+
+if TYPE_CHECKING:
+    from loglin_jax.model import Model
+
+
+def sample_ending(
+    model: "Model",
+    state: State,
+    rng: np.random.Generator,
+    temperature: float,
+    top: int | None,
+    max_words: int,
+) -> list[str]:
+    """The words from `state` to the end of its sentence."""
+    if not 0 <= temperature < math.inf:
+        raise InputError(f"The temperature cannot be {temperature}. Give 0 or more.")
+    words: list[str] = []
+    while len(words) < max_words:
+        log_p = log_distribution(model, state)
+        allowed = np.argsort(-log_p, kind="stable")[:top] if top else np.arange(len(log_p))
+        # The largest of ln p + T × Gumbel noise is a draw from p ** (1 / T), even at T = 0.
+        noise = temperature * rng.gumbel(size=len(allowed))
+        chosen = int(allowed[np.argmax(log_p[allowed] + noise)])
+        if chosen == EOS_ID:
+            break
+        words.append(model.vocabulary.words[chosen])
+        state = state.after(model, [chosen])
+    return words

@@ -1,0 +1,77 @@
+"""A model's weights, named in words."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from loglin_jax.errors import InputError
+
+if TYPE_CHECKING:
+    from loglin_jax.model import Model
+
+
+class Feature(NamedTuple):
+    template: str
+    name: str
+    weight: float
+    value: float = 1.0
+    softmax: str = "word"  # or "class", in a factored model
+
+    @property
+    def contribution(self) -> float:
+        """What it adds to the score, in nats."""
+        return self.weight * self.value
+
+
+class TemplateSummary(NamedTuple):
+    template: str
+    softmax: str
+    weights: int
+    zeros: int
+    raising: list[Feature]  # the largest weights above zero
+    lowering: list[Feature]  # and below
+
+
+class WordSummary(NamedTuple):
+    word: str
+    attributes: dict[str, list[str]]
+    predicting: list[Feature]  # features for this very word, strongest first
+    conditioning: list[Feature]  # features that ask for it in the history
+
+
+def features(
+    model: "Model", numbers: np.ndarray, values: np.ndarray | None = None
+) -> list[Feature]:
+    spans, names = model.scorer.spans, np.empty(len(numbers), object)
+    owner = np.searchsorted([span.stop for span in spans], numbers, side="right")
+    for k in np.unique(owner):
+        own = owner == k
+        names[own] = model.scorer.describe(spans[k], numbers[own], model.vocabulary.words)
+    values = np.ones(len(numbers)) if values is None else values
+    rows = zip(owner.tolist(), names, model.weights[numbers].tolist(), values.tolist(), strict=True)
+    return [Feature(spans[k].template, name, w, x, spans[k].softmax) for k, name, w, x in rows]
+
+
+def summarise_templates(model: "Model", top: int) -> list[TemplateSummary]:
+    summaries = []
+    for span in model.scorer.spans:
+        weights = model.weights[span.start : span.stop]
+        ends = (features(model, span.start + _largest(x, top)) for x in (weights, -weights))
+        zeros = span.size - int(np.count_nonzero(weights))
+        summaries.append(TemplateSummary(span.template, span.softmax, span.size, zeros, *ends))
+    return summaries
+
+
+def summarise_word(model: "Model", word: str, top: int | None) -> WordSummary:
+    if word not in model:
+        raise InputError(f"{word} is not in the model's vocabulary. It is scored as <unk>.")
+    attributes, *both = model.scorer.mentions(model.vocabulary.ids[word])
+    strongest = (numbers[_largest(np.abs(model.weights[numbers]), top)] for numbers in both)
+    return WordSummary(word, attributes, *(features(model, numbers) for numbers in strongest))
+
+
+def _largest(values: np.ndarray, top: int | None) -> np.ndarray:
+    """The places of the largest values above zero, in order."""
+    least = np.partition(values, -top)[-top] if top and top < len(values) else 0
+    places = np.flatnonzero((values > 0) & (values >= least))
+    return places[np.argsort(-values[places], kind="stable")][:top]

@@ -1,0 +1,96 @@
+"""Filling a blank: with the likeliest words, or with the best of some candidates."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from loglin_jax.errors import InputError
+from loglin_jax.inference import next_word, scoring
+from loglin_jax.inference.state import State, words_of
+from loglin_jax.text.tokenizers import EOS
+from loglin_jax.text.vocabulary import UNK_ID
+
+if TYPE_CHECKING:
+    from loglin_jax.model import Model
+
+
+class Prediction(NamedTuple):
+    word: str
+    probability: float  # p(word | context)
+    share: float  # of all that were compared, given the text after the blank too
+    unknown: bool
+    score: float | None = None  # θ·f; None for a candidate of several words
+    # For a factored model, whose `score` and `probability` are the sum and the product of these.
+    word_class: str | None = None
+    class_score: float | None = None
+    class_probability: float | None = None
+    word_score: float | None = None
+    word_probability: float | None = None
+    log10_prob_with_after: float | None = None  # of the word and all that follows it
+
+
+def predict(
+    model: "Model",
+    state: State,
+    candidates: Sequence[str] | None,
+    after: str | None,
+    eos: bool,
+    top: int | None,
+) -> list[Prediction]:
+    factors = next_word.factors(model, state)
+    alone = np.sum([factor.log_probs for factor in factors.values()], axis=0)
+    if candidates is None:
+        fillers = [[word] for word in model.vocabulary.words]
+    elif isinstance(candidates, str) or not candidates:
+        raise InputError("Give the candidates as a list of one word or more.")
+    else:
+        cut = ((c,) if c in model else tuple(words_of(model, c)) for c in candidates)
+        fillers = [list(words) for words in dict.fromkeys(cut)]
+        ids = [model.vocabulary.ids.get(words[0], UNK_ID) for words in fillers]
+        alone = alone[ids]
+        phrases = [k for k, words in enumerate(fillers) if len(words) > 1]
+        alone[phrases] = _log_probs(model, state, [fillers[k] for k in phrases], [])
+    whole = alone if after is None else _with_after(model, state, fillers, after, eos)
+    if not np.isfinite(whole).any():
+        raise InputError(f"{EOS} ends the sentence, so no text can follow it. Give a word.")
+    shares = np.exp(whole - np.logaddexp.reduce(whole))
+    ranked = np.argsort(-whole, kind="stable")[: np.isfinite(whole).sum()][:top]
+    return [
+        Prediction(
+            " ".join(fillers[k]),
+            float(np.exp(alone[k])),
+            float(shares[k]),
+            unknown=not all(word in model for word in fillers[k]),
+            log10_prob_with_after=None if after is None else float(whole[k] / scoring.LN_10),
+            **(_parts(model, factors, fillers[k][0]) if len(fillers[k]) == 1 else {}),
+        )
+        for k in ranked
+    ]
+
+
+def _with_after(
+    model: "Model", state: State, fillers: list[list[str]], after: str, eos: bool
+) -> np.ndarray:
+    (rest,) = model.sentences([after], "The text after the blank")
+    whole = _log_probs(model, state, fillers, rest + [EOS] * eos)
+    return np.where([EOS in words for words in fillers], -np.inf, whole)
+
+
+def _log_probs(
+    model: "Model", state: State, fillers: list[list[str]], rest: list[str]
+) -> np.ndarray:
+    endings = (words + rest for words in fillers)
+    return scoring.totals(scoring.continuations(model, state, endings)) * scoring.LN_10
+
+
+def _parts(model: "Model", factors: dict[str, next_word.Factor], word: str) -> dict:
+    number = model.vocabulary.ids.get(word, UNK_ID)
+    parts: dict = {"score": sum(float(factor.scores[number]) for factor in factors.values())}
+    if classes := model.scorer.classes:
+        parts["word_class"] = classes.names[classes.of_word[number]]
+        for name, factor in factors.items():
+            score = float(factor.scores[number])
+            parts[f"{name}_score"] = score
+            parts[f"{name}_probability"] = float(np.exp(score - factor.log_normalisers[number]))
+    return parts

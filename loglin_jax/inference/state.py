@@ -1,0 +1,67 @@
+"""What a model remembers of the text so far."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from loglin_jax.errors import InputError
+from loglin_jax.text.vocabulary import ABSENT, EOS_ID, UNK_ID, Tokens, count_within
+
+if TYPE_CHECKING:
+    from loglin_jax.model import Model
+
+
+@dataclasses.dataclass(frozen=True)
+class State:
+    """Equal states give equal probabilities to whatever follows, so a decoder may merge them."""
+
+    ids: tuple[int, ...]  # the latest tokens, as many as the model can see
+    bos: bool  # whether <s> stands before the first of them
+
+    def after(self, model: "Model", more: Iterable[int]) -> "State":
+        ids, bos = self.ids + tuple(UNK_ID if k == ABSENT else k for k in more), self.bos
+        if EOS_ID in ids and not model.config.across_lines():
+            ids, bos = ids[len(ids) - ids[::-1].index(EOS_ID) :], True
+        hidden = len(ids) - model.scorer.lookback
+        return State(ids, bos) if hidden < 0 else State(ids[hidden:], False)
+
+    def continued(
+        self, model: "Model", ids: np.ndarray, sizes: np.ndarray
+    ) -> tuple[Tokens, np.ndarray]:
+        """A separate text for each of these sequences, after this state; and their places there."""
+        totals, places = sizes + len(self.ids), np.arange(len(ids))
+        if self.ids:
+            places = np.flatnonzero(count_within(totals) >= len(self.ids))
+            ids = np.insert(
+                ids, np.repeat(np.cumsum(sizes) - sizes, len(self.ids)), self.ids * len(sizes)
+            )
+        return Tokens.of(ids, totals, len(model.vocabulary), self.bos), places
+
+
+def state_of(model: "Model", context: "str | State", bos: bool = True) -> State:
+    """A context's last line starts a sentence. Any before it are whole ones."""
+    if isinstance(context, State):
+        return context
+    *earlier, last = model.sentences(context.split("\n"), "The context")
+    state = State((), bos)
+    for words in filter(None, earlier):
+        state = state.after(model, [*model.vocabulary.number(words).tolist(), EOS_ID])
+    return state.after(model, model.vocabulary.number(last).tolist())
+
+
+def words_of(model: "Model", phrase: str) -> list[str]:
+    """As the model cuts it. `</s>` is a word like any other here."""
+    words = model.tokenize(phrase)
+    if not words or "<s>" in words:
+        raise InputError(f"{phrase!r} is never predicted. Give a word, or </s>.")
+    return words
+
+
+def one_word(model: "Model", text: str) -> str:
+    """A word of the vocabulary is taken as it is, since a tokeniser may cut it when it is alone."""
+    word, *more = [text] if text in model else words_of(model, text)
+    if more:
+        raise InputError(f"{text!r} is {1 + len(more)} words to this model. Give one, as {word!r}.")
+    return word
