@@ -2,16 +2,19 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: quickstart test
+.PHONY: quickstart test lint
 
 quickstart: $(VENV)/installed
 	$(BIN)/loglin sweep --config=quickstart --grid=reg.l2=0.01,0.03,0.1,0.3,1,3,10 --workdir=runs/quickstart
 
-test: $(VENV)/installed-test
+test:
+	$(MAKE) --jobs=2 lint $(VENV)/installed-peers
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+
+lint: $(VENV)/installed-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
@@ -23,3 +26,7 @@ $(VENV)/installed: setup.cfg | $(BIN)/pip
 $(VENV)/installed-test: setup.cfg | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[test]'
 	touch $@ $(VENV)/installed
+
+# kenlm is compiled while the rest installs. Without a compiler, the tests that need it skip.
+$(VENV)/installed-peers: | $(BIN)/pip
+	-$(BIN)/pip install --quiet --no-deps kaldilm kenlm && touch $@

@@ -1,4 +1,6 @@
 import os
+import shutil
+import subprocess
 
 import jax
 import pytest
@@ -6,10 +8,20 @@ from loglin_jax.experiments import main
 
 
 @pytest.fixture(scope="session", autouse=True)
-def shared_compilations(tmp_path_factory):
-    """Lets the processes that tests start reuse what the first of them compiled."""
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.mktemp("compiled"))
-    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+def quick_compilations(tmp_path_factory):
+    """Tests spend most of their time compiling. So every process shares a cache, and hurries."""
+    shared = tmp_path_factory.getbasetemp()
+    settings = {
+        "jax_compilation_cache_dir": str(
+            shared.parent if "PYTEST_XDIST_WORKER" in os.environ else shared
+        )
+        + "/compiled",
+        "jax_persistent_cache_min_compile_time_secs": 0,
+        "jax_disable_most_optimizations": True,
+    }
+    for name, value in settings.items():
+        os.environ[name.upper()] = str(value)
+        jax.config.update(name, value)
 
 
 @pytest.fixture
@@ -48,3 +60,24 @@ def loglin(capsys, tmp_path, monkeypatch):
         return status, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def browse(tmp_path):
+    """Opens a page with a script added, and gives its HTML after that has run."""
+    browser = shutil.which("chromium") or shutil.which("google-chrome")
+    if not browser:
+        pytest.skip("neither chromium nor google-chrome is on the PATH")
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
+    flags += " disable-component-update disable-sync dump-dom"
+    flags += " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    command = [browser, *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={tmp_path}/u"]
+
+    def visit(path, script):
+        page = tmp_path / "visited.html"
+        visitor = f'<script>addEventListener("load", () => {{ {script} }})</script>'
+        page.write_text(path.read_text("utf-8") + visitor, "utf-8")
+        shown = subprocess.run([*command, page.as_uri()], capture_output=True, timeout=120)
+        return shown.stdout.decode()
+
+    return visit

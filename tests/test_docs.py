@@ -1,8 +1,11 @@
 import re
+import shlex
+import subprocess
 from pathlib import Path
 
 import pytest
 import samples
+from loglin_jax.experiments.commands import define_flags
 
 import loglin_jax as ll
 
@@ -22,6 +25,34 @@ def test_python_examples_print_what_they_say(page, tmp_path, monkeypatch, capsys
     assert printed
     for promised in re.findall(r"# prints (.*)", code):
         assert promised in printed
+
+
+def test_the_tutorial_runs_and_prints_what_it_shows(loglin, monkeypatch):
+    def shape(text):
+        number = r"[-+]?\d+\.\d+(?:e-\d+)?"
+        return re.sub(number, "#", text).split(), [float(x) for x in re.findall(number, text)]
+
+    output, shown = "", 0
+    page = (ROOT / "docs/tutorial.md").read_text("utf-8").replace("\\\n", "")
+    for kind, block in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):
+        if kind == "text":
+            assert shape(output)[0] == shape(block)[0]
+            assert shape(output)[1] == pytest.approx(shape(block)[1], rel=0.1, abs=0.05)
+            shown += 1
+            continue
+        # The commands run in this process, which is quicker. The shell does what is before them.
+        for before, arguments in re.findall(r"((?s:.*?))(?:\| )?loglin (.*)", block):
+            with subprocess.Popen(["sh", "-c", before], stdout=subprocess.PIPE, text=True) as shell:
+                assert shell.wait() == 0
+                monkeypatch.setattr("sys.stdin", shell.stdout)
+                status, output, errors = loglin(*shlex.split(arguments))
+            assert status == 0, errors
+    assert shown >= 5
+
+
+def test_every_flag_is_described():
+    pages = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/*.md")).replace("-", "_")
+    assert [flag for flag in define_flags() if f"__{flag}" not in pages] == ["what"]  # it is bare
 
 
 def test_every_config_key_is_described():

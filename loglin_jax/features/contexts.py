@@ -56,8 +56,7 @@ def histories(
     reach = tokens.reach(across_lines)
     for position in positions.tolist():
         recent = tokens.ids[position - min(reach[position], window) : position].tolist()
-        opened = len(recent) < window and (tokens.bos or len(recent) < tokens.depth[position])
-        yield (BOS,) * bool(opened) + tuple(map(words.__getitem__, recent))
+        yield (BOS,) * (len(recent) < window) + tuple(map(words.__getitem__, recent))
 
 
 @dataclasses.dataclass

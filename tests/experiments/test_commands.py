@@ -152,3 +152,23 @@ def test_a_shipped_config_can_be_cut_down():
 def test_a_config_file_may_give_only_some_keys_and_take_an_argument(tmp_path):
     (tmp_path / "mine.py").write_text("def get_config(l2): return {'reg': {'l2': l2}}")
     assert load_config(tmp_path / "mine.py:3") == load_config("ngram", {"reg.l2": 3})
+
+
+def test_adapt_and_shrink_make_runs_like_any_other(loglin):
+    samples.write(Path("old"), samples.random_lines(1, 60))
+    samples.write(Path("new"), ["w7 w6 w5"] * 20)
+    assert loglin("train", "--config=ngram", "--config.data.train=old", "--workdir=a")[0] == 0
+    adapt = "adapt", "--model=a/model.npz", "--text=new", "--workdir=b"
+    status, output, _ = loglin(*adapt)
+    assert status == 0 and "Before adapting" in output
+    assert loglin("reproduce", "b", "--workdir=again")[0] == 0
+    assert loglin("tune", "--config=b/config.json", "--trials=2", "--workdir=tuned")[0] == 0
+
+    _, output, _ = loglin(
+        "shrink", "--model=a/model.npz", "--max_nonzero=30", "--workdir=c", "--json"
+    )
+    assert 20 < json.loads(output)["num_nonzero"] <= 30
+    Path("b/model.npz").replace("a/model.npz")
+    Path("c/model.npz").replace("b/model.npz")
+    status, _, errors = loglin(*adapt)
+    assert status == 2 and "old model has changed" in errors

@@ -1,7 +1,4 @@
-import os
 import re
-import shutil
-import subprocess
 
 import numpy as np
 import pytest
@@ -53,21 +50,10 @@ def test_the_report_has_every_part(folder):
     assert (folder / "results.md").exists() and (folder / "results.tex").exists()
 
 
-def test_in_a_browser_plots_load_and_the_table_sorts(folder, tmp_path):
-    browser = shutil.which("chromium") or shutil.which("google-chrome")
-    if not browser:
-        pytest.skip("neither chromium nor google-chrome is on the PATH")
-    visitor = """<script>addEventListener("load", () => {
+def test_in_a_browser_plots_load_and_the_table_sorts(folder, browse):
+    script = """
       const heading = document.querySelectorAll("#runs th button")[1];
       heading.click(); heading.click();
       const column = [...document.querySelectorAll("#runs td:nth-child(2)")].map(c => c.innerText);
-      document.title = column + " " + [...document.images].filter(i => i.naturalWidth).length;
-    })</script>"""
-    page = tmp_path / "page.html"
-    page.write_text((folder / "report.html").read_text("utf-8") + visitor, "utf-8")
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
-    flags += " disable-component-update disable-sync dump-dom"
-    flags += " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    command = [browser, *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={tmp_path}/u"]
-    shown = subprocess.run([*command, page.as_uri()], capture_output=True, timeout=120).stdout
-    assert b"<title>1000,1000,10,10,2,2 5</title>" in shown
+      document.title = column + " " + [...document.images].filter(i => i.naturalWidth).length;"""
+    assert "<title>1000,1000,10,10,2,2 5</title>" in browse(folder / "report.html", script)

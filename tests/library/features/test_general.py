@@ -2,7 +2,9 @@
 
 import collections
 import dataclasses
+import re
 
+import asked
 import every_template as sample
 import jax
 import numpy as np
@@ -81,6 +83,40 @@ def test_distributions_sum_to_one(model, start):
     endings = [word.replace("</s>", "") for word in model.vocabulary.words]
     total = sum(np.exp(log_probs(model, [*NEW_TEXT, f"{start} {word}"])[place]) for word in endings)
     assert_allclose(total, 1, atol=1e-12)
+
+
+def test_the_next_word_has_one_probability_whichever_way_it_is_asked(model):
+    asked.assert_all_ways_agree(model, NEW_TEXT[-3:])
+
+
+def test_an_explanation_lists_just_the_features_that_fire(model):
+    reference = sample.Reference(model)
+    event = reference.events(NEW_TEXT)[-2]
+    named = reference.named("class", *event) | reference.named("word", *event)
+    expected = {key: x for key, x in named.items() if x and key in reference.numbers}
+    found = model.explain("\n".join(NEW_TEXT).removesuffix("Oslo"), "Oslo").features
+    assert {feature[:2]: feature.value for feature in found} == pytest.approx(expected, rel=1e-5)
+
+
+def test_dropping_zero_weights_changes_no_probability(model):
+    weights = model.weights * (np.random.default_rng(0).random(len(model.weights)) < 0.2)
+    whole = dataclasses.replace(model, weights=weights)
+    scorer, kept = model.scorer.without_zeros(weights)
+    small = dataclasses.replace(model, scorer=scorer, weights=kept)
+    assert len(kept) < len(weights) / 4
+    assert {f for f in small.features() if f.weight} == {f for f in whole.features() if f.weight}
+    assert_allclose(log_probs(small, NEW_TEXT), log_probs(whole, NEW_TEXT), atol=1e-12)
+
+
+def test_a_word_is_inspected_by_every_feature_that_names_it(model):
+    about = model.inspect_word("eggs")
+    # Class names list words too, in brackets.
+    plain = {f: re.sub(r"\[.*?\]|\(mood .*?\)", "_", f.name) for f in model.features()}
+    predicting = {f for f, name in plain.items() if re.search(r"(^| )eggs($| seen)", name)}
+    conditioning = {f for f, name in plain.items() if re.search(r"eggs (?!seen)", name)}
+    assert predicting and set(about.predicting) == predicting
+    assert conditioning and set(about.conditioning) == conditioning
+    assert about.attributes["tag"] == ["noun"]
 
 
 def test_no_peeking(model):
