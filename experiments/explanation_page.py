@@ -31,7 +31,10 @@ def write_page(
             state = state if one_text else start
             for word in words + [EOS] * marked:
                 found = model.explain(state, word if word in model else UNK)
-                lines[-1].append(found._asdict() | {"word": word, "unknown": word not in model})
+                rows = [list(vars(feature).values()) for feature in found.features]
+                lines[-1].append(
+                    vars(found) | {"word": word, "unknown": word not in model, "features": rows}
+                )
                 state = state.after(model, model.vocabulary.number([word]).tolist())
     log_probs = [token["ln_prob"] for line in lines for token in line]
     perplexity = math.exp(-sum(log_probs) / len(log_probs))

@@ -1,6 +1,6 @@
 """The `loglin` command: parsing, help, and turning errors into exit statuses."""
 
-import gc
+import io
 import os
 import re
 import sys
@@ -15,18 +15,17 @@ from loglin_jax.errors import InputError, suggest
 
 from .commands import COMMANDS, Changes, define_flags
 from .config_files import import_functions
-from .process import keep_freed_memory
+from .process import prepare_process
 
 HELP_FLAGS = {"--help", "-help", "-h", "--helpshort", "--helpfull"}
 
 
 def main() -> None:
-    keep_freed_memory()
-    # Importing and tracing make a great many objects that live on, and few cycles to collect.
-    gc.set_threshold(100_000)
-    status = run(sys.argv[1:])
-    gc.freeze()  # spares a last collection on the way out
-    sys.exit(status)
+    prepare_process()
+    for stream in (sys.stdout, sys.stderr):  # words may be in any script, whatever the locale
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    sys.exit(run(sys.argv[1:]))
 
 
 def run(arguments: Sequence[str]) -> int:

@@ -5,7 +5,7 @@ import csv
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -42,8 +42,8 @@ def train(config: Config, workdir: PathLike, *, progress: bool = False) -> Resul
 class Workbench:
     """Does runs in turn, keeping the last corpus and index for those that can share them."""
 
-    def __init__(self, progress: bool) -> None:
-        self.progress = progress
+    def __init__(self, progress: bool, on_step: "Callable[[Step], None] | None" = None) -> None:
+        self.progress, self._on_step = progress, on_step
         self._corpus: tuple[object, Corpus] | None = None
         self._trainer: tuple[object, Trainer] | None = None
 
@@ -101,8 +101,7 @@ class Workbench:
             model.save(folder / MODEL)
             if curve:
                 write_text(folder / CURVE, tables.as_csv([step._asdict() for step in curve]))
-            valid = trainer.corpus.valid
-            blocks = bootstrap.block_losses(model.token_log_probs(valid), valid.place)
+            blocks = bootstrap.block_losses(trainer.valid_log_probs, trainer.corpus.valid.place)
             write_text(folder / BLOCKS, tables.as_csv(blocks))
             write_json(folder / PROVENANCE, provenance.describe())
             write_json(folder / RESULT, {"format": RUN_FORMAT, **result.to_dict()})
@@ -122,6 +121,8 @@ class Workbench:
         with tqdm(desc=label, unit=" steps", disable=not self.progress, mininterval=pause) as bar:
 
             def show(step: "Step") -> None:
+                if self._on_step:
+                    self._on_step(step)
                 figures["J"] = f"{step.objective:.6f}"
                 if step.gap is not None:
                     figures["gap"] = f"{step.gap:.1e}"

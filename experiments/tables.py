@@ -10,6 +10,7 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
+from loglin_jax.errors import InputError
 from loglin_jax.files import text_writer
 
 
@@ -75,6 +76,8 @@ def as_csv(rows: Sequence[Mapping[str, Any]]) -> str:
 
 def write_sheet(path: str, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
     """With commas if the file's name says CSV, and otherwise with tabs."""
+    if {".json", ".jsonl", ".xlsx"} & set(Path(path.lower()).suffixes):
+        raise InputError(f"{path} would hold CSV or TSV. Name it .csv or .tsv.")
     delimiter = "," if ".csv" in Path(path.lower()).suffixes else "\t"
     with text_writer(path) as file:
         writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")

@@ -14,7 +14,7 @@ from loglin_jax.errors import InputError
 
 from . import runs
 from .config_files import import_functions
-from .process import keep_freed_memory
+from .process import prepare_process
 
 _own = threading.local()
 
@@ -64,7 +64,7 @@ def _start_worker() -> None:
             parent.join()
             os._exit(1)
 
-    keep_freed_memory()
+    prepare_process()
     threading.Thread(target=end_with_parent, daemon=True).start()
 
 

@@ -9,6 +9,7 @@ from loglin_jax.features.functions import feature
 from loglin_jax.text.nbest import read_references
 
 if TYPE_CHECKING:
+    from loglin_jax.inference.state import State
     from loglin_jax.model import Model, load
     from loglin_jax.training import adapt, train
 
@@ -23,6 +24,7 @@ __all__ = [
     "Optim",
     "Reg",
     "Softmax",
+    "State",
     "Template",
     "adapt",
     "feature",
@@ -32,7 +34,13 @@ __all__ = [
 ]
 
 # These import JAX, which help texts, reports and refusals should not wait for.
-_LAZY = {"Model": "model", "load": "model", "adapt": "training", "train": "training"}
+_LAZY = {
+    "State": "inference.state",
+    "Model": "model",
+    "load": "model",
+    "adapt": "training",
+    "train": "training",
+}
 
 
 def __getattr__(name: str) -> Any:

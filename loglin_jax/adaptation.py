@@ -8,11 +8,11 @@ import hashlib
 from collections.abc import Mapping
 from typing import Any
 
-import jax
 import numpy as np
 
 from loglin_jax.baselines.cache import NOT_LOG_LINEAR
 from loglin_jax.config import Config, Data, Features, Softmax
+from loglin_jax.core import devices
 from loglin_jax.errors import InputError
 from loglin_jax.features.ngram_scorer import NgramScorer
 from loglin_jax.files import PathLike
@@ -42,13 +42,14 @@ def load_center(config: Config) -> Model:
     """The old model, if the config has just its features."""
     old = load(str(config.reg.center))
     there, here = _inherited(old.config).flat(), config.flat()
-    fixed = "features.", "softmax.", "data.tokenizer", "data.lowercase", "data.vocabulary"
+    words = [f"data.{key}" for key in ("tokenizer", "lowercase", "vocabulary", "min_count")]
     for key in there | here:
         free = key.endswith((".l1", ".l2", ".min_count", ".max_weights"))
-        if key.startswith(fixed) and not free and there.get(key) != here.get(key):
+        fixed = key in words or (key.startswith(("features.", "softmax.")) and not free)
+        if fixed and there.get(key) != here.get(key):
             raise InputError(
                 f"An adapted model keeps the words and features of {config.reg.center}, so {key} "
-                f"must be {there.get(key)}, not {here.get(key)}. `loglin adapt` sets them for you."
+                f"must be {there.get(key)}, not {here.get(key)}. Start from its config."
             )
     if isinstance(old.scorer, NgramScorer) and config.optim.uses_batches():
         raise InputError(
@@ -86,9 +87,11 @@ class Centred:
 
     def batch_loss(self, config: Config) -> BatchLoss:
         assert isinstance(self._problem, GeneralProblem)
-        loss, center = self._problem.batch_loss(config), jax.numpy.asarray(self.center, "float32")
-        return BatchLoss(
-            lambda total, change, positions: loss.add_gradient(total, change + center, positions),
-            lambda change: loss.valid_perplexity(change + center),
-            loss.num_examples,
+        loss = self._problem.batch_loss(config)
+        center = devices.same(self.center.astype(np.float32))
+        return loss._replace(
+            add_gradient=lambda total, change, chunks: loss.add_gradient(
+                total, change + center, chunks
+            ),
+            valid_perplexity=lambda change: loss.valid_perplexity(change + center),
         )

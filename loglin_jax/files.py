@@ -11,13 +11,19 @@ from typing import Any, BinaryIO, TextIO
 
 from xopen import xopen
 
+from loglin_jax.errors import InputError
+
 PathLike = str | os.PathLike[str]
 
 
 @contextlib.contextmanager
 def atomic_writer(path: PathLike) -> Iterator[BinaryIO]:
     """A file that replaces `path` only once it is whole and on the disk."""
-    path = Path(path)
+    if os.path.exists(path) and not os.path.isfile(path):  # a pipe or device must stay one
+        with open(path, "wb") as file:
+            yield file
+        return
+    path = Path(os.path.realpath(path))
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         with open(partial, "wb") as file:
@@ -37,6 +43,8 @@ def text_writer(path: PathLike) -> Iterator[TextIO]:
     if path == "-":
         yield sys.stdout
         return
+    if os.path.isdir(path) or not Path(path).parent.is_dir():
+        raise InputError(f"{path} cannot be written. Name a file in a folder that exists.")
     suffix = Path(path).suffix[1:]
     packing: Any = suffix if suffix in ("gz", "bz2", "xz") else None
     with atomic_writer(path) as file:

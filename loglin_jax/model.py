@@ -23,7 +23,7 @@ from loglin_jax.inference import explanation, generation, inspection, next_word,
 from loglin_jax.inference.inspection import Feature
 from loglin_jax.inference.state import State, one_word, state_of
 from loglin_jax.text import words as text_words
-from loglin_jax.text.nbest import Hypothesis, read_nbest
+from loglin_jax.text.nbest import checked, read_nbest
 from loglin_jax.text.reading import as_paths, clean, read_lines
 from loglin_jax.text.tokenizers import Tokenizer
 from loglin_jax.text.vocabulary import Tokens, Vocabulary
@@ -165,7 +165,8 @@ class Model:
         if isinstance(nbest, str | os.PathLike):
             rows, name = read_nbest(nbest, encoding), os.fspath(nbest)
         else:
-            rows, name = [Hypothesis(u, text, dict(s)) for u, text, s in nbest], "the list"
+            numbered = ((f"Row {number}", *row) for number, row in enumerate(nbest, 1))
+            rows, name = checked(numbered), "the list"
         return Nbest.of(self, rows, score_weights or {}, one_text, name)
 
     def inspect(self, top: int = 5) -> list[inspection.TemplateSummary]:

@@ -1,21 +1,24 @@
 """The two ways of computing the training loss, behind one face. The choice never changes J."""
 
 import functools
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from loglin_jax.config import Config
-from loglin_jax.core import general, nested
+from loglin_jax.core import devices, general, nested
 from loglin_jax.core.curvature import DiagonalCurvature, NestedCurvature
+from loglin_jax.core.devices import OWN, SAME
 from loglin_jax.core.nested import Tree
 from loglin_jax.features import chunks
 from loglin_jax.features.census import Census
 from loglin_jax.features.cutoffs import ALWAYS, within_cap
 from loglin_jax.features.ngram_scorer import NgramScorer
 from loglin_jax.features.ngrams import NgramIndex, index_listed
+from loglin_jax.features.packing import Packer
 from loglin_jax.features.scorer import Scorer
 from loglin_jax.optim.full_batch import Loss
 from loglin_jax.optim.minibatch import BatchLoss, count_batches
@@ -23,7 +26,8 @@ from loglin_jax.optim.quasi_newton import owlqn
 from loglin_jax.text.corpus import Corpus
 
 if TYPE_CHECKING:
-    from loglin_jax.features.general import GeneralIndex, IndexedText
+    from loglin_jax.features.general import GeneralIndex
+    from loglin_jax.features.indexed_text import IndexedText
 
 
 class Survey(NamedTuple):
@@ -105,7 +109,8 @@ class GeneralProblem:
     ) -> None:
         """With an `old` model, it has that one's features too, and starts from its weights."""
         # These import numba, which n-gram models should not wait for.
-        from loglin_jax.features.general import GeneralIndex, IndexedText
+        from loglin_jax.features.general import GeneralIndex
+        from loglin_jax.features.indexed_text import IndexedText
         from loglin_jax.features.tables import Known
 
         known: Known = {}
@@ -142,13 +147,15 @@ class GeneralProblem:
 
     def _loss_of(self, text: "IndexedText") -> Loss:
         squares = np.ones(len(self.start))
-        for chunk in text.chunks():
-            _, weight, value = chunks.fired(chunk)
+        for _, (_, weight, value) in text.chunks_and_fired():
             np.add.at(squares, weight, np.square(value, dtype=np.float64))
 
         def value_and_gradient(weights: jax.Array) -> tuple[jax.Array, jax.Array]:
-            gradient, losses = self._add_gradient(text, jnp.zeros_like(weights), weights)
-            return jnp.asarray(np.sum(losses)), gradient
+            totals, everywhere = devices.own_zeros(weights), devices.same(weights)
+            for whole in text.batches([np.arange(len(text.tokens))], self.index.packer):
+                totals, losses = _add_gradient(totals, everywhere, whole)
+            gradient = np.asarray(totals).reshape(-1, len(weights)).sum(axis=0)
+            return jnp.asarray(np.sum(losses)), jnp.asarray(gradient)
 
         with jax.enable_x64(True):
             curvature = DiagonalCurvature(jnp.asarray(squares))
@@ -158,11 +165,14 @@ class GeneralProblem:
         size = len(self.train.tokens)
         # Shuffled chunks are more alike than those of running text, so they need less padding.
         batch = -(-size // count_batches(config.optim, size))
-        pieces = -(-batch // self.index.packer.room)
-        packer = chunks.Packer(-(-batch // pieces))
+        pieces = -(-batch // (self.index.packer.room * devices.mesh().size)) * devices.mesh().size
+        packer = Packer(-(-batch // pieces))
         return BatchLoss(
-            functools.partial(self._add_gradient, self.train, packer=packer),
-            lambda weights: float(np.exp(-self.valid.log_probs(weights).mean())),
+            functools.partial(self.train.batches, packer=packer),
+            _add_gradient,
+            lambda weights: float(
+                np.exp(-self.valid.log_probs(weights.addressable_data(0)).mean())
+            ),
             size,
         )
 
@@ -174,22 +184,28 @@ class GeneralProblem:
         parts = []
         with jax.enable_x64(weights.dtype == np.float64):
             on_device = jnp.asarray(weights)
-            for number, chunk in enumerate(self.train.chunks()):
+            for number, (chunk, fired) in enumerate(self.train.chunks_and_fired()):
                 parts.append(general.log_probs(on_device, chunk))
-                census.add(number * self.index.packer.room, chunks.fired(chunk))
+                census.add(number * self.index.packer.room, fired)
         loss = -np.concatenate(parts).sum(dtype=np.float64)
         return Survey(self.index, loss, census.mean_active(), census.indistinct_share())
 
-    def _add_gradient(
-        self,
-        text: "IndexedText",
-        total: jax.Array,
-        weights: jax.Array,
-        positions: np.ndarray | None = None,
-        packer: chunks.Packer | None = None,
-    ) -> tuple[jax.Array, list[jax.Array]]:
-        losses = []
-        for chunk in text.chunks(positions, packer):
-            total, loss = general.add_gradient(total, weights, chunk)
-            losses.append(loss)
-        return total, losses
+
+def _add_gradient(
+    totals: jax.Array, weights: jax.Array, rounds: Iterable[list[general.Chunk]]
+) -> tuple[jax.Array, list[jax.Array]]:
+    """A round has a chunk for each device."""
+    losses = []
+    for own_chunks in rounds:
+        totals, loss = _add_on_each()(totals, weights, devices.own(own_chunks))
+        losses.append(loss)
+    return totals, losses
+
+
+@functools.cache
+def _add_on_each() -> Callable[..., Any]:
+    def add(total: jax.Array, weights: jax.Array, chunk: general.Chunk) -> Any:
+        total, loss = general.add_gradient(total, weights, chunk)
+        return total, loss[None]
+
+    return devices.on_each(add, (OWN, SAME, OWN), OWN, donate_argnums=0)

@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 from rapidfuzz.distance import Levenshtein
@@ -25,15 +25,18 @@ if TYPE_CHECKING:
 GRID_POINTS, GRID_ROUNDS = 41, 3
 
 
-class Rescored(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Rescored:
     utterance: str
     text: str
     log10_prob: float
+    unknown: int  # words
     total: float
     rank: int  # within its utterance; the earlier row wins a tie
 
 
-class ErrorRates(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class ErrorRates:
     """Word error rates, as fractions."""
 
     before: float  # by the other scores alone
@@ -41,7 +44,7 @@ class ErrorRates(NamedTuple):
     oracle: float  # of each utterance's best hypothesis
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Nbest:
     """A list that a model has scored. Any weights can then be tried at little cost."""
 
@@ -61,13 +64,14 @@ class Nbest:
         one_text: bool,
         name: str,
     ) -> "Nbest":
-        if not hypotheses:
-            raise InputError("There are no hypotheses. Give one or more.")
         for score in score_weights.keys() - hypotheses[0].scores.keys():
             present = ", ".join(hypotheses[0].scores) or "none"
             raise InputError(f"{name} has no score {score}. It has: {present}.")
         _check_finite(score_weights.values())
-        words = list(model.sentences((h.text for h in hypotheses), f"The texts of {name}"))
+        where = f"{name}, not counting a header or blank lines"
+        words = list(model.sentences((h.text for h in hypotheses), where))
+        if (known := np.mean([word in model for own in words for word in own] or [True])) < 0.5:
+            warn(f"The model knows only {known:.0%} of the words of {name}. Check their casing.")
         rows_of = collections.defaultdict(list)
         for row, hypothesis in enumerate(hypotheses):
             rows_of[hypothesis.utterance].append(row)
@@ -90,7 +94,14 @@ class Nbest:
         totals, ranks = self._totals(lm_weight, word_penalty), np.zeros(len(self.words), int)
         for rows in self.rows_of.values():
             ranks[rows] = np.argsort(np.argsort(-totals[rows], kind="stable")) + 1
-        columns = self.hypotheses, self.log10_probs.tolist(), totals.tolist(), ranks.tolist()
+        unknown = [sum(word not in self.model for word in own) for own in self.words]
+        columns = (
+            self.hypotheses,
+            self.log10_probs.tolist(),
+            unknown,
+            totals.tolist(),
+            ranks.tolist(),
+        )
         return [Rescored(h.utterance, h.text, *rest) for h, *rest in zip(*columns, strict=True)]
 
     def error_rates(

@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
+from loglin_jax import memory
 from loglin_jax.adaptation import Centred, adapting_config, load_center, load_corpus_to_adapt
 from loglin_jax.baselines.models import Counts
 from loglin_jax.config import Config, Paths
@@ -21,6 +21,7 @@ from loglin_jax.features.attributes import check_templates
 from loglin_jax.features.ngram_scorer import NgramScorer
 from loglin_jax.files import PathLike
 from loglin_jax.model import Model
+from loglin_jax.optim.blockwise import Strengths
 from loglin_jax.optim.checkpoints import Checkpoints
 from loglin_jax.optim.fits import Fit, Step
 from loglin_jax.optim.full_batch import minimize
@@ -47,6 +48,7 @@ class Trainer:
 
     def __init__(self, config: Config, corpus: Corpus) -> None:
         self.corpus = corpus
+        memory.check_index(config, len(corpus.train))
         counts = Counts(corpus, config.features.order)
         baseline, self._notes = counts.model(config, "kneser_ney")
         self._kneser_ney, self._kneser_ney_cache = self._held_out(baseline), None
@@ -93,8 +95,7 @@ class Trainer:
             identity = json.dumps([config.to_dict(), self._checksums(config)])
             fit = self.fit(config, on_step, Checkpoints(checkpoint, identity))
         weights = fit.weights
-        with jax.enable_x64(True):
-            cost = float(jax.jit(Penalty.cost)(self.penalty(config), weights.astype(np.float64)))
+        cost = self.strengths(config).cost(weights)
         if isinstance(self.problem, Centred):
             weights = weights + self.problem.center
         survey = self.problem.survey(weights)
@@ -137,15 +138,18 @@ class Trainer:
         l1, found = (0.0, fit(0.0)) if fits_anyway else weakest_l1(fit, limit)
         return config.replace({"reg.l1": l1}), found
 
+    def strengths(self, config: Config) -> Strengths:
+        spans, by_template = self.problem.spans, config.strengths()
+        exact = np.array([by_template[span.template] for span in spans]).T
+        # Kept within float32's range, so that a tiny penalty does not become none.
+        l1, l2 = np.where(exact > 0, np.clip(exact, 1e-30, 1e24), 0).astype(np.float32)
+        return Strengths([span.size for span in spans], l1, l2)
+
     def penalty(self, config: Config) -> Penalty:
         """The strengths for each weight."""
-        spans, by_template = self.problem.spans, config.strengths()
-        exact, sizes = np.array([by_template[s.template] for s in spans]).T, [s.size for s in spans]
-        # Kept within float32's range, so that a tiny penalty does not become none.
-        strengths = np.where(exact > 0, np.clip(exact, 1e-30, 1e24), 0).astype(np.float32)
-        l1, l2 = np.repeat(strengths, sizes, axis=1)
-        l1[self.problem.held] = HOLDS_AT_ZERO
-        return Penalty(l1, l2)
+        penalty = self.strengths(config).per_weight()
+        np.put(np.asarray(penalty.l1), self.problem.held, HOLDS_AT_ZERO)
+        return penalty
 
     def fit(
         self,
@@ -154,15 +158,16 @@ class Trainer:
         checkpoints: Checkpoints | None = None,
     ) -> Fit:
         """With `reg.center`, its weights are the change from the old model's."""
-        problem, settings, penalty = self.problem, config.optim, self.penalty(config)
+        problem, settings = self.problem, config.optim
         checkpoints = checkpoints or Checkpoints()
+        memory.check_fit(config, len(self.corpus.train), problem.spans[-1].stop)
         if settings.uses_batches():
             assert not isinstance(problem, NestedProblem)
-            loss = problem.batch_loss(config)
+            loss, strengths = problem.batch_loss(config), self.strengths(config)
             return descend(
-                loss, problem.start, penalty, settings, config.seed, on_step, checkpoints
+                loss, problem.start, strengths, settings, config.seed, on_step, checkpoints
             )
-        solver, start = problem.solver, problem.start
+        solver, start, penalty = problem.solver, problem.start, self.penalty(config)
         if settings.name == "steepest":
             solver, start = steepest(), np.zeros_like(start)
         # Only a run that will converge is sure to end in the same place from a warm start.
@@ -209,12 +214,12 @@ class Trainer:
         return self.corpus.checksums | functions.checksums(config)
 
     def _held_out(self, model: Model) -> HeldOut:
-        valid, test = (
-            None if tokens is None else Evaluation.of(model.token_log_probs(tokens), tokens.unknown)
-            for tokens in (self.corpus.valid, self.corpus.test)
+        valid, test = self.corpus.valid, self.corpus.test
+        self.valid_log_probs = model.token_log_probs(valid)  # of the latest model
+        return HeldOut(
+            Evaluation.of(self.valid_log_probs, valid.unknown),
+            None if test is None else Evaluation.of(model.token_log_probs(test), test.unknown),
         )
-        assert valid is not None
-        return HeldOut(valid, test)
 
     def _idle_templates(self) -> tuple[str, ...]:
         busy = {span.template for span in self.problem.spans if span.size}

@@ -4,7 +4,9 @@ import subprocess
 
 import jax
 import pytest
-from loglin_jax.experiments import main
+from loglin_jax.experiments import main, process
+
+process.choose_xla_flags()
 
 
 @pytest.fixture(scope="session", autouse=True)

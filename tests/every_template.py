@@ -77,7 +77,9 @@ class Reference:
         self.attributes = model.scorer.contexts.attributes
         self.class_of = {word: next(iter(self.labels("class", word))) for word in self.words}
         self.counts = collections.Counter(word for _, word in samples.events(TRAIN))
-        self.numbers = {feature[:2]: k for k, feature in enumerate(model.features())}
+        self.numbers = {
+            (feature.template, feature.name): k for k, feature in enumerate(model.features())
+        }
         assert len(self.numbers) == len(model.weights)
 
     @functools.cache  # noqa: B019

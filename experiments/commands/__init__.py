@@ -1,6 +1,6 @@
 """The commands: each one's flags, and what it does with them."""
 
-from . import running, scoring, predicting, explaining, exporting, rescoring  # noqa: F401, I001
+from . import running, scoring, predicting, explaining, exporting, rescoring, benchmarking  # noqa: F401, I001
 from .base import COMMANDS, Changes
 from .flags import define_flags
 

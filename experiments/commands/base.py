@@ -1,5 +1,6 @@
 """What all commands share."""
 
+import csv
 import dataclasses
 import json
 import os
@@ -44,19 +45,15 @@ def show(given: Given, value: Any, text: str) -> None:
 
 
 def as_json(value: Any) -> str:
-    return json.dumps(_plain(value), ensure_ascii=False)
+    return json.dumps(value, ensure_ascii=False, default=vars)  # dataclasses become objects
 
 
-def _plain(value: Any) -> Any:
-    """Named tuples become objects."""
-    if hasattr(value, "_asdict"):
-        value = value._asdict()
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    return list(map(_plain, value)) if isinstance(value, list | tuple) else value
+def listed(values: list[str] | None) -> list[str] | None:
+    """A flag that may be repeated, and may hold several values between commas."""
+    return values and [cell.strip() for row in csv.reader(values) for cell in row if cell.strip()]
 
 
 def refuse_overwriting(output: str | None, inputs: Iterable[str | None]) -> None:
     for path in filter(None, inputs):
-        if output and all(map(os.path.exists, (path, output))) and os.path.samefile(path, output):
-            raise InputError(f"{output} is an input of this command. Write to another file.")
+        if output and output != "-" and os.path.realpath(path) == os.path.realpath(output):
+            raise InputError(f"{output} is given twice, and would be lost. Write to another file.")

@@ -1,15 +1,17 @@
 """`explain` and `inspect`."""
 
 import math
+import sys
 from typing import TYPE_CHECKING
 
 import loglin_jax
 from loglin_jax.errors import InputError
+from loglin_jax.text.reading import read_lines
 
 from .. import tables
 from ..explanation_page import write_page
 from .base import Changes, Given, command, refuse_overwriting, show
-from .scoring import lines_of
+from .predicting import context_of
 
 if TYPE_CHECKING:
     from loglin_jax.inference.explanation import Explanation
@@ -30,15 +32,14 @@ def explain(given: Given, changes: Changes) -> int:
     if all(for_page) and not (given.word or given.context or given.instead_of):
         refuse_overwriting(given.html, [given.model, *given.text])
         model = loglin_jax.load(given.model)
-        texts = {path: lines_of(path, given.encoding) for path in given.text}
+        texts = {path: read_lines(path, given.encoding, "--encoding") for path in given.text}
         write_page(given.html, model, texts, not given.fragment, given.one_text)
-        show(given, {"page": given.html}, f"Page: {given.html}")
+        print(f"Page: {given.html}", file=sys.stderr)
         return 0
     if any(for_page) or not given.word:
         raise InputError("explain needs either --word and its --context, or --text and --html.")
     model = loglin_jax.load(given.model)
-    state = model.begin(given.context, bos=not given.fragment)
-    found = model.explain(state, given.word, instead_of=given.instead_of)
+    found = model.explain(context_of(given, model), given.word, instead_of=given.instead_of)
     show(given, found, _explanation_text(found, given.top))
     return 0
 

@@ -18,8 +18,8 @@ def export(given: Given, changes: Changes) -> int:
     """Write a flat n-gram model as an exact ARPA file, or any model's weights as a table."""
     if not (given.arpa or given.weights):
         raise InputError("export needs a file to write: --arpa=FILE or --weights=FILE.")
-    for output in (given.arpa, given.weights):
-        refuse_overwriting(output, [given.model])
+    refuse_overwriting(given.arpa, [given.model, given.weights])
+    refuse_overwriting(given.weights, [given.model])
     model = loglin_jax.load(given.model)
     if given.arpa:
         model.export_arpa(given.arpa)

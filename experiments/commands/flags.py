@@ -40,7 +40,9 @@ def define_flags() -> flags.FlagValues:
     count("trials", "The most models to train: 25, or 5 with minibatches.")
     known = ", ".join(studies.STUDIES)
     define(text, "what", f"A run's folder, or one of: {known}. It needs no flag.")
-    switch("miniature", "Do a study on a scrap of text, in seconds.")
+    switch("miniature", "Do a study or the benchmark on a scrap of text, in seconds.")
+    define(texts, "jobs", "Which jobs of docs/speed.md. By default, the six short ones.")
+    count("repeats", "How often each contender runs.", 3)
     count("max_nonzero", "The most non-zero weights that the model may have.")
 
     define(text, "model", "The model.npz of a run.")
@@ -53,7 +55,7 @@ def define_flags() -> flags.FlagValues:
 
     define(text, "context", "The words before, from the start of the sentence.", "")
     count("top", "How many of the likeliest words, or of the strongest weights.")
-    define(flags.DEFINE_list, "candidates", 'Words to compare, as in a,b,c. A comma is ",".')
+    define(texts, "candidates", "Words to compare, as in a,b,c.")
     define(text, "after", "The rest of the sentence, after the blank.")
     define(text, "word", "The word in question.")
     define(text, "instead_of", "Another word, to show what sets the two apart.")
@@ -71,11 +73,9 @@ def define_flags() -> flags.FlagValues:
     define(text, "dev_references", "The true texts of --dev_nbest.")
     define(number, "lm_weight", "What ln p of the text is multiplied by: 1, unless it is fitted.")
     define(number, "word_penalty", "What each word costs: 0, unless it is fitted.")
-    define(
-        flags.DEFINE_list, "score_weights", "Of the other scores, as in cost=-1. Each is else 1."
-    )
+    define(texts, "score_weights", "Of the other scores, as in cost=-1. Each is else 1.")
     switch("best", "Give only each utterance's best hypothesis.")
-    define(text, "output", "Write the rows to this .csv or .tsv file.")
+    define(text, "output", "Write the rows to this file: CSV if its name says so, else TSV.")
 
     define(text, "arpa", "Write a flat n-gram model to this ARPA file. It may end in .gz.")
     define(text, "weights", "Write the non-zero weights to this .csv or .tsv file.")

@@ -1,11 +1,14 @@
 """`predict` and `generate`."""
 
+import dataclasses
+import re
 from typing import TYPE_CHECKING, Any
 
 import loglin_jax
+from loglin_jax.errors import warn
 
 from .. import tables
-from .base import Changes, Given, command, show
+from .base import Changes, Given, command, listed, show
 
 if TYPE_CHECKING:
     from loglin_jax.inference.prediction import Prediction
@@ -34,10 +37,13 @@ COLUMNS = {
 def predict(given: Given, changes: Changes) -> int:
     """List the likeliest next words, or compare candidates for a blank."""
     model = loglin_jax.load(given.model)
+    candidates = listed(given.candidates)
+    if candidates:  # a Chinese keyboard types other commas
+        candidates = [x for c in candidates for x in re.findall("[^，、]+", c) or [c]]
     predictions = model.predict(
-        model.begin(given.context, bos=not given.fragment),
+        context_of(given, model),
         top=given.top or 10,
-        candidates=given.candidates,
+        candidates=candidates,
         after=given.after,
         eos=not given.fragment,
     )[: given.top]
@@ -49,8 +55,17 @@ def predict(given: Given, changes: Changes) -> int:
     return 0
 
 
+def context_of(given: Given, model: "loglin_jax.Model") -> "loglin_jax.State":
+    words = dict.fromkeys(model.tokenize(given.context))
+    if unknown := [word for word in words if word not in model and word != "<s>"]:
+        warn(f"These words of the context are unknown, and stand as <unk>: {' '.join(unknown)}")
+    return model.begin(given.context, bos=not given.fragment)
+
+
 def _row(prediction: "Prediction", shown: list[str]) -> dict[str, str]:
-    marked = prediction._replace(word=prediction.word + " (unknown)" * prediction.unknown)
+    marked = dataclasses.replace(
+        prediction, word=prediction.word + " (unknown)" * prediction.unknown
+    )
     values = {COLUMNS[name]: getattr(marked, name) for name in shown}
     return {head: "" if x is None else format(x, form) for (head, form), x in values.items()}
 

@@ -7,7 +7,7 @@ import loglin_jax
 from loglin_jax.errors import InputError
 
 from .. import tables
-from .base import Changes, Given, command, refuse_overwriting, show
+from .base import Changes, Given, as_json, command, listed, refuse_overwriting, show
 
 INPUTS = "model", "nbest", "references", "dev_nbest", "dev_references"
 
@@ -27,7 +27,7 @@ def rescore(given: Given, changes: Changes) -> int:
         raise InputError("--dev_nbest fits --lm_weight and --word_penalty. Leave those two out.")
     refuse_overwriting(given.output, [given[name].value for name in INPUTS])
     options = {"one_text": given.one_text, "encoding": given.encoding}
-    options["score_weights"] = dict(map(_named_weight, given.score_weights or ()))
+    options["score_weights"] = dict(map(_named_weight, listed(given.score_weights) or ()))
     truth, dev_truth = (
         path and loglin_jax.read_references(path, given.encoding)
         for path in (given.references, given.dev_references)
@@ -45,8 +45,8 @@ def rescore(given: Given, changes: Changes) -> int:
         rates["word_error_rate"] = nbest.error_rates(truth, *weights)
     rows = [row for row in nbest.rescore(*weights) if row.rank == 1 or not given.best]
 
-    names = nbest.hypotheses[0].scores
-    terms = [f"{options['score_weights'].get(name, 1):g} × {name}" for name in names]
+    used = dict.fromkeys(nbest.hypotheses[0].scores, 1.0) | options["score_weights"]
+    terms = [f"{weight:g} × {name}" for name, weight in used.items()]
     terms.append(f"{weights[0]:g} × ln p(text) − {weights[1]:g} × words")
     summary = [f"total = {' + '.join(terms)}"] + [
         f"{name.replace('_', ' ').capitalize()}: {rate.after:.2%}, from {rate.before:.2%} "
@@ -54,16 +54,19 @@ def rescore(given: Given, changes: Changes) -> int:
         for name, rate in rates.items()
     ]
     report: dict[str, Any] = {"lm_weight": weights[0], "word_penalty": weights[1], **rates}
+    report["score_weights"] = used
     if given.output:
-        tables.write_sheet(given.output, rows[0]._fields, rows)
-        show(given, report, "\n".join(summary))
+        tables.write_sheet(given.output, list(vars(rows[0])), (vars(r).values() for r in rows))
+        print("\n".join(summary), file=sys.stderr)
+        if given.json:
+            print(as_json(report))
     elif given.best and not given.json:
         print("\n".join(f"{row.utterance}\t{row.text}" for row in rows))
         print("\n".join(summary), file=sys.stderr)  # so that the output is just the transcripts
     else:
         table = [
             {"utterance": row.utterance, "rank": str(row.rank), "total": f"{row.total:.3f}"}
-            | {"log10_prob": f"{row.log10_prob:.3f}", "text": row.text}
+            | {"log10_prob": f"{row.log10_prob:.3f}", "unknown": str(row.unknown), "text": row.text}
             for row in rows
         ]
         text = "\n".join([tables.as_text(table, left=["text"]), "", *summary])

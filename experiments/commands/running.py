@@ -6,6 +6,7 @@ from typing import Any
 
 import loglin_jax
 from loglin_jax.errors import InputError, suggest
+from loglin_jax.text.corpus import load_corpus
 
 from .. import grids, reporting, reproducing, runs, studies, summaries, sweeps, tables, tunings
 from ..config_files import load_config
@@ -48,8 +49,20 @@ def adapt(given: Given, changes: Changes) -> int:
 )
 def shrink(given: Given, changes: Changes) -> int:
     """Train a model again, with the weakest L1 that leaves at most so many weights."""
-    config = loglin_jax.load(given.model).config
-    return _train(given, config.replace({"reg.max_nonzero": given.max_nonzero, **changes}))
+    old, result = loglin_jax.load(given.model), runs.read_result(Path(given.model).parent)
+    if old.config.baseline.name:
+        raise InputError("A baseline has no L1 to shrink it by. Train with --config=ngram first.")
+    config = old.config.replace({"reg.max_nonzero": given.max_nonzero, **changes})
+    if config.data == old.config.data:
+        corpus = load_corpus(config.data)
+        edited = result and result.checksums["train"] != corpus.checksums["train"]
+        if edited or corpus.vocabulary != old.vocabulary:
+            raise InputError(
+                f"The training text has changed since {given.model} was trained. "
+                "Restore it, or train afresh with --config.reg.max_nonzero."
+            )
+    del old
+    return _train(given, config)
 
 
 @command(

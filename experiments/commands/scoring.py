@@ -39,9 +39,10 @@ def score(given: Given, changes: Changes) -> int:
     """Give each line's log probability and surprisal, or each word's."""
     from loglin_jax.inference.scoring import score_sentences
 
-    model, marked, number = loglin_jax.load(given.model), not given.fragment, 0
+    model, marked = loglin_jax.load(given.model), not given.fragment
     for path in given.text:
-        sentences = model.sentences(lines_of(path, given.encoding), path)
+        number = 0
+        sentences = model.sentences(_lines_of(path, given.encoding), path)
         for block in score_sentences(
             model, sentences, bos=marked, eos=marked, one_text=given.one_text, batch=given.batch
         ):
@@ -57,7 +58,7 @@ def score(given: Given, changes: Changes) -> int:
     return 0
 
 
-def lines_of(path: str, encoding: str) -> Iterator[str]:
+def _lines_of(path: str, encoding: str) -> Iterator[str]:
     line = None
     for line in read_lines(path, encoding, "--encoding"):
         yield line
@@ -69,13 +70,15 @@ def _as_json(scores: "list[WordScore]") -> Iterable[str]:
     line = {
         "log10_prob": math.fsum(score.log10_prob for score in scores),
         "surprisal_bits": math.fsum(score.surprisal_bits for score in scores),
-        "words": [score._asdict() for score in scores],
+        "words": list(map(vars, scores)),
     }
     return json.dumps(line, ensure_ascii=False), "\n"
 
 
 def _rows(given: Given, number: int, scores: "list[WordScore]") -> Iterator[str]:
     for group in ([score] for score in scores) if given.words else [scores]:
-        words, log10_probs, bits, unknown = zip(*group, strict=True) if group else [()] * 4
+        words, log10_probs, bits, unknown = (
+            list(zip(*(vars(s).values() for s in group), strict=True)) or [()] * 4
+        )
         figures = f"{sum(log10_probs):10.4f}  {sum(bits):14.3f}  {sum(unknown):7}"
         yield f"{number:6}  {figures}  {' '.join(words)}\n"

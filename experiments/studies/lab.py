@@ -43,8 +43,8 @@ class Lab:
             return config
         paths = {}
         for split in named.SPLITS:
-            limit = MINIATURE_WORDS if self.miniature else words if split == "train" else None
-            paths[f"data.{split}"] = self._start_of(str(config.data.name), split, limit)
+            limit = words if split == "train" else None
+            paths[f"data.{split}"] = self.text(str(config.data.name), split, limit)
         return config.replace(paths | {"data.min_count": 2})
 
     def some(self, values: list[Any], keep: int = 2) -> list[Any]:
@@ -67,16 +67,17 @@ class Lab:
 
         return drawing(self.folder / self.name, panels)
 
-    def _start_of(self, corpus: str, split: str, words: int | None) -> Path:
+    def text(self, corpus: str, split: str, words: int | None = None) -> Path:
+        """A file of a named corpus, or of its first `words`."""
         if self.miniature:
-            lines = named.pydoc_lines(split)
+            lines, words = named.pydoc_lines(split), MINIATURE_WORDS
         elif words is None:
             return named.corpus_file(corpus, f"{split}.txt")
         else:
             lines = named.corpus_file(corpus, f"{split}.txt").read_text("utf-8").splitlines()
         kept, total = [], 0
         for line in lines:
-            if total < (words or 0):
+            if total < words:
                 kept.append(f"{line}\n")
                 total += len(line.split())
         path = self.folder / f"{corpus}.{split}.{words}.txt"

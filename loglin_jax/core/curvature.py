@@ -27,7 +27,7 @@ class DiagonalCurvature(NamedTuple):
     diagonal: Array
 
     def solver(self, gradient: jax.Array) -> Solver:
-        return lambda vector, stiffness: vector / (self.diagonal + stiffness)
+        return lambda vector, stiffness: vector / (self.diagonal + stiffness).astype(vector.dtype)
 
 
 class NestedCurvature(NamedTuple):
@@ -47,9 +47,10 @@ class NestedCurvature(NamedTuple):
         # What an n-gram expects where no longer one fires is the curvature in its own score.
         parents = expected.at[tree.ngrams.parent]
         own = jnp.maximum(parents.add(-expected, mode="drop", wrap_negative_indices=False), 0)
+        own, expected = own.astype(jnp.float32), expected.astype(jnp.float32)
         return lambda pull, stiffness: (
-            _tree_step(tree.ngrams, own, pull, stiffness)
-            + _history_shift(tree, expected, pull, stiffness)
+            _tree_step(tree.ngrams, own.astype(pull.dtype), pull, stiffness)
+            + _history_shift(tree, expected.astype(pull.dtype), pull, stiffness)
         )
 
 

@@ -9,12 +9,14 @@ almost no padding. Cost and memory follow the number of features that fire.
 """
 
 import functools
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from loglin_jax.core.definition import Array
+from loglin_jax.core.devices import COMPILER_OPTIONS
 
 
 class Entries(NamedTuple):
@@ -28,14 +30,15 @@ class Entries(NamedTuple):
 class Rows(NamedTuple):
     """Contexts that have a weight for every class, side by side. Padding has the value 0."""
 
-    first_weight: Array
+    first_weight: Array  # [..., pack] a few rows of one token are added up before they are placed
     token: Array
-    value: Array
+    value: Array  # [..., pack]
 
 
 class Chunk(NamedTuple):
-    entries: Entries  # [entries]
-    rows: Rows  # [groups, rows]; a group is small enough for the processor's cache
+    entries: Entries  # [groups, entries]; a group is small enough for the processor's cache
+    rows: Rows  # [groups, packs]
+    groups: Array  # [2] how many groups of entries and of rows are in use
     cache_first_weight: Array  # [caches] rows that every token has,
     cache_values: Array  # [caches, tokens, classes] with a value for each class
     owner: Array  # [word cells] the token of each; out of range for padding
@@ -46,16 +49,19 @@ class Chunk(NamedTuple):
 def cell_scores(weights: jax.Array, chunk: Chunk) -> tuple[jax.Array, jax.Array]:
     """θ·f for the classes, [tokens, classes], and for the words, [word cells]."""
     _, tokens, classes = chunk.cache_values.shape
-    weight, cell, value = chunk.entries
-    terms = _take(weights, weight) * value
-    cells = _add(jnp.zeros(tokens * classes + len(chunk.owner), weights.dtype), cell, terms)
+
+    def add_entries(total: jax.Array, entries: Entries) -> jax.Array:
+        return _add(total, entries.cell, _take(weights, entries.weight) * entries.value)
+
+    def add_rows(total: jax.Array, rows: Rows) -> jax.Array:
+        pack = zip(rows.first_weight.T, rows.value.T, strict=True)
+        fired = sum(_rows(weights, first, classes) * value[:, None] for first, value in pack)
+        return _add(total, rows.token, fired)
+
+    cells = jnp.zeros(tokens * classes + len(chunk.owner), weights.dtype)
+    cells = _fold(add_entries, cells, chunk.entries, chunk.groups[0])
     class_scores = cells[: tokens * classes].reshape(tokens, classes)
-
-    def add_rows(total: jax.Array, rows: Rows) -> tuple[jax.Array, None]:
-        fired = _rows(weights, rows.first_weight, classes) * rows.value[:, None]
-        return _add(total, rows.token, fired), None
-
-    class_scores, _ = jax.lax.scan(add_rows, class_scores, chunk.rows)
+    class_scores = _fold(add_rows, class_scores, chunk.rows, chunk.groups[1])
     cache_rows = _rows(weights, chunk.cache_first_weight, classes)
     for row, values in zip(cache_rows, chunk.cache_values, strict=True):
         class_scores += row * values
@@ -80,13 +86,12 @@ def _softmaxes(weights: jax.Array, chunk: Chunk) -> tuple[jax.Array, jax.Array, 
     return jnp.exp(class_log_p), word_p, jnp.where(real, log_p, 0)
 
 
-@jax.jit
+@functools.partial(jax.jit, compiler_options=COMPILER_OPTIONS)
 def log_probs(weights: jax.Array, chunk: Chunk) -> jax.Array:
     """ln p(w | h) for each token; 0 for padding."""
     return _softmaxes(weights, chunk)[-1]
 
 
-@functools.partial(jax.jit, donate_argnums=0)
 def add_gradient(total: jax.Array, weights: jax.Array, chunk: Chunk) -> tuple[jax.Array, jax.Array]:
     """`total` plus the chunk's expected − observed counts, and the chunk's loss.
 
@@ -96,24 +101,35 @@ def add_gradient(total: jax.Array, weights: jax.Array, chunk: Chunk) -> tuple[ja
     class_error = class_p - jax.nn.one_hot(chunk.observed_class, class_p.shape[1])
     word_error = word_p.at[chunk.observed_cell].add(-1, mode="drop")
 
-    weight, cell, value = chunk.entries
     error = jnp.concatenate([class_error.ravel(), word_error])
-    total = _add(total, weight, _take(error, cell) * value)
 
-    def add_rows(total: jax.Array, rows: Rows) -> tuple[jax.Array, None]:
-        slopes = _take(class_error, rows.token) * rows.value[:, None]
-        return _add_rows(total, rows.first_weight, slopes), None
+    def add_entries(total: jax.Array, entries: Entries) -> jax.Array:
+        return _add(total, entries.weight, _take(error, entries.cell) * entries.value)
 
-    total, _ = jax.lax.scan(add_rows, total, chunk.rows)
-    cache_slopes = jnp.sum(chunk.cache_values * class_error, axis=1)
-    return _add_rows(total, chunk.cache_first_weight, cache_slopes), -log_p.sum()
+    def add_rows(total: jax.Array, rows: Rows) -> jax.Array:
+        slopes = _take(class_error, rows.token)[:, None] * rows.value[:, :, None]
+        return _add_rows(total, rows.first_weight.ravel(), slopes.reshape(-1, slopes.shape[-1]))
+
+    total = _fold(add_entries, total, chunk.entries, chunk.groups[0])
+    total = _fold(add_rows, total, chunk.rows, chunk.groups[1])
+    for first, values in zip(chunk.cache_first_weight, chunk.cache_values, strict=True):
+        over_tokens = jnp.ones((1, len(values)), total.dtype)  # quicker than a sum down columns
+        total = _add_rows(total, first[None], over_tokens @ (values * class_error))
+    return total, -log_p.sum()
+
+
+def _fold(add: Callable[..., jax.Array], total: jax.Array, groups: Any, used: Any) -> jax.Array:
+    def visit(k: jax.Array, total: jax.Array) -> jax.Array:
+        return add(total, jax.tree.map(lambda column: jnp.asarray(column)[k], groups))
+
+    return jax.lax.fori_loop(0, used, visit, total)
 
 
 def _take(array: jax.Array, indices: Array) -> jax.Array:
     return array.at[indices].get(mode="clip", wrap_negative_indices=False)
 
 
-def _add(array: jax.Array, indices: Array, terms: jax.Array) -> jax.Array:
+def _add(array: jax.Array, indices: Array, terms: Any) -> jax.Array:
     return array.at[indices].add(terms, mode="promise_in_bounds", wrap_negative_indices=False)
 
 

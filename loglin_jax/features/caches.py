@@ -6,7 +6,6 @@
 its frequency in training would give such a window.
 """
 
-import functools
 from collections.abc import Sequence
 
 import numba
@@ -74,13 +73,14 @@ class CacheTable(Table):
         if self.level == "word":
             weight_of = self.target.of.ids[self.outputs.word_in, 0]
 
-        @functools.cache
         def links(within_class: bool) -> np.ndarray:
             classes = self.outputs.class_of[tokens.ids] * within_class
             return keys.previous_equal(keys.pair(group, classes, self.outputs.classes))
 
+        usual = links(self.level == "word")
+
         def emit(draft: Draft, first: int) -> None:
-            previous = links(self.level == "word" and not draft.every_word)
+            previous = links(False) if draft.every_word else usual
             token, item, recent = _recent(draft.positions, previous, items, reach, fade, len(boost))
             cell = item + (draft.base[token] if self.level == "word" else token * draft.classes)
             weight = weight_of[item]

@@ -1,4 +1,4 @@
-"""The index of a model with any templates: its tables end to end, and chunks of a text."""
+"""The index of a model with any templates: its tables, end to end."""
 
 import dataclasses
 import functools
@@ -8,17 +8,19 @@ from typing import Any
 import jax
 import numpy as np
 
+from loglin_jax import threads
 from loglin_jax.config import Config
-from loglin_jax.core import general
 from loglin_jax.features import chunks
 from loglin_jax.features.attributes import Attribute, build_attributes, names_words
 from loglin_jax.features.caches import CacheTable
-from loglin_jax.features.chunks import Draft, Outputs, Packer
+from loglin_jax.features.chunks import Draft, Outputs
 from loglin_jax.features.combining import combine
 from loglin_jax.features.contexts import Contexts, chain_name
 from loglin_jax.features.cutoffs import within_cap
 from loglin_jax.features.functions import Coded
+from loglin_jax.features.indexed_text import IndexedText
 from loglin_jax.features.ngrams import NgramIndex
+from loglin_jax.features.packing import Packer
 from loglin_jax.features.pair_functions import FunctionTable
 from loglin_jax.features.pairs import PairTable
 from loglin_jax.features.scorer import Classes, Mentions, Options
@@ -52,7 +54,9 @@ class GeneralIndex:
         contexts = Contexts(attributes or build_attributes(names, corpus, config.softmax.classes))
         word_counts = np.bincount(corpus.train.ids, minlength=len(corpus.vocabulary))
         index = cls._empty(config, contexts, word_counts)
-        counts = [table.learn(corpus.train, known) for table in index.tables]
+        train = corpus.train
+        index.number_contexts(train, known)
+        counts = threads.each(lambda table: table.learn(train, known), index.tables, len(train))
         kept = within_cap(np.concatenate(counts), config.features.max_weights)
         if kept.all():
             return index
@@ -71,6 +75,13 @@ class GeneralIndex:
             np.concatenate([part + span.start for part, span in zip(own, index.spans, strict=True)])
             for own in numbers
         ]
+
+    def number_contexts(self, tokens: Tokens, known: Known) -> None:
+        """Fills `known` on several threads, shorter chains before those that build on them."""
+        chains = [table.chain for table in self.tables if isinstance(table, PairTable)]
+        for length in range(max(map(len, chains)) + 1):
+            level = list(dict.fromkeys(chain[:length] for chain in chains if len(chain) >= length))
+            threads.each(lambda c: self.contexts.number(c, tokens, known), level, len(tokens))
 
     def _parts(self, chosen: np.ndarray) -> Iterator[Part]:
         for table, span in zip(self.tables, self.spans, strict=True):
@@ -109,7 +120,7 @@ class GeneralIndex:
 
     @functools.cached_property
     def _short_packer(self) -> Packer:
-        return Packer(min(SHORT_TEXT, self.packer.room), slack=4)
+        return Packer(min(SHORT_TEXT, self.packer.room), slack=8)
 
     def log_probs(self, weights: jax.Array, tokens: Tokens, positions: np.ndarray) -> np.ndarray:
         packer = self._short_packer if len(positions) <= SHORT_TEXT else self.packer
@@ -161,7 +172,7 @@ class GeneralIndex:
             stored |= {f"attribute/{name}/labels": list(labels), f"attribute/{name}/ids": ids}
             if values is not None:
                 stored[f"attribute/{name}/values"] = values
-        stored |= {f"context/{name}": table for name, table in self.contexts.tables.items()}
+        stored |= {f"context/{name}": keys for name, keys in sorted(self.contexts.tables.items())}
         stored |= {f"history/{name}": labels for name, labels in self.contexts.labels.items()}
         for table in self.tables:
             stored |= {f"table/{table.name}/{table.level}/{k}": x for k, x in table.stored.items()}
@@ -181,35 +192,3 @@ class GeneralIndex:
         for table in index.tables:
             table.stored = under(f"table/{table.name}/{table.level}/")
         return index
-
-
-class IndexedText:
-    """A text whose contexts have been looked up, ready to give a chunk for any of its tokens."""
-
-    def __init__(self, index: GeneralIndex, tokens: Tokens, known: Known | None = None) -> None:
-        self.index, self.tokens = index, tokens
-        known = known or {}
-        self._emitters = [table.emitter(tokens, known) for table in index.tables]
-
-    def chunks(
-        self, positions: np.ndarray | None = None, packer: Packer | None = None
-    ) -> Iterator[general.Chunk]:
-        """JAX works in the background, so each is built while the last is being computed."""
-        positions = np.arange(len(self.tokens)) if positions is None else positions
-        packer = packer or self.index.packer
-        for start in range(0, len(positions), packer.room):
-            some = positions[start : start + packer.room]
-            yield packer.pack(self.fill(Draft(self.tokens, some, self.index.outputs, packer.room)))
-
-    def fill(self, draft: Draft) -> Draft:
-        for emit, span in zip(self._emitters, self.index.spans, strict=True):
-            emit(draft, span.start)
-        return draft
-
-    def log_probs(
-        self, weights: jax.Array, positions: np.ndarray | None = None, packer: Packer | None = None
-    ) -> np.ndarray:
-        with jax.enable_x64(weights.dtype == np.float64):
-            parts = [general.log_probs(weights, chunk) for chunk in self.chunks(positions, packer)]
-        size = len(self.tokens if positions is None else positions)
-        return np.concatenate(parts, dtype=np.float64)[:size]

@@ -15,20 +15,26 @@ class Tally(NamedTuple):
 
 def pair(first: np.ndarray, second: np.ndarray, second_size: int) -> np.ndarray:
     """One key for two numbers, or ABSENT if either is."""
-    keys = first.astype(np.int64) * second_size + second
-    keys[(first == ABSENT) | (second == ABSENT)] = ABSENT
+    # Narrow keys sort twice as fast, in half the memory.
+    narrow = (int(first.max(initial=0)) + 1) * second_size < 1 << 31
+    kind = np.int32 if narrow else np.int64
+    keys = np.add(first.astype(kind) * second_size, second, dtype=kind, casting="unsafe")
+    np.copyto(keys, ABSENT, where=(first == ABSENT) | (second == ABSENT))
     return keys
 
 
 def tally(keys: np.ndarray) -> Tally:
-    ordered = np.sort(keys, axis=None)
-    return _runs(ordered[np.searchsorted(ordered, 0) :])
+    present = keys[keys != ABSENT]
+    present.sort()
+    return _runs(present)
 
 
 def number(keys: np.ndarray) -> tuple[Tally, np.ndarray]:
     """The tally, and each key's place in it."""
     if keys.max(initial=0) < len(keys):  # few enough to count without sorting
-        counts = np.bincount(keys + 1)[1:]
+        counts = np.zeros(keys.max(initial=0) + 2, np.int64)  # the last takes the ABSENT ones
+        np.add.at(counts, keys, 1)
+        counts = counts[:-1]
         seen = np.flatnonzero(counts)
         places = np.append(np.cumsum(counts > 0) - 1, ABSENT).astype(np.int32)
         return Tally(seen, counts[seen].astype(np.int32)), places[keys]
@@ -79,7 +85,10 @@ def _runs(ordered: np.ndarray) -> Tally:
     is_new = np.ones(len(ordered), bool)
     np.not_equal(ordered[1:], ordered[:-1], out=is_new[1:])
     starts = np.flatnonzero(is_new)
-    return Tally(ordered[starts], np.diff(starts, append=len(ordered)).astype(np.int32))
+    return Tally(
+        ordered[starts].astype(np.int64, copy=False),
+        np.diff(starts, append=len(ordered)).astype(np.int32),
+    )
 
 
 def _sort(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -47,7 +47,8 @@ class FunctionTable(Table):
                 for label, value in ask(history, words[slot]).items()
                 if label in number
             ]
-            draft.entries.append(Entries(*np.array(found).reshape(-1, 3).T))
+            weight, cell, value = np.array(found).reshape(-1, 3).T
+            draft.entries.append(Entries(weight.astype(np.int32), cell.astype(np.int32), value))
 
         return emit
 

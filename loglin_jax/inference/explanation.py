@@ -1,6 +1,7 @@
 """Why this word here, or why this word and not that one."""
 
-from typing import TYPE_CHECKING, NamedTuple
+import dataclasses
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,7 +14,8 @@ if TYPE_CHECKING:
     from loglin_jax.model import Model
 
 
-class Explanation(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Explanation:
     """ln_prob = Σ weight × value − Σ ln_normalisers.
 
     With `instead_of`, each figure is the word's less its rival's, so `ln_prob` is their log odds.

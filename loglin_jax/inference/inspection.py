@@ -1,6 +1,7 @@
 """A model's weights, named in words."""
 
-from typing import TYPE_CHECKING, NamedTuple
+import dataclasses
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,7 +11,8 @@ if TYPE_CHECKING:
     from loglin_jax.model import Model
 
 
-class Feature(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Feature:
     template: str
     name: str
     weight: float
@@ -23,7 +25,8 @@ class Feature(NamedTuple):
         return self.weight * self.value
 
 
-class TemplateSummary(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class TemplateSummary:
     template: str
     softmax: str
     weights: int
@@ -32,7 +35,8 @@ class TemplateSummary(NamedTuple):
     lowering: list[Feature]  # and below
 
 
-class WordSummary(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class WordSummary:
     word: str
     attributes: dict[str, list[str]]
     predicting: list[Feature]  # features for this very word, strongest first

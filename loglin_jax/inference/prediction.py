@@ -1,7 +1,8 @@
 """Filling a blank: with the likeliest words, or with the best of some candidates."""
 
+import dataclasses
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,7 +16,8 @@ if TYPE_CHECKING:
     from loglin_jax.model import Model
 
 
-class Prediction(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Prediction:
     word: str
     probability: float  # p(word | context)
     share: float  # of all that were compared, given the text after the blank too
@@ -42,7 +44,7 @@ def predict(
     alone = np.sum([factor.log_probs for factor in factors.values()], axis=0)
     if candidates is None:
         fillers = [[word] for word in model.vocabulary.words]
-    elif isinstance(candidates, str) or not candidates:
+    elif isinstance(candidates, str) or len(candidates) == 0:
         raise InputError("Give the candidates as a list of one word or more.")
     else:
         cut = ((c,) if c in model else tuple(words_of(model, c)) for c in candidates)

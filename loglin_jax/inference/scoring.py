@@ -1,5 +1,6 @@
 """Scoring lines of text, a block at a time, so that memory does not grow with the text."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,7 +20,8 @@ LN_10 = math.log(10)
 TOKENS_IN_BLOCK = 1 << 16
 
 
-class WordScore(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class WordScore:
     word: str
     log10_prob: float
     surprisal_bits: float

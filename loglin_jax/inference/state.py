@@ -44,6 +44,7 @@ def state_of(model: "Model", context: "str | State", bos: bool = True) -> State:
     """A context's last line starts a sentence. Any before it are whole ones."""
     if isinstance(context, State):
         return context
+    context += "\n" * context.rstrip(" ").endswith("</s>")
     *earlier, last = model.sentences(context.split("\n"), "The context")
     state = State((), bos)
     for words in filter(None, earlier):

@@ -12,13 +12,15 @@ from loglin_jax.files import atomic_writer
 from loglin_jax.optim.fits import Step
 
 SECONDS_APART = 60.0
+# A large model is saved less often, so that saving takes at most this share of the time.
+MOST_SHARE = 0.02
 
 
 class Checkpoints:
     """`identity` names the run. Another run's file is ignored. Without a path, nothing is saved."""
 
     def __init__(self, path: Path | None = None, identity: str = "") -> None:
-        self._path, self._identity, self._saved_at = path, identity, time.monotonic()
+        self._path, self._identity, self._due = path, identity, time.monotonic() + SECONDS_APART
 
     def restore(self, state: Any) -> tuple[Any, list[Step]]:
         """The saved state, shaped like this one, and the curve so far; or else this one."""
@@ -35,8 +37,9 @@ class Checkpoints:
 
     def offer(self, state: Any, curve: list[Step]) -> None:
         """Saves them if it is time to."""
-        if self._path and time.monotonic() - self._saved_at >= SECONDS_APART:
+        if self._path and (began := time.monotonic()) >= self._due:
             with atomic_writer(self._path) as file:
                 leaves = map(np.asarray, jax.tree.leaves(state))
                 np.savez(file, *leaves, identity=self._identity, curve=json.dumps(curve))
-            self._saved_at = time.monotonic()
+            now = time.monotonic()
+            self._due = now + max(SECONDS_APART, (now - began) / MOST_SHARE)

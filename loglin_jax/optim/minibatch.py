@@ -3,7 +3,7 @@
 import functools
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +12,11 @@ import numpy as np
 import optax
 
 from loglin_jax.config import Optim
+from loglin_jax.core import devices
+from loglin_jax.core.devices import OWN, SAME
 from loglin_jax.core.penalty import Penalty
+from loglin_jax.optim import blockwise
+from loglin_jax.optim.blockwise import Blocks, Strengths
 from loglin_jax.optim.checkpoints import Checkpoints
 from loglin_jax.optim.fits import Fit, Step
 from loglin_jax.optim.proximal import proximal
@@ -28,8 +32,10 @@ LONGEST_RUN = 16
 
 
 class BatchLoss(NamedTuple):
-    # (total, weights, positions) → total plus those tokens' gradient, and the parts of their loss
-    add_gradient: Callable[[jax.Array, jax.Array, np.ndarray], tuple[jax.Array, list[jax.Array]]]
+    # The positions of each batch → each one's chunks, which are built ahead of their use.
+    prepare: Callable[[Sequence[np.ndarray]], Iterator[Any]]
+    # (totals, weights, chunks) → each device's total plus its gradient, and the parts of the loss
+    add_gradient: Callable[[jax.Array, jax.Array, Any], tuple[jax.Array, list[jax.Array]]]
     valid_perplexity: Callable[[jax.Array], float]
     num_examples: int
 
@@ -51,7 +57,7 @@ def count_batches(settings: Optim, num_examples: int) -> int:
 def descend(
     loss: BatchLoss,
     start: np.ndarray,
-    penalty: Penalty,
+    penalty: Strengths,
     settings: Optim,
     seed: int,
     on_step: Callable[[Step], None],
@@ -66,33 +72,34 @@ def descend(
         rates /= size / batches  # its rate is for the mean gradient
 
     solver = proximal(settings.name)
-    # A strength that is the same for all spares reading an array at every step.
-    penalty = Penalty(*(jnp.array(x if np.ptp(x) else np.max(x), jnp.float32) for x in penalty))
-    weights = jnp.array(start, jnp.float32)
+    weights = devices.same(jnp.array(start, jnp.float32))
     state, curve = checkpoints.restore(_State(weights, solver.init(weights), weights + 0, 0, 0.0))
-    weights, optimizer, best = state[:3]
+    blocks = devices.same(penalty.per_block())
+    weights, optimizer, best = devices.same(state[:3])
     done, epoch_loss = int(state.steps), float(state.epoch_loss)
     del state
-    gradient = jnp.zeros_like(weights)
+    gradient = devices.own_zeros(weights)
     began = time.perf_counter() - (curve[-1].seconds if curve else 0)
     while len(curve) < settings.epochs and _epochs_since_best(curve) < (
         settings.patience or math.inf
     ):
         epoch = np.array_split(_shuffled(size, size // batches, [seed, len(curve)]), batches)
-        for positions in epoch[done - len(curve) * batches :]:
-            gradient, losses = loss.add_gradient(gradient, weights, positions)
+        epoch = epoch[done - len(curve) * batches :]
+        for positions, chunks in zip(epoch, loss.prepare(epoch), strict=True):
+            gradient, losses = loss.add_gradient(gradient, weights, chunks)
             share, rate = len(positions) / size, float(rates[done])
-            weights, optimizer, gradient = _step(
-                solver, weights, optimizer, gradient, penalty, share, rate
+            weights, optimizer, gradient = _step(solver)(
+                weights, optimizer, gradient, blocks, share, rate
             )
-            epoch_loss += sum(map(float, losses))
+            epoch_loss += float(np.sum(losses, dtype=np.float64))
             if not math.isfinite(epoch_loss):
                 raise FloatingPointError("The loss is no longer finite. Lower optim.rate.")
             done += 1
             mean_loss = epoch_loss / size * batches / (done - len(curve) * batches)
-            on_step(Step(done, time.perf_counter() - began, mean_loss))
+            first_look = loss.valid_perplexity(weights) if done == batches // 2 else None
+            on_step(Step(done, time.perf_counter() - began, mean_loss, None, first_look))
             checkpoints.offer(_State(weights, optimizer, best, done, epoch_loss), curve)
-        objective = (epoch_loss + float(jax.jit(Penalty.cost)(penalty, weights))) / size
+        objective = (epoch_loss + penalty.cost(weights)) / size
         perplexity, epoch_loss = loss.valid_perplexity(weights), 0.0
         curve.append(Step(done, time.perf_counter() - began, objective, None, perplexity))
         on_step(curve[-1])
@@ -100,6 +107,7 @@ def descend(
             best = weights + 0  # a copy, since each step overwrites its input
     stopped_early = settings.patience and _epochs_since_best(curve) > 0
     reason = "early_stopping" if stopped_early else "epochs"
+    del weights, optimizer, gradient
     return Fit(np.asarray(best), curve[-1].objective, reason, curve)
 
 
@@ -114,17 +122,15 @@ def _shuffled(size: int, batch: int, seed: list[int]) -> np.ndarray:
     return positions[positions < size]
 
 
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=(1, 2, 3))
-def _step(
-    solver: optax.GradientTransformationExtraArgs,
-    weights: jax.Array,
-    state: Any,
-    gradient: jax.Array,
-    penalty: Penalty,
-    share: float,
-    rate: float,
-) -> Any:
-    """Also clears the gradient, in place, for the next batch."""
-    penalty = Penalty(penalty.l1 * share, penalty.l2 * share)
-    updates, state = solver.update(gradient, state, weights, penalty=penalty, rate=rate)
-    return optax.apply_updates(weights, updates), state, jnp.zeros_like(gradient)
+@functools.cache
+def _step(solver: optax.GradientTransformationExtraArgs) -> Callable[..., Any]:
+    def step(
+        weights: jax.Array, state: Any, total: jax.Array, blocks: Blocks, share: float, rate: float
+    ) -> Any:
+        """Also clears the totals, in place, for the next batch."""
+        gradient = jax.lax.psum(total, devices.AXIS)
+        blocks = blocks._replace(penalty=Penalty(*(share * x for x in blocks.penalty)))
+        return blockwise.update(solver, gradient, state, weights, blocks, rate=rate)
+
+    takes = SAME, SAME, OWN, SAME, SAME, SAME
+    return devices.on_each(step, takes, (SAME, SAME, OWN), donate_argnums=(0, 1, 2))

@@ -22,6 +22,8 @@ import optax
 from loglin_jax.core.curvature import Curvature, DiagonalCurvature, Solver
 from loglin_jax.core.penalty import Penalty, pseudo_gradient
 
+# A direction need only be roughly right. Weights, values and gradients keep their precision.
+ROUGH = jnp.float32
 SUFFICIENT_DECREASE = 1e-4
 # Stiffness per unit of slope. It bounds steps where the loss is nearly flat, and fades at the end.
 DAMPING = 0.3
@@ -34,16 +36,18 @@ PASSES_AFTER_FULL_STEP, PASSES_AFTER_SHORT_STEP = 2, 5
 
 
 class Memory(NamedTuple):
-    """The latest steps s and the changes y in the smooth gradient, newest first, in float32."""
+    """The latest steps s and the changes y in the smooth gradient. New ones overwrite old."""
 
-    steps: tuple[jax.Array, ...]
-    changes: tuple[jax.Array, ...]
+    steps: jax.Array  # [memory, weights]
+    changes: jax.Array  # [memory, weights]
+    ages: jax.Array  # [memory] 0 for the newest; no less than `memory` for one that is not used
 
 
 class QuasiNewtonState(NamedTuple):
     weights: jax.Array  # the last accepted point
     value: jax.Array  # loss + penalty there
     gradient: jax.Array  # of the loss there
+    slope: jax.Array  # of loss + penalty there
     direction: jax.Array
     step_size: jax.Array
     iterations: jax.Array  # accepted steps
@@ -66,17 +70,20 @@ def owlqn(
     """
 
     def init(weights: Any) -> QuasiNewtonState:
-        def blank() -> tuple[jax.Array, ...]:
-            return tuple(jnp.zeros(weights.shape, jnp.float32) for _ in range(memory))
-
+        shape = memory, weights.size
         return QuasiNewtonState(
             weights=jnp.array(weights),
             value=jnp.array(jnp.inf, weights.dtype),
             gradient=jnp.zeros_like(weights),
-            direction=jnp.zeros_like(weights),
+            slope=jnp.zeros(weights.shape, ROUGH),
+            direction=jnp.zeros(weights.shape, ROUGH),
             step_size=jnp.ones((), weights.dtype),
             iterations=jnp.array(-1, jnp.int32),
-            memory=Memory(blank(), blank()),
+            memory=Memory(
+                jnp.zeros(shape, ROUGH),
+                jnp.zeros(shape, ROUGH),
+                jnp.full(memory, memory, jnp.int32),
+            ),
         )
 
     def update(
@@ -90,31 +97,34 @@ def owlqn(
     ) -> tuple[jax.Array, QuasiNewtonState]:
         curvature = curvature or DiagonalCurvature(jnp.ones((), weights.dtype))
         value = value + penalty.cost(weights)
-        step = weights - state.weights
-        predicted = jnp.sum(pseudo_gradient(state.weights, state.gradient, penalty) * step)
+        step = (weights - state.weights).astype(ROUGH)
+        change = (gradient - state.gradient + penalty.l2 * step).astype(ROUGH)
+        predicted = jnp.vdot(state.slope, step).astype(value.dtype)
         # The last steps improve the gradient by more than the value's rounding can show.
         rounding = 16 * jnp.finfo(value.dtype).eps * jnp.abs(state.value)
         required = state.value + SUFFICIENT_DECREASE * jnp.minimum(predicted, 0) + rounding
 
-        def advance() -> QuasiNewtonState:
-            change = gradient - state.gradient + penalty.l2 * step
-            remembered = _remember(state.memory, step, change, state.step_size > FORGET_BELOW)
-            passes = jnp.where(state.step_size < 1, PASSES_AFTER_SHORT_STEP, PASSES_AFTER_FULL_STEP)
-            solve = curvature.solver(gradient)
-            direction = _direction(weights, gradient, penalty, solve, remembered, rescale, passes)
-            full = jnp.ones_like(state.step_size)
-            return QuasiNewtonState(
-                weights, value, gradient, direction, full, state.iterations + 1, remembered
-            )
-
-        def backtrack() -> QuasiNewtonState:
-            # The minimum of the parabola through what is known, within safe limits.
-            fraction = -predicted / (2 * (value - state.value - predicted))
-            fraction = jnp.clip(jnp.nan_to_num(fraction), 0.1, 0.5)
-            return state._replace(step_size=state.step_size * fraction)
-
-        finite = jnp.isfinite(value) & jnp.isfinite(jnp.sum(gradient))
-        new = jax.lax.cond(finite & (value <= required), advance, backtrack)
+        accepted = jnp.isfinite(value + jnp.sum(gradient)) & (value <= required)
+        remembered = _remember(state.memory, step, change, accepted, state.step_size > FORGET_BELOW)
+        passes = jnp.where(state.step_size < 1, PASSES_AFTER_SHORT_STEP, PASSES_AFTER_FULL_STEP)
+        solve = curvature.solver(gradient)
+        slope = pseudo_gradient(weights, gradient, penalty).astype(ROUGH)
+        direction = _direction(
+            weights, slope, penalty, solve, remembered, rescale, passes * accepted, state.direction
+        )
+        # A shorter step goes to the minimum of the parabola through what is known, within limits.
+        fraction = -predicted / (2 * (value - state.value - predicted))
+        shorter = state.step_size * jnp.clip(jnp.nan_to_num(fraction), 0.1, 0.5)
+        new = QuasiNewtonState(
+            jnp.where(accepted, weights, state.weights),
+            jnp.where(accepted, value, state.value),
+            jnp.where(accepted, gradient, state.gradient),
+            jnp.where(accepted, slope, state.slope),
+            direction,
+            jnp.where(accepted, 1, shorter),
+            state.iterations + accepted,
+            remembered,
+        )
         trial = new.weights + jnp.clip(new.step_size * new.direction, -max_change, max_change)
         crossed = jnp.greater(penalty.l1, 0) & (trial * new.weights < 0)
         return jnp.where(crossed, 0, trial) - weights, new
@@ -135,43 +145,54 @@ def lbfgs(memory: int = 10, **options: Any) -> optax.GradientTransformationExtra
     return optax.GradientTransformationExtraArgs(solver.init, update)  # type: ignore[arg-type]
 
 
-def _remember(memory: Memory, step: jax.Array, change: jax.Array, trusted: jax.Array) -> Memory:
-    def push(vectors: tuple[jax.Array, ...], newest: jax.Array) -> tuple[jax.Array, ...]:
-        kept = (newest.astype(jnp.float32), *vectors)[: len(vectors)]
-        return tuple(jnp.where(trusted, vector, 0) for vector in kept)
+def _remember(
+    memory: Memory, step: jax.Array, change: jax.Array, accepted: jax.Array, trusted: jax.Array
+) -> Memory:
+    oldest, size = jnp.argmax(memory.ages), len(memory.ages)
 
-    return Memory(push(memory.steps, step), push(memory.changes, change))
+    def put(rows: jax.Array, new: jax.Array) -> jax.Array:
+        row = jnp.where(accepted, new.ravel(), rows[oldest])
+        return jax.lax.dynamic_update_index_in_dim(rows, row, oldest, axis=0)
+
+    ages = jnp.where(trusted, (memory.ages + 1).at[oldest].set(0), size)
+    ages = jnp.where(accepted, ages, memory.ages)
+    return Memory(put(memory.steps, step), put(memory.changes, change), ages)
 
 
 def _direction(
     weights: jax.Array,
-    gradient: jax.Array,
+    slope: jax.Array,
     penalty: Penalty,
     solve: Solver,
     memory: Memory,
     rescale: bool,
     max_passes: jax.Array,
+    last: jax.Array,
 ) -> jax.Array:
-    """The quasi-Newton direction among the weights that L1 lets move.
+    """The quasi-Newton direction among the weights that L1 lets move; with no passes, the `last`.
 
     A weight may leave zero only downhill. Dropping one that would go the other way spoils the
     steps of those that counted on it, so the direction is found again with it held.
     """
-    slope = pseudo_gradient(weights, gradient, penalty)
     cornered = (weights == 0) & jnp.greater(penalty.l1, 0)
     # The floor keeps the solve finite where there is neither a penalty nor any curvature.
     stiffness = jnp.maximum(penalty.l2, FLOOR * penalty.l1) + DAMPING * jnp.abs(slope) + 1e-10
 
     def attempt(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        _, free, _, passes = carry
-        held = jnp.where(free, stiffness, jnp.inf)
+        _, held, _, passes = carry
+        free = held < jnp.inf
         direction = -_inverse_hessian_product(
-            slope, free, lambda vector: solve(vector, held), memory, rescale
+            slope, free, lambda v: solve(v, held), memory, rescale
         )
-        uphill = free & cornered & (direction * slope > 0)
-        return jnp.where(uphill, 0, direction), free & ~uphill, uphill.any(), passes + 1
+        uphill = cornered & (direction * slope > 0)
+        return (
+            jnp.where(uphill, 0, direction),
+            jnp.where(uphill, jnp.inf, held),
+            uphill.any(),
+            passes + 1,
+        )
 
-    start = (jnp.zeros_like(slope), ~cornered | (slope != 0), True, 0)
+    start = last, jnp.where(cornered & (slope == 0), jnp.inf, stiffness.astype(ROUGH)), True, 0
     return jax.lax.while_loop(lambda c: c[2] & (c[3] < max_passes), attempt, start)[0]
 
 
@@ -179,19 +200,28 @@ def _inverse_hessian_product(
     vector: jax.Array, free: jax.Array, precondition: Any, memory: Memory, rescale: bool
 ) -> jax.Array:
     """L-BFGS's two loops (Nocedal 1980), over the free weights alone."""
-    pairs = []
-    vector = jnp.where(free, vector, 0)
-    for step, change in zip(*memory, strict=True):
-        s, y = (jnp.where(free, x, 0).astype(vector.dtype) for x in (step, change))
-        sy = jnp.vdot(s, y)
-        rho = jnp.where(sy > 0, 1 / sy, 0)
+    size = len(memory.ages)
+    newest_first, used = jnp.argsort(memory.ages), jnp.sum(memory.ages < size)
+
+    def pair(k: Any) -> tuple[jax.Array, jax.Array]:
+        s, y = (rows[newest_first[k]].reshape(vector.shape) for rows in memory[:2])
+        return s, jnp.where(free, y, 0)
+
+    def take_out(k: jax.Array, carry: Any) -> Any:
+        (vector, rhos, alphas), (s, y) = carry, pair(k)
+        rho = jnp.where((sy := jnp.vdot(s, y)) > 0, 1 / sy, 0)
         alpha = rho * jnp.vdot(s, vector)
-        vector -= alpha * y
-        pairs.append((s, y, rho, alpha))
+        return vector - alpha * y, rhos.at[k].set(rho), alphas.at[k].set(alpha)
+
+    def put_back(k: jax.Array, vector: jax.Array) -> jax.Array:
+        k = used - 1 - k
+        s, y = pair(k)
+        return vector + jnp.where(free, (alphas[k] - rhos[k] * jnp.vdot(y, vector)) * s, 0)
+
+    start = jnp.where(free, vector, 0), jnp.zeros(size, ROUGH), jnp.zeros(size, ROUGH)
+    vector, rhos, alphas = jax.lax.fori_loop(0, used, take_out, start)
     vector = precondition(vector)
-    if rescale and pairs:
-        _, y, rho, _ = pairs[0]
-        vector *= jnp.where(rho > 0, 1 / (rho * jnp.vdot(y, precondition(y))), 1)
-    for s, y, rho, alpha in reversed(pairs):
-        vector += (alpha - rho * jnp.vdot(y, vector)) * s
-    return vector
+    if rescale:
+        y = pair(0)[1]
+        vector *= jnp.where(rhos[0] > 0, 1 / (rhos[0] * jnp.vdot(y, precondition(y))), 1)
+    return jax.lax.fori_loop(0, used, put_back, vector)

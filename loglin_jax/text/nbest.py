@@ -3,20 +3,21 @@
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from loglin_jax.errors import InputError
+from loglin_jax.errors import InputError, warn
 from loglin_jax.files import PathLike
 from loglin_jax.text.delimited import cells_of, separator_of
 from loglin_jax.text.reading import clean, read_lines
 
-_HEADINGS = {
-    "utterance": re.compile(r"(?i)(utt(erance)?[ _-]?(id)?|id|key)"),
-    "text": re.compile(r"(?i)text|hyp(othesis)?|ref(erence)?|sentence|transcript(ion)?"),
-}
-# A line's number, and its cells under their names.
-Record = tuple[int, dict[str, Any]]
+_UTTERANCE = r"(?i)(utt|utterance|segment|audio)([ _-]?id)?|id|key"
+_TEXT = r"(?i)text|words|sentence|transcript(ion)?|"
+_HYPOTHESIS, _REFERENCE = _TEXT + "hyp(othesis)?", _TEXT + "ref(erence)?"
+# Numbers that are no scores, and those that rescoring itself writes.
+_NOT_SCORES = r"(?i)rank|n|index|id|key|total|log10_prob|unknown"
+# Where a row stands, and its cells under their names.
+Record = tuple[str, dict[str, Any]]
 
 
 class Hypothesis(NamedTuple):
@@ -26,11 +27,29 @@ class Hypothesis(NamedTuple):
 
 
 def read_nbest(path: PathLike, encoding: str = "utf-8-sig") -> list[Hypothesis]:
+    records = _records(path, encoding, _HYPOTHESIS)
+    named = [(where, *_take_text(record, where, _HYPOTHESIS), record) for where, record in records]
+    numeric = {k for _, record in records for k, x in record.items() if _looks_numeric(x)}
+    scores = {name for name in numeric if not re.fullmatch(_NOT_SCORES, name)}
+    if left_out := {name for _, record in records for name in record} - scores:
+        warn(f"These columns of {path} are not used as scores: {', '.join(sorted(left_out))}.")
+    hypotheses = checked(
+        (where, utterance, text, {k: x for k, x in record.items() if k in scores})
+        for where, utterance, text, record in named
+    )
+    if len({h.utterance for h in hypotheses}) == len(hypotheses) > 1:
+        warn(
+            f"No utterance of {path} has two hypotheses, so there is nothing to choose. Put the "
+            "utterance's name first, without a suffix such as Kaldi's -1 and -2."
+        )
+    return hypotheses
+
+
+def checked(rows: Iterable[tuple[str, str, str, Mapping[str, Any]]]) -> list[Hypothesis]:
+    """From (where it stands, utterance, text, scores)."""
     hypotheses: list[Hypothesis] = []
-    for number, record in _records(path, encoding, spaced=False):
-        where = f"{path}, line {number}"
-        utterance, text = _named_text(record, where)
-        scores = {name: _score(value, name, where) for name, value in record.items()}
+    for where, utterance, text, given in rows:
+        scores = {name: _score(value, name, where) for name, value in given.items()}
         if hypotheses and scores.keys() != hypotheses[0].scores.keys():
             here, first = (", ".join(own) or "none" for own in (scores, hypotheses[0].scores))
             raise InputError(
@@ -38,14 +57,15 @@ def read_nbest(path: PathLike, encoding: str = "utf-8-sig") -> list[Hypothesis]:
                 "Give every row the same."
             )
         hypotheses.append(Hypothesis(utterance, text, scores))
+    if not hypotheses:
+        raise InputError("There are no hypotheses. Give one or more.")
     return hypotheses
 
 
 def read_references(path: PathLike, encoding: str = "utf-8-sig") -> dict[str, str]:
     references: dict[str, str] = {}
-    for number, record in _records(path, encoding, spaced=True):
-        where = f"{path}, line {number}"
-        utterance, text = _named_text(record, where)
+    for where, record in _records(path, encoding, _REFERENCE):
+        utterance, text = _take_text(record, where, _REFERENCE)
         if "score1" in record:
             raise InputError(f"{where} has over two cells. Give an utterance, a tab and its text.")
         if references.setdefault(utterance, text) != text:
@@ -53,67 +73,74 @@ def read_references(path: PathLike, encoding: str = "utf-8-sig") -> dict[str, st
     return references
 
 
-def _records(path: PathLike, encoding: str, spaced: bool) -> list[Record]:
-    """`spaced` allows Kaldi's layout: the utterance, a space, and the text."""
+def _records(path: PathLike, encoding: str, text_heading: str) -> list[Record]:
     lines = [line.rstrip("\n") for line in read_lines(path, encoding, "--encoding")]
-    is_json = next(filter(None, map(str.strip, lines)), "").startswith(("{", "[{"))
-    records = list(_json_records(path, lines) if is_json else _table_records(path, lines, spaced))
-    if not records:
+    is_json = re.match(r"\s*(\[\s*)?{", "".join(lines[:9]))
+    records = _json_records(path, lines) if is_json else _table_records(path, lines, text_heading)
+    if not (found := list(records)):
         raise InputError(f"{path} is empty. Give an utterance, a tab and a text on each line.")
-    return records
+    return found
 
 
 def _json_records(path: PathLike, lines: list[str]) -> Iterator[Record]:
     for number, line in enumerate(lines, 1):
         try:
             if line.strip():
-                yield number, {_heading(key): value for key, value in json.loads(line).items()}
+                yield f"{path}, line {number}", dict(json.loads(line).items())
         except (ValueError, AttributeError):
             message = f"{path}, line {number} is not a JSON object. Put one on each line."
             raise InputError(message) from None
 
 
-def _table_records(path: PathLike, lines: list[str], spaced: bool) -> Iterator[Record]:
-    # The first separator is the one that ends the utterance's name. Later ones may be text.
-    separator = separator_of(
-        [line if "\t" in line else line.strip().split(" ")[0] for line in lines]
-    )
-    if separator == " " and not spaced and any(map(str.strip, lines)):
-        raise InputError(f"{path} has no tabs. Put them between utterance, text and scores.")
-    if separator == " ":
-        cut = [line.split(maxsplit=1) for line in lines]
-    else:
+def _table_records(path: PathLike, lines: list[str], text_heading: str) -> Iterator[Record]:
+    # What ends the utterance's name is the separator. Any later one may be part of the text.
+    separator = separator_of([x if "\t" in x else x.strip().split(" ")[0] for x in lines])
+    if separator != " ":
         cut = [cells_of(line, separator) for line in lines]
-    rows = [(number, cells) for number, cells in enumerate(cut, 1) if any(cells)]
-    names = ["utterance", "text"]
+    elif text_heading == _REFERENCE or not any(map(str.strip, lines)):
+        cut = [line.split(maxsplit=1) for line in lines]  # as Kaldi writes references
+    else:
+        raise InputError(f"{path} has no tabs. Put them between utterance, text and scores.")
+    rows = [(f"{path}, line {number}", cells) for number, cells in enumerate(cut, 1) if any(cells)]
+    header: list[str] = []
     for place, (_, cells) in enumerate(rows[:5]):
-        if set(_HEADINGS) <= set(headings := list(map(_heading, cells))):
-            names, rows = headings, rows[place + 1 :]  # whatever is above a header is a title
+        if _matching(cells, _UTTERANCE) and _matching(cells, text_heading):
+            header, rows = cells, rows[place + 1 :]  # whatever is above it is a title
             break
-    headed = names != ["utterance", "text"] or len(rows) < sum(map(any, cut))
-    if len(set(filter(None, names))) < len(list(filter(None, names))):
-        raise InputError(f"{path} has two columns of one name. Rename one.")
-    for number, cells in rows:
+    if twice := [name for name in header if name and header.count(name) > 1]:
+        raise InputError(f"{path} has two columns named {twice[0]}. Rename one.")
+    for where, cells in rows:
         if separator != " " and len(cells) == 1 and " " in cells[0]:
-            raise InputError(f"{path}, line {number} has one cell. Put a tab after the utterance.")
-        if headed and any(cells[len(names) :]):
-            raise InputError(
-                f"{path}, line {number} has more cells than the header. Quote the text."
-            )
-        own = names + [f"score{k}" for k in range(1, len(cells) - 1)]
-        yield number, {"text": ""} | {n: x for n, x in zip(own, cells, strict=False) if n and x}
+            raise InputError(f"{where} has one cell. Put a tab after the utterance.")
+        if header and any(cells[len(header) :]):
+            raise InputError(f"{where} has more cells than the header. Quote the text.")
+        names = header or ["utterance", "text", *(f"score{k}" for k in range(1, len(cells) - 1))]
+        if cells != header:  # files that were joined repeat it
+            blank = dict.fromkeys(_matching(names, text_heading), "")
+            yield where, blank | {n: x for n, x in zip(names, cells, strict=False) if n and x}
 
 
-def _heading(name: str) -> str:
-    return next((meant for meant, form in _HEADINGS.items() if form.fullmatch(name)), name)
+def _matching(names: Iterable[str], heading: str) -> list[str]:
+    return [name for name in names if re.fullmatch(heading, name)]
 
 
-def _named_text(record: dict[str, Any], where: str) -> tuple[str, str]:
+def _take_text(record: dict[str, Any], where: str, text_heading: str) -> tuple[str, str]:
     """Takes the utterance and the text out of the record."""
-    utterance, text = record.pop("utterance", None), record.pop("text", None)
+    taken = []
+    for meant, heading in {"utterance": _UTTERANCE, "text": text_heading}.items():
+        names = [meant] if meant in record else _matching(record, heading)
+        if len(names) > 1:
+            raise InputError(f"{where}: {' or '.join(names)} may be the {meant}. Name it {meant}.")
+        taken.append(record.pop(names[0]) if names else None)
+    utterance, text = taken
     if not isinstance(utterance, str | int) or not isinstance(text, str):
         raise InputError(f"{where} lacks an utterance or a text. Give both.")
     return clean(str(utterance)), " ".join(clean(text).split())
+
+
+def _looks_numeric(value: Any) -> bool:
+    """Loosely, so that a badly written score is refused and not left out."""
+    return bool(re.fullmatch(r"(?i)\W*(\d[\d\We]*|nan|inf\w*)", str(value)))
 
 
 def _score(value: Any, name: str, where: str) -> float:
@@ -124,5 +151,5 @@ def _score(value: Any, name: str, where: str) -> float:
         pass
     raise InputError(
         f"{where}: {name} is {value!r}, not a finite number such as -12.5. "
-        "After the utterance and the text, give only scores."
+        "If this is a header, name its columns utterance and text."
     )

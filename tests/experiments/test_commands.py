@@ -168,6 +168,9 @@ def test_adapt_and_shrink_make_runs_like_any_other(loglin):
         "shrink", "--model=a/model.npz", "--max_nonzero=30", "--workdir=c", "--json"
     )
     assert 20 < json.loads(output)["num_nonzero"] <= 30
+    samples.write(Path("old"), samples.random_lines(1, 61))
+    status, _, errors = loglin("shrink", "--model=a/model.npz", "--max_nonzero=30", "--workdir=d")
+    assert status == 2 and "text has changed" in errors
     Path("b/model.npz").replace("a/model.npz")
     Path("c/model.npz").replace("b/model.npz")
     status, _, errors = loglin(*adapt)

@@ -4,6 +4,7 @@ import csv
 import gzip
 import json
 import math
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -52,13 +53,14 @@ def test_the_commands_agree(loglin, model):
     [
         ("score --text=text --words --fragment", "1  new\n"),
         ("predict --candidates=w1,new --after=w2", "new (unknown)"),
+        ("predict --candidates=w1，w2 --candidates=w3", "\nw2 "),
         ("predict", "p(word | class)"),
         ("explain --word=w1 --instead_of=new --top=1", "= ln p(w1) − ln p(new)"),
         ("explain --word=w1 --instead_of=w1", "1 times as likely"),
         ("inspect", "ngram2    class"),
         ("inspect --word=w1", "Features with w1 in the history"),
         ("generate --prompt=w1 --count=2", "\nw1"),
-        ("rescore --nbest=list --references=truth", "Word error rate: "),
+        ("rescore --nbest=list --references=truth", "rate: 0.00%, from 150.00%"),
         ("rescore --nbest=list --dev_nbest=list --dev_references=truth --best", "u\tw1 w2\n"),
     ],
 )
@@ -101,11 +103,14 @@ def test_text_as_people_save_it(loglin, command):
         (["explain", NGRAM, "--word=w1 w2"], "is 2 words"),
         (["explain", NGRAM, "--html=page"], "--text and --html"),
         (["explain", NGRAM, "--text=long", "--html=page"], "up to 5,000 words"),
-        (["explain", NGRAM, "--text=list", "--html=list"], "is an input"),
+        (["explain", NGRAM, "--text=list", "--html=list"], "given twice"),
         (["predict", NGRAM, "--candidates=<s>"], "never predicted"),
         (["predict", NGRAM, "--top=0"], "--top"),
         (["generate", NGRAM, "--temperature=-1"], "temperature"),
         (["inspect", NGRAM, "--word=new"], "not in the model's vocabulary"),
+        (["export", NGRAM, "--arpa=out", "--weights=out"], "given twice"),
+        (["export", NGRAM, "--arpa=no/out"], "a folder that exists"),
+        (["export", NGRAM, "--weights=out.jsonl"], "Name it .csv"),
         (["export", NGRAM], "--arpa=FILE"),
         (
             ["export", RICH, "--arpa=out"],
@@ -137,11 +142,24 @@ def test_limits_on_size(loglin, monkeypatch, module, limit, remedy):
 def test_score_answers_a_pipe_line_by_line():
     command = [sys.executable, "-m", "loglin_jax.experiments.main", "score", NGRAM, "--text=-"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    pipes["env"] = os.environ | {"PYTHONIOENCODING": "ascii"}
     with subprocess.Popen([*command, "--batch=1", "--json"], **pipes) as process:
-        for word in ("w1", "w2"):
+        for word in ("w1", "力量"):
             print(word, file=process.stdin, flush=True)
             assert json.loads(process.stdout.readline())["words"][0]["word"] == word
     assert process.returncode == 0
+
+
+def test_an_output_that_is_a_link_or_a_pipe_stays_one(loglin):
+    Path("link").symlink_to("real")
+    os.mkfifo("pipe")
+    reader = os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)
+    assert (
+        loglin("export", NGRAM, "--arpa=link")[0] == loglin("export", NGRAM, "--arpa=pipe")[0] == 0
+    )
+    assert os.read(reader, 1 << 16) == Path("real").read_bytes()
+    assert Path("link").is_symlink() and Path("pipe").is_fifo()
+    os.close(reader)
 
 
 def test_words_stay_text_in_the_page_and_the_sheets(loglin, browse):

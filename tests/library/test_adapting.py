@@ -23,7 +23,7 @@ def folder(tmp_path_factory):
 
 
 def weights_by_name(model):
-    return {feature[:2]: feature.weight for feature in model.features()}
+    return {(feature.template, feature.name): feature.weight for feature in model.features()}
 
 
 def test_adapting_is_the_definition_with_the_old_scores_as_offsets(folder, x64):
@@ -90,6 +90,16 @@ def test_shrinking_finds_the_weakest_l1(folder, limit):
     )
     assert result.valid.perplexity == pytest.approx(same.valid.perplexity, rel=1e-3)
     assert weaker.num_nonzero > limit
+
+
+def test_a_rich_model_shrinks_too(tmp_path):
+    templates = {name: sample.TEMPLATES[name] for name in ("skip", "bag", "cache")}
+    changes = {"optim.name": "adagrad", "optim.epochs": 1, "reg.max_nonzero": 40}
+    config = sample.config(tmp_path, 3, templates, **changes)
+    small, result, _ = ll.train(config)
+    same = ll.train(config.replace({"reg.max_nonzero": None, "reg.l1": result.found_l1})).result
+    assert 30 < result.num_nonzero <= 40 and len(small.weights) < 60
+    assert result.valid.perplexity == pytest.approx(same.valid.perplexity)
 
 
 def test_a_limit_that_needs_no_l1_or_that_no_l1_can_meet(folder):

@@ -9,6 +9,7 @@ import samples
 import loglin_jax as ll
 from loglin_jax.text.nbest import read_nbest
 
+pytestmark = pytest.mark.filterwarnings("ignore:The model knows only", "ignore:These columns")
 STORED = Path(__file__).parents[1] / "stored"
 ROWS = [("u1", "café, w1", -1.5), ("u2", "", -2.0), ("u1", '"a" b', 3.0), ("u1", "café, w1", -1.5)]
 TSV = "".join(f"{u}\t{text}\t{x}\n" for u, text, x in ROWS)
@@ -31,6 +32,9 @@ def model():
         "score\thyp\tutt_id\n" + "".join(f"{x}\t{text}\t{u}\n" for u, text, x in ROWS),
         "\tid\ttext\tam\n" + "".join(f"{k}\t{row}\n" for k, row in enumerate(TSV.splitlines())),
         QUOTED,
+        "id\ttext\tam\n" + TSV.replace("u2", "id\ttext\tam\nu2"),
+        "segment\twords\tam\trank\tRemarks\n" + TSV.replace("\n", "\t9\tsee 2nd pass\n"),
+        "\n".join(json.dumps({"utt": u, "hyp": t, "ref": "w1", "am": x}) for u, t, x in ROWS),
         "utterance;text;am\n" + QUOTED.replace(',"', ';"').replace('",', '";'),
         "\n".join(json.dumps({"am": x, "text": text, "utterance": u}) for u, text, x in ROWS),
     ],
@@ -50,6 +54,8 @@ def test_lists_as_people_save_them(saved, tmp_path):
         ("u1\ta\tnan\n", "not a finite number"),
         ("u1\ta\nu1\tb\nu2 c\n", "line 3 has one cell"),
         ("id,text\nu1,a, b\n", "more cells than the header"),
+        ('{"id": 1, "key": "u1", "text": "a"}', "id or key may be the utterance"),
+        ('[\n  {\n    "utterance": "u1"', "line 1 is not a JSON object"),
         ('{"utterance": "u1"}\n', "lacks an utterance or a text"),
         ('{"utterance": "u1", "text": "a"}\n{"utt\n', "line 2 is not a JSON object"),
     ],
@@ -66,11 +72,32 @@ def test_references_in_any_layout(saved, tmp_path):
     assert ll.read_references(tmp_path / "references") == {"u1": "a, b", "u2": ""}
 
 
+def test_one_file_may_hold_both_hypotheses_and_references(tmp_path):
+    (tmp_path / "both").write_text('{"id": "u1", "ref": "a", "hyp": "b"}')
+    assert ll.read_references(tmp_path / "both") == {"u1": "a"}
+
+
+@pytest.mark.parametrize(
+    "saved, message",
+    [("u1-1\tw1\nu1-2\tw2", "nothing to choose"), ("u\tW1\nu\tW2", "knows only 0%")],
+)
+def test_a_list_that_cannot_be_meant_is_warned_of(model, saved, message, tmp_path):
+    (tmp_path / "list").write_text(saved)
+    with pytest.warns(ll.InputWarning, match=message):
+        model.score_nbest(tmp_path / "list")
+
+
+@pytest.mark.parametrize("scores", [{}, {"am": math.nan}])
+def test_rows_from_python_are_checked_too(model, scores):
+    with pytest.raises(ll.InputError, match="Row 2"):
+        model.score_nbest([("u", "w1", {"am": 0}), ("u", "w2", scores)])
+
+
 def test_one_row_out_for_each_row_in(model):
     rows = [(u, text, {"am": x, "cost": 1.0}) for u, text, x in ROWS]
     found = model.score_nbest(rows, score_weights={"cost": -2}).rescore(0.5, 3)
     totals = [x - 2 + 0.5 * math.log(10) * model.score(t) - 3 * len(t.split()) for _, t, x in ROWS]
-    assert [row[:2] for row in found] == [row[:2] for row in ROWS]
+    assert [(row.utterance, row.text) for row in found] == [row[:2] for row in ROWS]
     assert [row.total for row in found] == pytest.approx(totals, abs=1e-5)
     assert [row.rank for row in found] == [2, 1, 1, 3]
 
@@ -87,7 +114,7 @@ def test_error_rates_by_hand(model):
     rows = [("u1", "a c", {"am": 0}), ("u1", "a x c d", {"am": 1}), ("u2", "", {"am": 0})]
     nbest = model.score_nbest(rows)
     rates = nbest.error_rates({"u1": "a b c", "u2": "a a"}, lm_weight=0, word_penalty=1)
-    assert rates == pytest.approx((4 / 5, 3 / 5, 3 / 5))
+    assert (rates.before, rates.after, rates.oracle) == pytest.approx((4 / 5, 3 / 5, 3 / 5))
     with pytest.raises(ll.InputError, match="u2 has no reference"):
         nbest.error_rates({"u1": "a"})
 

@@ -16,8 +16,8 @@ import loglin_jax as ll
 from loglin_jax import core
 from loglin_jax.core import general
 from loglin_jax.features import functions
-from loglin_jax.features.chunks import Packer
-from loglin_jax.features.general import IndexedText
+from loglin_jax.features.indexed_text import IndexedText
+from loglin_jax.features.packing import Packer
 
 NEW_TEXT = [*sample.lines(3, 6), "<unk> Oslo <unk> Oslo"]
 
@@ -49,9 +49,10 @@ def test_general_path_equals_the_definition(model, text, x64):
     positions = np.arange(len(indexed.tokens))
     for order in positions, np.random.default_rng(0).permutation(positions):
         loss, gradient = 0, jax.numpy.zeros(len(model.weights))
-        for chunk in indexed.chunks(order, Packer(room=50)):
-            gradient, part = general.add_gradient(gradient, model.weights, chunk)
-            loss += part
+        for rounds in indexed.batches([order], Packer(room=50)):
+            for (chunk,) in rounds:
+                gradient, part = jax.jit(general.add_gradient)(gradient, model.weights, chunk)
+                loss += part
         # Feature values are float32.
         assert_allclose(loss, true_loss, rtol=1e-6)
         assert_allclose(gradient, true_gradient, atol=2e-5)
@@ -95,7 +96,9 @@ def test_an_explanation_lists_just_the_features_that_fire(model):
     named = reference.named("class", *event) | reference.named("word", *event)
     expected = {key: x for key, x in named.items() if x and key in reference.numbers}
     found = model.explain("\n".join(NEW_TEXT).removesuffix("Oslo"), "Oslo").features
-    assert {feature[:2]: feature.value for feature in found} == pytest.approx(expected, rel=1e-5)
+    assert {(feature.template, feature.name): feature.value for feature in found} == pytest.approx(
+        expected, rel=1e-5
+    )
 
 
 def test_dropping_zero_weights_changes_no_probability(model):

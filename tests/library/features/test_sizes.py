@@ -34,8 +34,8 @@ def test_the_nested_and_general_paths_agree(tmp_path, x64, changes):
     assert nested.result.valid.perplexity == pytest.approx(general.result.valid.perplexity, 1e-3)
 
     real = np.setdiff1d(np.arange(len(nested.model.weights)), nested_problem.held)
-    names = [feature[:2] for feature in general.model.features()]
-    assert names == [feature[:2] for feature in nested.model.features(real)]
+    names = [(feature.template, feature.name) for feature in general.model.features()]
+    assert names == [(feature.template, feature.name) for feature in nested.model.features(real)]
     weights = np.zeros(len(nested.model.weights))
     weights[real] = np.random.default_rng(0).normal(size=len(real))
     loss, gradient = nested_problem.loss().value_and_gradient(weights)

@@ -63,6 +63,7 @@ def test_a_fragment_has_no_markers(model):
 def test_states_that_the_model_cannot_tell_apart_are_equal(model):
     shared = " w3" * model.scorer.lookback
     assert len({model.begin("w1" + shared), model.begin("w2 w2" + shared, bos=False)}) == 1
+    assert model.begin("w1 </s>") == model.advance(model.begin("w1"), "</s>")[1]
     assert model.begin("w1") != model.begin("w1", bos=False)
 
 
@@ -110,7 +111,8 @@ def test_sampling_is_seeded_and_greedy_at_zero(model):
 
 def test_inspection_counts_and_ranks_the_weights(model):
     for summary in model.inspect(top=2):
-        own = [f.weight for f in model.features() if (f.template, f.softmax) == summary[:2]]
+        part = summary.template, summary.softmax
+        own = [f.weight for f in model.features() if (f.template, f.softmax) == part]
         assert (summary.weights, summary.zeros) == (len(own), own.count(0))
         assert [f.weight for f in summary.raising] == sorted(w for w in own if w > 0)[:-3:-1]
         assert [f.weight for f in summary.lowering] == sorted(w for w in own if w < 0)[:2]

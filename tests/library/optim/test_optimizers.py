@@ -73,6 +73,7 @@ def test_early_stopping_keeps_the_best_epoch(tmp_path):
 @pytest.mark.parametrize("name", ["adam", "owlqn"])
 def test_a_killed_run_carries_on(setup, name, tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoints, "SECONDS_APART", 0)
+    monkeypatch.setattr(checkpoints, "MOST_SHARE", np.inf)
     seen = []
 
     def interrupt(step):

@@ -1,0 +1,60 @@
+"""Our speed beside that of other tools, on the same text and the same machine."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from loglin_jax.errors import InputError, suggest
+from loglin_jax.files import write_json
+
+from .. import provenance, runs, tables
+from ..studies.lab import Lab
+from .jobs import JOBS
+from .timing import race
+
+RECORD = "benchmark.json"
+# The others take minutes for each run.
+USUAL_JOBS = "train", "fit", "general_l2", "general_l1", "score", "gradient"
+
+
+def benchmark(
+    folder: Path, names: Sequence[str], repeats: int, miniature: bool
+) -> Iterator[dict[str, Any]]:
+    """Each job's figures as it ends. The folder's record keeps the latest of every job."""
+    for name in names:
+        if name not in JOBS:
+            raise InputError(f"{name} is not a job. {suggest(name, JOBS)}")
+    fresh = not (folder / RECORD).exists()
+    if fresh and folder.is_dir() and any(folder.iterdir()):
+        raise InputError(f"{folder} holds other files. Choose another --workdir.")
+    with runs.claimed(folder):
+        record = {} if fresh else runs.read_json(folder / RECORD)
+        write_json(folder / RECORD, record)
+        for name in names:
+            field = JOBS[name](Lab(folder.resolve(), name, miniature, progress=False))
+            rows = race(field.calls, repeats, once=field.short)
+            for row in rows:
+                row["reached"] = row.get("reached", True) and row["contender"] not in field.short
+            record[name] = {"job": name, "title": JOBS[name].__doc__, "rows": rows}
+            record[name] |= {"notes": field.notes, "provenance": provenance.describe()}
+            write_json(folder / RECORD, record)
+            yield record[name]
+
+
+def as_text(job: dict[str, Any]) -> str:
+    """A ratio is to the first row's time. > marks one that gave up before the goal."""
+    table = []
+    for row in job["rows"]:
+        over, rate = "" if row["reached"] else "> ", row.get("words_per_second")
+        table.append(
+            {
+                "contender": row["contender"],
+                "runs": str(row["runs"]),
+                "seconds": f"{over}{row['seconds']:.3g}",
+                "ratio": f"{over}{row['seconds'] / job['rows'][0]['seconds']:.2f}",
+                "peak MB": f"{row['peak_mb']:,.0f}",
+                "quality": row["quality"] + (f"; {rate:,.0f} words a second" if rate else ""),
+            }
+        )
+    shown = [tables.as_text(table, left=["quality"])] if table else []
+    return "\n".join([f"{job['job']}: {job['title']}", *shown, *job["notes"], ""])

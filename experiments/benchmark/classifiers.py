@@ -1,0 +1,78 @@
+"""Contenders: a log-linear model on a user's own features.
+
+The task is to say which of the 20 commonest words fills a gap, from the words and the pairs of
+words around it. There is a weight for each of those with each of the 20.
+"""
+
+import collections
+import itertools
+import math
+import time
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+OUTPUTS = 20
+AROUND = [(-2,), (-1,), (1,), (2,), (-2, -1), (-1, 1)]
+
+
+def prepare(text: str, examples: int, path: str) -> dict[str, Any]:
+    words = Path(text).read_text("utf-8").split()
+    common = {
+        word: k for k, (word, _) in enumerate(collections.Counter(words).most_common(OUTPUTS))
+    }
+    gaps = [place for place in range(2, len(words) - 2) if words[place] in common][:examples]
+    numbers: dict[Any, int] = collections.defaultdict(itertools.count().__next__)
+    inputs = [[numbers[at, *(words[gap + k] for k in at)] for at in AROUND] for gap in gaps]
+    np.savez(path, inputs=np.array(inputs, np.int32), outputs=[common[words[gap]] for gap in gaps])
+    return {"size": f"{len(gaps):,} examples, {len(numbers):,} features × {OUTPUTS} outputs"}
+
+
+def fit(path: str, solver: str, l1: float, l2: float, steps: int) -> dict[str, Any]:
+    with np.load(path) as stored:
+        inputs, outputs = stored["inputs"], stored["outputs"]
+    size = int(inputs.max()) + 1
+    if solver == "ours":
+        from loglin_jax.experiments.process import prepare_process
+
+        prepare_process()
+        from loglin_jax import core, optim
+
+        indices = inputs[:, None] * OUTPUTS + np.arange(OUTPUTS, dtype=np.int32)[:, None]
+        examples, penalty = core.Examples(indices, outputs), core.Penalty(l1, l2)
+        weights = optim.fit(examples, size * OUTPUTS, penalty, tol=1e-9, max_steps=steps).weights
+    else:
+        import scipy.sparse
+        from sklearn.linear_model import LogisticRegression
+
+        starts = np.arange(0, inputs.size + 1, len(AROUND), dtype=np.int32)
+        matrix = scipy.sparse.csr_array((np.ones(inputs.size), inputs.ravel(), starts))
+        options = {"C": 1 / (l1 + l2), "l1_ratio": l1 / (l1 + l2), "fit_intercept": False}
+        model = LogisticRegression(**options, solver=solver, max_iter=steps, tol=0, random_state=0)
+        with warnings.catch_warnings(action="ignore"):  # that it stopped at max_iter
+            weights = model.fit(matrix, outputs).coef_.T
+    weights = weights.reshape(size, OUTPUTS)
+    scores = weights[inputs].sum(axis=1)
+    loss = np.log(np.exp(scores).sum(axis=1)) - scores[np.arange(len(outputs)), outputs]
+    cost = l1 * np.abs(weights).sum() + l2 * np.square(weights).sum() / 2
+    objective = float(loss.sum() + cost) / len(outputs)
+    return {"objective": objective, "quality": f"J = {objective:.6f} after {steps} steps"}
+
+
+def calibrate(optimum: float, tol: float, patience: float, **problem: Any) -> dict[str, Any]:
+    """About the fewest steps that get within `tol` of the optimum, or the most that time allows."""
+    steps, before = 3, (0, math.inf)
+    fit(**problem, steps=1)  # imports and compiles
+    while True:
+        began = time.perf_counter()
+        excess = fit(**problem, steps=steps)["objective"] - optimum
+        seconds = time.perf_counter() - began
+        if excess <= tol or seconds > 0.85 * patience:
+            return {"steps": steps, "reached": excess <= tol, "fit_seconds": seconds}
+        # The excess falls about geometrically. Aiming a little short avoids asking for too many.
+        rate = math.log(before[1] / excess) / (steps - before[0])
+        needed = 0.9 * math.log(excess / tol) / rate if 0 < rate < math.inf else steps
+        wanted = min(steps + max(needed, steps / 20), 4 * steps, steps * patience / seconds)
+        before, steps = (steps, excess), math.ceil(wanted)

@@ -1,0 +1,62 @@
+"""Timing whole processes, from start to exit."""
+
+import dataclasses
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Container, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+HERE = Path(__file__).parent
+
+
+@dataclasses.dataclass(frozen=True)
+class Call:
+    """A function of one of the scripts beside this file, to be run in a process of its own."""
+
+    script: str
+    function: str
+    arguments: Mapping[str, Any]
+
+    def run(self) -> dict[str, Any]:
+        """What it returned, with its `seconds` and `peak_mb`. Nothing compiled is reused."""
+        # By its path, so that a peer does not wait for our package to be imported.
+        start = f"import json, runpy, sys; f = runpy.run_path(sys.argv[1])[{self.function!r}]; "
+        start += "print(json.dumps(f(**json.loads(sys.argv[2]))))"
+        arguments = json.dumps(self.arguments, default=os.fspath)
+        command = [sys.executable, "-P", "-c", start, str(HERE / f"{self.script}.py"), arguments]
+        environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+        began = time.perf_counter()
+        with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
+            assert process.stdout
+            output = process.stdout.read()
+            _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            raise OSError(f"The benchmark's {self.script}.{self.function} failed.")
+        peak_mb = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+        found = json.loads(output.splitlines()[-1])
+        return {"seconds": time.perf_counter() - began, "peak_mb": peak_mb} | found
+
+
+def race(calls: Mapping[str, Call], repeats: int, once: Container[str]) -> list[dict[str, Any]]:
+    """Runs them in turn, again and again, and gives each one's medians.
+
+    One that gave up before it reached the goal is not run again, nor are those in `once`.
+    """
+    runs: dict[str, list[dict[str, Any]]] = {name: [] for name in calls}
+    for _ in range(repeats):
+        for name, call in calls.items():
+            if all(name not in once and run.get("reached", True) for run in runs[name]):
+                runs[name].append(call.run())
+    return [{"contender": name, "runs": len(own)} | _medians(own) for name, own in runs.items()]
+
+
+def _medians(runs: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    return {
+        key: statistics.median(run[key] for run in runs) if isinstance(last, float) else last
+        for key, last in runs[-1].items()
+    }

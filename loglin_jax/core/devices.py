@@ -1,0 +1,63 @@
+"""Sharing a batch among all the devices that JAX sees.
+
+Each device holds a whole copy of the weights, takes its own chunks, and adds their gradient to its
+own total. The totals meet once for each batch. One device is just the smallest case.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+AXIS = "devices"
+# Each device has its own part of an array, end to end; or all have the same whole.
+OWN, SAME = PartitionSpec(AXIS), PartitionSpec()
+# For chunks. The host's threads keep the other cores busy, and XLA's would only spin, waiting.
+COMPILER_OPTIONS: Any = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+if jax.__version_info__[:2] == (0, 10):  # later versions have other options
+    COMPILER_OPTIONS["xla_cpu_use_fusion_emitters"] = True
+    COMPILER_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = ""
+
+
+@functools.cache
+def mesh() -> Mesh:
+    return Mesh(np.array(jax.local_devices()), (AXIS,))
+
+
+def block_size(on_cpu: int) -> int:
+    """Loops take blocks that fit a processor's cache. An accelerator wants fewer, longer ones."""
+    return on_cpu if jax.default_backend() == "cpu" else on_cpu * 64
+
+
+def on_each(function: Callable[..., Any], takes: Any, gives: Any, **options: Any) -> Any:
+    """Compiles the function to run on every device. `takes` and `gives` are OWN or SAME."""
+    return jax.jit(
+        jax.shard_map(function, mesh=mesh(), in_specs=takes, out_specs=gives, check_vma=False),
+        compiler_options=COMPILER_OPTIONS,
+        **options,
+    )
+
+
+def same(tree: Any) -> Any:
+    """A copy on every device."""
+    return jax.device_put(tree, NamedSharding(mesh(), SAME))
+
+
+def own(trees: Sequence[Any]) -> Any:
+    """One tree for each device, all of one shape, put in place."""
+
+    def join(*parts: np.ndarray) -> jax.Array:
+        shape = (len(parts) * len(parts[0]), *parts[0].shape[1:])
+        placed = jax.device_put(parts, tuple(mesh().devices))
+        return jax.make_array_from_single_device_arrays(shape, NamedSharding(mesh(), OWN), placed)
+
+    return jax.tree.map(join, *trees)
+
+
+def own_zeros(weights: jax.Array) -> jax.Array:
+    """An empty total for each device."""
+    size = mesh().size * len(weights)
+    return jax.numpy.zeros(size, weights.dtype, device=NamedSharding(mesh(), OWN))

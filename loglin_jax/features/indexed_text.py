@@ -1,0 +1,85 @@
+"""A text as chunks for the general path, built on other threads while JAX computes."""
+
+import itertools
+import operator
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import jax
+import numpy as np
+
+from loglin_jax import threads
+from loglin_jax.core import devices, general
+from loglin_jax.features import chunks
+from loglin_jax.features.chunks import Draft, Fired
+from loglin_jax.features.packing import Packer
+from loglin_jax.features.tables import Known
+from loglin_jax.text.vocabulary import Tokens
+
+if TYPE_CHECKING:
+    from loglin_jax.features.general import GeneralIndex
+
+# Rounds that may wait, ready: enough to keep the threads busy while the weights are updated.
+LEAD = 6
+
+
+class IndexedText:
+    """A text whose contexts have been looked up, ready to give a chunk for any of its tokens."""
+
+    def __init__(self, index: "GeneralIndex", tokens: Tokens, known: Known | None = None) -> None:
+        self.index, self.tokens = index, tokens
+        found = known or {}
+        index.number_contexts(tokens, found)
+        self._emitters = threads.each(lambda t: t.emitter(tokens, found), index.tables, len(tokens))
+
+    def fill(self, draft: Draft) -> Draft:
+        for emit, span in zip(self._emitters, self.index.spans, strict=True):
+            emit(draft, span.start)
+        return draft
+
+    def batches(
+        self, batches: Sequence[np.ndarray], packer: Packer
+    ) -> Iterator[Iterator[list[general.Chunk]]]:
+        """For each batch of positions, its rounds: a chunk for each device, all of one shape."""
+        count = devices.mesh().size
+
+        def build(job: tuple[int, np.ndarray]) -> tuple[int, list[general.Chunk]]:
+            drafts = [self._draft(own, packer) for own in np.array_split(job[1], count)]
+            return job[0], packer.pack(drafts)
+
+        jobs = [
+            (k, some) for k, own in enumerate(batches) for some in _cut(own, packer.room * count)
+        ]
+        for _, rounds in itertools.groupby(
+            threads.ahead(build, jobs, LEAD), operator.itemgetter(0)
+        ):
+            yield map(operator.itemgetter(1), rounds)
+
+    def chunks_and_fired(self) -> Iterator[tuple[general.Chunk, Fired]]:
+        def build(positions: np.ndarray) -> tuple[general.Chunk, Fired]:
+            draft = self._draft(positions, self.index.packer)
+            return self.index.packer.pack([draft])[0], chunks.fired(draft)
+
+        return threads.ahead(build, _cut(np.arange(len(self.tokens)), self.index.packer.room), LEAD)
+
+    def log_probs(
+        self, weights: jax.Array, positions: np.ndarray | None = None, packer: Packer | None = None
+    ) -> np.ndarray:
+        positions = np.arange(len(self.tokens)) if positions is None else positions
+        own = packer or self.index.packer
+
+        def build(some: np.ndarray) -> general.Chunk:
+            return own.pack([self._draft(some, own)])[0]
+
+        pieces = _cut(positions, own.room)
+        built = threads.ahead(build, pieces, LEAD) if len(pieces) > 1 else map(build, pieces)
+        with jax.enable_x64(weights.dtype == np.float64):
+            parts = [general.log_probs(weights, chunk) for chunk in built]
+        return np.concatenate(parts, dtype=np.float64)[: len(positions)]
+
+    def _draft(self, positions: np.ndarray, packer: Packer) -> Draft:
+        return self.fill(Draft(self.tokens, positions, self.index.outputs, packer.room))
+
+
+def _cut(positions: np.ndarray, size: int) -> list[np.ndarray]:
+    return [positions[start : start + size] for start in range(0, len(positions), size)]

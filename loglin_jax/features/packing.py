@@ -1,0 +1,114 @@
+"""Putting drafts into padded arrays of few shapes."""
+
+import math
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from loglin_jax.core.devices import block_size
+from loglin_jax.core.general import Chunk, Entries, Rows
+from loglin_jax.features.chunks import Draft, Outputs
+from loglin_jax.text.vocabulary import count_within
+
+ENTRIES_IN_GROUP, PACKS_IN_GROUP, ROWS_IN_PACK = 1 << 14, 128, 4
+# A chunk's scores should fit in the processor's cache.
+CELLS_IN_CHUNK = 1 << 18
+MAX_TOKENS_IN_CHUNK = 1024
+_TYPES = np.int32, np.int32, np.float32
+
+
+class Packer:
+    """Pads drafts to sizes that only grow, so that few shapes are ever compiled."""
+
+    def __init__(self, room: int, slack: float = 1.25) -> None:
+        """A chunk holds `room` tokens. A size grows to `slack` times what is needed."""
+        self.room, self._slack, self._lock = room, slack, threading.Lock()
+        self._sizes: dict[str, int] = {}
+
+    @classmethod
+    def suited_to(cls, outputs: Outputs, word_counts: np.ndarray) -> "Packer":
+        rivals = np.average(np.diff(outputs.first_slot)[outputs.class_of], weights=word_counts)
+        fitting = block_size(CELLS_IN_CHUNK) / (outputs.classes + rivals)
+        most = min(block_size(MAX_TOKENS_IN_CHUNK), 1 << 14)  # tokens are numbered in 16 bits
+        return cls(int(np.clip(2 ** round(math.log2(fitting)), 1, most)), slack=1.5)
+
+    def pack(self, drafts: Sequence[Draft]) -> list[Chunk]:
+        """Chunks of one shape."""
+        rows = [_in_packs(draft.rows, self.room) for draft in drafts]
+        entries = max(sum(len(part.value) for part in draft.entries) for draft in drafts)
+        with self._lock:
+            cells, _ = self._shape("cells", max(draft.word_cells for draft in drafts), 1, 1)
+            entry_shape = self._shape("entries", entries, block_size(ENTRIES_IN_GROUP), 2)
+            packs = max(len(own.token) for own in rows)
+            row_shape = self._shape("rows", packs, block_size(PACKS_IN_GROUP), 2)
+        chunks = []
+        for draft, (first_weight, token, value) in zip(drafts, rows, strict=True):
+            columns = zip(zip(*draft.entries, strict=True), _TYPES, strict=True)
+            owner = np.repeat(np.arange(len(draft.low), dtype=np.int32), draft.high - draft.low)
+            cache_values = _aligned((len(draft.caches), self.room, draft.classes), np.float32)
+            for values, (_, own) in zip(cache_values, draft.caches, strict=True):
+                values[:] = own
+            used = sum(len(part.value) for part in draft.entries), len(token)
+            chunk = Chunk(
+                Entries(*(_grouped(parts, entry_shape, kind) for parts, kind in columns)),
+                Rows(
+                    _grouped([first_weight], (*row_shape, ROWS_IN_PACK), np.int32),
+                    _grouped([token], row_shape, np.int32),
+                    _grouped([value], (*row_shape, ROWS_IN_PACK), np.float32),
+                ),
+                (-(-np.array(used) // [entry_shape[1], row_shape[1]])).astype(np.int32),
+                np.array([first for first, _ in draft.caches], np.int32),
+                cache_values,
+                _padded(owner, cells, self.room),
+                _padded(draft.observed_class, self.room, 0),
+                _padded(draft.observed_cell - draft.first_word_cell, self.room, cells),
+            )
+            chunks.append(chunk)
+        return chunks
+
+    def _shape(self, name: str, needed: int, group: int, spare: float) -> tuple[int, int]:
+        """[groups, their size]. Unused groups cost nothing, so there is `spare` times as much."""
+        if max(needed, 1) > self._sizes.get(name, 0):
+            self._sizes[name] = 1 << 6
+            while self._sizes[name] < needed * self._slack * spare:
+                self._sizes[name] += self._sizes[name] // 8
+        group = min(group, 1 << self._sizes[name].bit_length() - 3)
+        return -(-self._sizes[name] // group), group
+
+
+def _in_packs(parts: Sequence[Rows], room: int) -> Rows:
+    """Each token's rows, ROWS_IN_PACK at a time."""
+    nothing = [np.zeros(0, kind) for kind in _TYPES]
+    first_weight, token, value = map(np.concatenate, zip(nothing, *parts, strict=True))
+    order = np.argsort(token.astype(np.int16), kind="stable")
+    counts = np.bincount(token, minlength=room)
+    packs = -(-counts // ROWS_IN_PACK)
+    used = count_within(packs * ROWS_IN_PACK) < np.repeat(counts, packs * ROWS_IN_PACK)
+    firsts, values = np.zeros(len(used), np.int32), np.zeros(len(used), np.float32)
+    firsts[used], values[used] = first_weight[order], value[order]
+    shape = -1, ROWS_IN_PACK
+    return Rows(firsts.reshape(shape), np.repeat(np.arange(room), packs), values.reshape(shape))
+
+
+def _grouped(parts: Sequence[Any], shape: tuple[int, ...], kind: type) -> np.ndarray:
+    """The parts end to end, with zeros to the end of their last group. The rest is never read."""
+    result = _aligned(shape, kind)
+    flat, end = result.reshape(-1, *shape[2:]), sum(map(len, parts))
+    np.concatenate(parts, out=flat[:end], casting="unsafe")
+    flat[end : end + -end % shape[1]] = 0
+    return result
+
+
+def _padded(values: np.ndarray, size: int, padding: int) -> np.ndarray:
+    result = _aligned((size,), np.int32)
+    result[: len(values)], result[len(values) :] = values, padding
+    return result
+
+
+def _aligned(shape: tuple[int, ...], kind: type) -> np.ndarray:
+    """Of a 4-byte type. JAX uses an array without copying it if it starts at a multiple of 64."""
+    size = math.prod(shape)
+    spare: np.ndarray = np.empty(size + 16, kind)
+    return spare[-spare.ctypes.data % 64 // 4 :][:size].reshape(shape)

@@ -1,0 +1,106 @@
+"""An optax update of a long vector, block by block.
+
+XLA would make several passes over memory, and copy arrays to do it. A block stays in the
+processor's cache from the first operation to the last. Each block also has one l1 and one l2, so
+the strengths need no array as long as the weights.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from loglin_jax.core.devices import block_size
+from loglin_jax.core.penalty import Penalty
+
+BLOCK = 1 << 14
+
+
+def _width(size: int) -> int:
+    return min(block_size(BLOCK), size)
+
+
+class Blocks(NamedTuple):
+    start: Any
+    stop: Any
+    penalty: Penalty  # a strength for each block
+
+
+class Strengths(NamedTuple):
+    """A penalty that is the same throughout each stretch of the weights."""
+
+    sizes: Sequence[int]  # of the stretches, end to end
+    l1: np.ndarray
+    l2: np.ndarray
+
+    def per_weight(self) -> Penalty:
+        return Penalty(np.repeat(self.l1, self.sizes), np.repeat(self.l2, self.sizes))
+
+    def per_block(self) -> Blocks:
+        stops, width = np.cumsum(self.sizes), _width(sum(self.sizes))
+        pairs = [
+            (stretch, start)
+            for stretch, (size, stop) in enumerate(zip(self.sizes, stops, strict=True))
+            for start in range(stop - size, stop, width)
+        ]
+        own, starts = np.array(pairs, np.int32).T
+        ends = np.minimum(starts + width, stops[own]).astype(np.int32)
+        return Blocks(starts, ends, Penalty(self.l1[own], self.l2[own]))
+
+    def cost(self, weights: Any) -> float:
+        """`Penalty.cost`, summed in float64."""
+        parts = np.split(np.asarray(weights), np.cumsum(self.sizes)[:-1])
+        sums = np.array([[f(x).sum(dtype=np.float64) for f in (np.abs, np.square)] for x in parts])
+        return float(self.l1 @ sums[:, 0] + self.l2 @ sums[:, 1] / 2)
+
+
+def update(
+    solver: optax.GradientTransformationExtraArgs,
+    gradient: jax.Array,
+    state: Any,
+    weights: jax.Array,
+    blocks: Blocks,
+    **extra: Any,
+) -> tuple[jax.Array, Any, jax.Array]:
+    """The new weights and state, and the gradient cleared for the next batch.
+
+    The solver must treat each weight on its own.
+    """
+    width = _width(len(weights))
+
+    def window(arrays: Any, start: jax.Array) -> Any:
+        return jax.tree.map(
+            lambda x: jax.lax.dynamic_slice_in_dim(x, start, width) if x.ndim else x, arrays
+        )
+
+    def first_of(block: Blocks) -> jax.Array:
+        return jnp.minimum(block.start, len(weights) - width)
+
+    def stepped(arrays: Any, block: Blocks) -> Any:
+        own_weights, own_state, own_gradient = old = window(arrays, first_of(block))
+        # Counters, such as Adam's, advance once for all the blocks.
+        own_state = jax.tree.map(lambda x, y: x if x.ndim else y, own_state, state)
+        updates, own_state = solver.update(
+            own_gradient, own_state, own_weights, penalty=block.penalty, **extra
+        )
+        new = optax.apply_updates(own_weights, updates), own_state, jnp.zeros_like(own_gradient)
+        places = first_of(block) + jnp.arange(width, dtype=block.start.dtype)
+        inside = (block.start <= places) & (places < block.stop)
+        return jax.tree.map(lambda x, y: jnp.where(inside, x, y) if x.ndim else x, new, old)
+
+    def visit(arrays: Any, block: Blocks) -> tuple[Any, None]:
+        def put(whole: jax.Array, part: jax.Array) -> jax.Array:
+            if not whole.ndim:
+                return part
+            return jax.lax.dynamic_update_slice_in_dim(whole, part, first_of(block), axis=0)
+
+        # A branch is not fused with the writes, so they can be made in place.
+        parts = jax.lax.cond(
+            block.stop > 0, stepped, lambda a, b: window(a, first_of(b)), arrays, block
+        )
+        return jax.tree.map(put, arrays, parts), None
+
+    return jax.lax.scan(visit, (weights, state, gradient), blocks)[0]

@@ -1,0 +1,74 @@
+"""Several devices, and too little memory."""
+
+import json
+import os
+import subprocess
+import sys
+
+import every_template as sample
+import numpy as np
+import pytest
+import samples
+from numpy.testing import assert_allclose
+
+import loglin_jax as ll
+from loglin_jax import core, memory
+from loglin_jax.optim import blockwise
+from loglin_jax.optim.proximal import proximal
+
+TEMPLATES = {name: sample.TEMPLATES[name] for name in ("skip", "bag", "cache")}
+ON_FOUR = """
+import json, sys, jax, loglin_jax as ll
+assert jax.local_device_count() == 4
+print(json.dumps([ll.train(ll.Config.from_dict(c)).result.objective for c in json.load(sys.stdin)]))
+"""
+
+
+def test_one_device_and_four_give_the_same_objective(tmp_path):
+    base = sample.config(tmp_path, 3, TEMPLATES)
+    # Batches of three leave one device without a token.
+    batches = {"optim.name": "adagrad", "optim.epochs": 2, "optim.batch_size": 3}
+    configs = [base.replace({"optim.tol": 1e-6}), base.replace(batches)]
+    four = subprocess.run(
+        [sys.executable, "-c", ON_FOUR],
+        input=json.dumps([config.to_dict() for config in configs]).encode(),
+        env=os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4"},
+        stdout=subprocess.PIPE,
+        check=True,
+    )
+    assert_allclose(json.loads(four.stdout), [ll.train(c).result.objective for c in configs], 1e-5)
+
+
+@pytest.mark.parametrize("name", ["adagrad", "adam"])
+def test_an_update_by_blocks_is_the_plain_update(name, monkeypatch):
+    monkeypatch.setattr(blockwise, "BLOCK", 4)
+    rng, solver = np.random.default_rng(0), proximal(name)
+    strengths = blockwise.Strengths([3, 0, 9, 2], *rng.uniform(0, 2, (2, 4)).astype(np.float32))
+    plain = by_blocks = rng.normal(size=14).astype(np.float32)
+    state = own_state = solver.init(plain)
+    for gradient in rng.normal(size=(2, 14)).astype(np.float32):
+        step, state = solver.update(
+            gradient, state, plain, penalty=strengths.per_weight(), rate=0.1
+        )
+        plain = plain + step
+        by_blocks, own_state, cleared = blockwise.update(
+            solver, gradient, own_state, by_blocks, strengths.per_block(), rate=0.1
+        )
+        assert_allclose(by_blocks, plain, atol=1e-6)
+        assert not cleared.any()
+    assert strengths.cost(plain) == pytest.approx(core.Penalty.cost(strengths.per_weight(), plain))
+
+
+def test_a_text_too_large_to_index_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(memory, "available", lambda: memory.LIBRARIES)
+    with pytest.raises(ll.InputError, match=r"about 0\.4 GB.*features\.templates\.bag\.window"):
+        ll.train(sample.config(tmp_path, 3, TEMPLATES))
+
+
+def test_a_model_too_large_to_fit_is_refused_with_a_cap_that_works(tmp_path, monkeypatch):
+    text = samples.write(tmp_path / "text", samples.random_lines(0, 40, 30))
+    config = ll.Config(ll.Data(train=text, valid=text))
+    monkeypatch.setattr(memory, "available", lambda: memory.LIBRARIES + 250 * memory.NESTED)
+    with pytest.raises(ll.InputError, match=r"Fitting .* features\.max_weights to 200 "):
+        ll.train(config)
+    assert ll.train(config.replace({"features.max_weights": 200})).result.num_features == 200
