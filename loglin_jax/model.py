@@ -81,7 +81,9 @@ class Model:
     ) -> np.ndarray:
         """log₁₀ p of each line. Each starts afresh, unless they are `one_text`."""
         sentences = self.sentences(lines)
-        blocks = scoring.score_sentences(self, sentences, bos=bos, eos=eos, one_text=one_text)
+        blocks = scoring.score_sentences(
+            self, sentences, bos=bos, eos=eos, one_text=one_text, keep_words=False
+        )
         return scoring.totals(blocks)
 
     def score_stream(

@@ -32,9 +32,7 @@ def benchmark(
         write_json(folder / RECORD, record)
         for name in names:
             field = JOBS[name](Lab(folder.resolve(), name, miniature, progress=False))
-            rows = race(field.calls, repeats, once=field.short)
-            for row in rows:
-                row["reached"] = row.get("reached", True) and row["contender"] not in field.short
+            rows = [{"reached": True} | row for row in race(field.calls, repeats) + field.gave_up]
             record[name] = {"job": name, "title": JOBS[name].__doc__, "rows": rows}
             record[name] |= {"notes": field.notes, "provenance": provenance.describe()}
             write_json(folder / RECORD, record)

@@ -63,16 +63,15 @@ def fit(path: str, solver: str, l1: float, l2: float, steps: int) -> dict[str, A
 
 def calibrate(optimum: float, tol: float, patience: float, **problem: Any) -> dict[str, Any]:
     """About the fewest steps that get within `tol` of the optimum, or the most that time allows."""
-    steps, before = 3, (0, math.inf)
-    fit(**problem, steps=1)  # imports and compiles
+    steps, before = 1, (0, math.inf)
     while True:
         began = time.perf_counter()
-        excess = fit(**problem, steps=steps)["objective"] - optimum
-        seconds = time.perf_counter() - began
-        if excess <= tol or seconds > 0.85 * patience:
-            return {"steps": steps, "reached": excess <= tol, "fit_seconds": seconds}
+        found = fit(**problem, steps=steps)
+        seconds, excess = time.perf_counter() - began, found["objective"] - optimum
+        if excess <= tol or (seconds > 0.85 * patience and steps > 1):
+            return found | {"steps": steps, "reached": excess <= tol, "seconds": seconds}
         # The excess falls about geometrically. Aiming a little short avoids asking for too many.
         rate = math.log(before[1] / excess) / (steps - before[0])
-        needed = 0.9 * math.log(excess / tol) / rate if 0 < rate < math.inf else steps
+        needed = 0.9 * math.log(excess / tol) / rate if 0 < rate < math.inf else 3 * steps
         wanted = min(steps + max(needed, steps / 20), 4 * steps, steps * patience / seconds)
-        before, steps = (steps, excess), math.ceil(wanted)
+        before, steps = (steps, excess), max(math.ceil(wanted), steps + 1)

@@ -17,8 +17,7 @@ NEAR = 1e-4  # how near to the optimum J must get
 class Field:
     calls: dict[str, Call]
     notes: list[str] = dataclasses.field(default_factory=list)
-    # Those that are known not to reach the goal in the time allowed.
-    short: set[str] = dataclasses.field(default_factory=set)
+    gave_up: list[dict[str, Any]] = dataclasses.field(default_factory=list)  # rows, timed already
 
 
 def train(lab: Lab) -> Field:
@@ -71,13 +70,18 @@ def _classifiers(lab: Lab, penalty: dict[str, float], solvers: list[str]) -> Fie
     field = Field({"loglin": calibrated("ours", 600)[0]}, [f"{size}."])
     if not _installed("sklearn", "scikit-learn", field):
         return field
-    patience, tried = 7 * field.calls["loglin"].run()["seconds"], []
+    patience, tried = 6 * field.calls["loglin"].run()["seconds"], []
     for solver in solvers:
         call, found = calibrated(solver, patience)
-        tried.append((not found["reached"], found["fit_seconds"], f"scikit-learn {solver}", call))
-        patience = min(patience, found["fit_seconds"])  # the next one need only beat this
-    short, _, name, field.calls[name] = min(tried)
-    field.short |= {name} if short else set()
+        tried.append(
+            (not found["reached"], found["seconds"], f"scikit-learn {solver}", call, found)
+        )
+        patience = min(patience, found["seconds"])  # the next one need only beat this
+    short, _, name, call, found = min(tried)
+    if short:
+        field.gave_up.append({"contender": name, "runs": 1} | found)
+    else:
+        field.calls[name] = call
     field.notes.append(f"scikit-learn's quickest of: {', '.join(solvers)}.")
     return field
 

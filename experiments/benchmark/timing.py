@@ -7,7 +7,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,15 +42,15 @@ class Call:
         return {"seconds": time.perf_counter() - began, "peak_mb": peak_mb} | found
 
 
-def race(calls: Mapping[str, Call], repeats: int, once: Container[str]) -> list[dict[str, Any]]:
+def race(calls: Mapping[str, Call], repeats: int) -> list[dict[str, Any]]:
     """Runs them in turn, again and again, and gives each one's medians.
 
-    One that gave up before it reached the goal is not run again, nor are those in `once`.
+    One that gave up before it reached the goal is not run again.
     """
     runs: dict[str, list[dict[str, Any]]] = {name: [] for name in calls}
     for _ in range(repeats):
         for name, call in calls.items():
-            if all(name not in once and run.get("reached", True) for run in runs[name]):
+            if all(run.get("reached", True) for run in runs[name]):
                 runs[name].append(call.run())
     return [{"contender": name, "runs": len(own)} | _medians(own) for name, own in runs.items()]
 

@@ -65,6 +65,12 @@ def hits(table: np.ndarray, keys: np.ndarray, owners: np.ndarray) -> tuple[np.nd
     """The owners of the keys that are in the sorted table, and those keys' places there."""
     if not len(table):
         return owners[:0], owners[:0]
+    if table[-1] < len(keys):  # few enough for a place each; the last is for any beyond them
+        direct = np.full(table[-1] + 2, ABSENT, np.int32)
+        direct[table] = np.arange(len(table))
+        places = direct.take(keys, mode="clip")
+        found = np.flatnonzero((places != ABSENT) & (keys != ABSENT))
+        return owners[found], places[found]
     # Searching in order keeps the table in the processor's cache.
     ordered, order = _sort(keys)
     places = np.searchsorted(table, ordered)

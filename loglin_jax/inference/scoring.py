@@ -1,13 +1,16 @@
 """Scoring lines of text, a block at a time, so that memory does not grow with the text."""
 
+import array
 import dataclasses
+import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from loglin_jax import threads
 from loglin_jax.errors import InputError
 from loglin_jax.inference.state import State
 from loglin_jax.text.tokenizers import EOS
@@ -29,21 +32,22 @@ class WordScore:
 
 
 class Block(NamedTuple):
-    sentences: list[list[str]]
+    """Some sentences, end to end."""
+
+    sizes: np.ndarray  # [sentences]
     ids: np.ndarray  # [tokens]
-    log_probs: np.ndarray  # [tokens]
+    words: list[str]  # [tokens], if they were asked for
+    log_probs: np.ndarray = np.zeros(0)  # [tokens], once it is scored
 
     def totals(self) -> np.ndarray:
         """log₁₀ p of each sentence."""
-        sizes = list(map(len, self.sentences))
-        owner = np.repeat(np.arange(len(sizes)), sizes)
-        return np.bincount(owner, self.log_probs, len(sizes)) / LN_10
+        owner = np.repeat(np.arange(len(self.sizes)), self.sizes)
+        return np.bincount(owner, self.log_probs, len(self.sizes)) / LN_10
 
     def by_word(self) -> Iterator[list[WordScore]]:
         columns = self.log_probs / LN_10, 0 - self.log_probs / math.log(2), self.ids == ABSENT
-        words = itertools.chain.from_iterable(self.sentences)
-        scores = map(WordScore, words, *(column.tolist() for column in columns))
-        return (list(itertools.islice(scores, len(sentence))) for sentence in self.sentences)
+        scores = map(WordScore, self.words, *(column.tolist() for column in columns))
+        return (list(itertools.islice(scores, size)) for size in self.sizes.tolist())
 
 
 def score_sentences(
@@ -54,21 +58,31 @@ def score_sentences(
     eos: bool = True,
     one_text: bool = False,
     batch: int | None = None,
+    keep_words: bool = True,
 ) -> Iterator[Block]:
     """`batch` is the most sentences that are read before their scores are given."""
     check_one_text(one_text, bos and eos)
-    start = state = State((), bos)
-    for block in _blocks(sentences, eos, batch):
-        ids, sizes = _numbered(model, block)
-        if one_text:
-            # As in training, a blank line is no part of the text. It is scored on its own.
-            blank = log_probs_after(model, start, np.array([EOS_ID], np.int32), np.array([1]))
-            log_probs, kept = np.repeat(blank, len(ids)), np.repeat(sizes > 1, sizes)
-            log_probs[kept] = log_probs_after(model, state, ids[kept], np.array([kept.sum()]))
-            state = state.after(model, ids[kept].tolist())
-        else:
-            log_probs = log_probs_after(model, start, ids, sizes)
-        yield Block(block, ids, log_probs)
+    blocks = _blocks(model, sentences, eos, batch, keep_words)
+    if one_text:
+        return _as_one_text(model, blocks)
+    score = functools.partial(_scored, model, State((), bos))
+    # Reading the next block needs the interpreter, and scoring this one hardly does.
+    return map(score, blocks) if batch else threads.ahead(score, blocks)
+
+
+def _as_one_text(model: "Model", blocks: Iterable[Block]) -> Iterator[Block]:
+    state = State((), bos=True)
+    # As in training, a blank line is no part of the text. It is scored on its own.
+    blank = log_probs_after(model, state, np.array([EOS_ID], np.int32), np.array([1]))
+    for block in blocks:
+        log_probs, kept = np.repeat(blank, len(block.ids)), np.repeat(block.sizes > 1, block.sizes)
+        log_probs[kept] = log_probs_after(model, state, block.ids[kept], np.array([kept.sum()]))
+        state = state.after(model, block.ids[kept].tolist())
+        yield block._replace(log_probs=log_probs)
+
+
+def _scored(model: "Model", state: State, block: Block) -> Block:
+    return block._replace(log_probs=log_probs_after(model, state, block.ids, block.sizes))
 
 
 def check_one_text(one_text: bool, marked: bool) -> None:
@@ -78,9 +92,9 @@ def check_one_text(one_text: bool, marked: bool) -> None:
 
 def continuations(model: "Model", state: State, endings: Iterable[list[str]]) -> Iterator[Block]:
     """Scores each ending on its own, after the same state."""
-    for block in _blocks(endings, eos=False, most=TOKENS_IN_BLOCK * 16 // (len(state.ids) + 1) + 1):
-        ids, sizes = _numbered(model, block)
-        yield Block(block, ids, log_probs_after(model, state, ids, sizes))
+    most = TOKENS_IN_BLOCK * 16 // (len(state.ids) + 1) + 1  # each gets a copy of the state
+    blocks = _blocks(model, endings, eos=False, most=most, keep_words=False)
+    return (_scored(model, state, block) for block in blocks)
 
 
 def log_probs_after(model: "Model", state: State, ids: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -92,22 +106,22 @@ def totals(blocks: Iterable[Block]) -> np.ndarray:
     return np.concatenate([np.zeros(0), *(block.totals() for block in blocks)])
 
 
-def _numbered(model: "Model", sentences: Sequence[list[str]]) -> tuple[np.ndarray, np.ndarray]:
-    ids = model.vocabulary.number(itertools.chain.from_iterable(sentences))
-    return ids, np.fromiter(map(len, sentences), np.int64)
-
-
 def _blocks(
-    sentences: Iterable[list[str]], eos: bool, most: int | None
-) -> Iterator[list[list[str]]]:
-    block, size = [], 0
-    for words in sentences:
-        if eos:
-            words.append(EOS)
-        block.append(words)
-        size += len(words) or 1
-        if size >= TOKENS_IN_BLOCK or len(block) == most:
-            yield block
-            block, size = [], 0
-    if block:
-        yield block
+    model: "Model", sentences: Iterable[list[str]], eos: bool, most: int | None, keep_words: bool
+) -> Iterator[Block]:
+    sentences, number, absent = iter(sentences), model.vocabulary.ids.get, itertools.repeat(ABSENT)
+    while True:
+        sizes, kept = [], []
+        ids: list[int] = []
+        for words in sentences:
+            if eos:
+                words.append(EOS)
+            sizes.append(len(words))
+            ids += map(number, words, absent)
+            if keep_words:
+                kept += words
+            if len(ids) >= TOKENS_IN_BLOCK or len(sizes) == (most or TOKENS_IN_BLOCK):
+                break
+        if not sizes:
+            return
+        yield Block(np.array(sizes), np.frombuffer(array.array("i", ids), np.intc), kept)

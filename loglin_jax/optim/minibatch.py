@@ -66,6 +66,7 @@ def descend(
     """The fit's curve has a point for each epoch."""
     size = loss.num_examples
     batches = count_batches(settings, size)
+    first_look = batches * 3 // 5  # an early sign of how it is going
     rates = np.ones(settings.epochs * batches) * (settings.rate or DEFAULT_RATES[settings.name])
     rates *= np.asarray(SCHEDULES[settings.schedule](len(rates))(np.arange(len(rates))))
     if settings.name == "sgd":
@@ -96,8 +97,8 @@ def descend(
                 raise FloatingPointError("The loss is no longer finite. Lower optim.rate.")
             done += 1
             mean_loss = epoch_loss / size * batches / (done - len(curve) * batches)
-            first_look = loss.valid_perplexity(weights) if done == batches // 2 else None
-            on_step(Step(done, time.perf_counter() - began, mean_loss, None, first_look))
+            perplexity = loss.valid_perplexity(weights) if done == first_look else None
+            on_step(Step(done, time.perf_counter() - began, mean_loss, None, perplexity))
             checkpoints.offer(_State(weights, optimizer, best, done, epoch_loss), curve)
         objective = (epoch_loss + penalty.cost(weights)) / size
         perplexity, epoch_loss = loss.valid_perplexity(weights), 0.0

@@ -38,7 +38,7 @@ def test_a_race_gives_medians_and_marks_those_that_gave_up():
             self.run = iter({"seconds": x} | common for x in seconds).__next__
 
     calls = {"a": Scripted(9.0, 1.0, 2.0), "b": Scripted(5.0, 7.0, 6.0)}
-    rows = timing.race(calls | {"c": Scripted(30.0, reached=False)}, 3, once=())
+    rows = timing.race(calls | {"c": Scripted(30.0, reached=False)}, 3)
     lines = as_text({"job": "j", "title": "t", "rows": rows, "notes": []}).splitlines()
     assert [" ".join(line.split()) for line in lines[2:]] == [
         "a 3 2 1.00 1",
