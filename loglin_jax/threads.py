@@ -14,11 +14,14 @@ MOST_THREADS = 4
 
 
 def ahead(
-    function: Callable[[Item], Result], items: Iterable[Item], lead: int = 0
+    function: Callable[[Item], Result], items: Iterable[Item], lead: int = 0, spare: int = 0
 ) -> Iterator[Result]:
-    """Like `map`, but works on later items, and `lead` more, while the caller uses earlier ones."""
+    """Like `map`, but works on later items, and `lead` more, while the caller uses earlier ones.
+
+    `spare` cores are left to the caller.
+    """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    threads = min(cores or 1, MOST_THREADS)
+    threads = min(max((cores or 1) - spare, 1), MOST_THREADS)
     pool, waiting = ThreadPoolExecutor(threads), collections.deque[Future[Result]]()
     try:
         for item in items:

@@ -29,8 +29,8 @@ from loglin_jax.features.tables import Known, Part, Table
 from loglin_jax.text.corpus import Corpus
 from loglin_jax.text.vocabulary import ABSENT, Tokens
 
-# Texts up to this long, such as a sentence or a decoder's next word, get a small chunk.
-SHORT_TEXT = 32
+# Short texts, such as a sentence or a decoder's next word, get a small chunk.
+SMALL_ROOMS = 32, 256
 
 
 @dataclasses.dataclass
@@ -119,11 +119,12 @@ class GeneralIndex:
         return Packer.suited_to(self.outputs, self.word_counts)
 
     @functools.cached_property
-    def _short_packer(self) -> Packer:
-        return Packer(min(SHORT_TEXT, self.packer.room), slack=8)
+    def _packers(self) -> list[Packer]:
+        small = [Packer(room, slack=4) for room in SMALL_ROOMS if room < self.packer.room]
+        return [*small, self.packer]
 
     def log_probs(self, weights: jax.Array, tokens: Tokens, positions: np.ndarray) -> np.ndarray:
-        packer = self._short_packer if len(positions) <= SHORT_TEXT else self.packer
+        packer = next((own for own in self._packers if len(positions) <= own.room), self.packer)
         return IndexedText(self, tokens).log_probs(weights, positions, packer)
 
     def options(self, tokens: Tokens) -> dict[str, Options]:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from loglin_jax.features.general import GeneralIndex
 
 # Rounds that may wait, ready: enough to keep the threads busy while the weights are updated.
-LEAD = 6
+LEAD = 2
 
 
 class IndexedText:
@@ -50,9 +50,9 @@ class IndexedText:
         jobs = [
             (k, some) for k, own in enumerate(batches) for some in _cut(own, packer.room * count)
         ]
-        for _, rounds in itertools.groupby(
-            threads.ahead(build, jobs, LEAD), operator.itemgetter(0)
-        ):
+        # The gradient is the longer half of the work, so it gets a core to itself.
+        built = threads.ahead(build, jobs, LEAD, spare=1)
+        for _, rounds in itertools.groupby(built, operator.itemgetter(0)):
             yield map(operator.itemgetter(1), rounds)
 
     def chunks_and_fired(self) -> Iterator[tuple[general.Chunk, Fired]]:

@@ -13,16 +13,16 @@ from loglin_jax.features.chunks import Draft, Outputs
 from loglin_jax.text.vocabulary import count_within
 
 ENTRIES_IN_GROUP, PACKS_IN_GROUP, ROWS_IN_PACK = 1 << 14, 128, 4
-# A chunk's scores should fit in the processor's cache.
-CELLS_IN_CHUNK = 1 << 18
-MAX_TOKENS_IN_CHUNK = 1024
+# Smaller chunks spend their time on calls. Larger ones no longer fit in the processor's cache.
+CELLS_IN_CHUNK = 1 << 20
+MAX_TOKENS_IN_CHUNK = 4096
 _TYPES = np.int32, np.int32, np.float32
 
 
 class Packer:
     """Pads drafts to sizes that only grow, so that few shapes are ever compiled."""
 
-    def __init__(self, room: int, slack: float = 1.25) -> None:
+    def __init__(self, room: int, slack: float = 1.15) -> None:
         """A chunk holds `room` tokens. A size grows to `slack` times what is needed."""
         self.room, self._slack, self._lock = room, slack, threading.Lock()
         self._sizes: dict[str, int] = {}
@@ -30,9 +30,9 @@ class Packer:
     @classmethod
     def suited_to(cls, outputs: Outputs, word_counts: np.ndarray) -> "Packer":
         rivals = np.average(np.diff(outputs.first_slot)[outputs.class_of], weights=word_counts)
-        fitting = block_size(CELLS_IN_CHUNK) / (outputs.classes + rivals)
+        fitting = min(block_size(CELLS_IN_CHUNK) / (outputs.classes + rivals), word_counts.sum())
         most = min(block_size(MAX_TOKENS_IN_CHUNK), 1 << 14)  # tokens are numbered in 16 bits
-        return cls(int(np.clip(2 ** round(math.log2(fitting)), 1, most)), slack=1.5)
+        return cls(int(np.clip(2 ** round(math.log2(fitting)), 1, most)), slack=1.3)
 
     def pack(self, drafts: Sequence[Draft]) -> list[Chunk]:
         """Chunks of one shape."""
