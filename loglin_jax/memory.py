@@ -15,7 +15,7 @@ LIBRARIES = 400e6
 # For each token of the training text.
 COUNTING, CONTEXT, BAG_PLACE = 45, 5, 22
 # For each weight: its key and count, its gradient, and what the optimiser keeps for it.
-NESTED, GENERAL_FULL_BATCH, MINIBATCH = 210, 230, 45
+NESTED, GENERAL_FULL_BATCH, MINIBATCH = 250, 230, 45
 
 
 def available() -> float:

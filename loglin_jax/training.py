@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from loglin_jax import memory
@@ -173,6 +174,7 @@ class Trainer:
         # Only a run that will converge is sure to end in the same place from a warm start.
         elif self._last_optimum is not None and np.all(penalty.l2) and settings.max_steps >= 100:
             start = self._last_optimum
+        penalty = jax.device_put(penalty)  # frees the host's copy
         fit = minimize(
             problem.loss(),
             start,

@@ -85,7 +85,7 @@ def minimize(
     checkpoints = checkpoints or Checkpoints()
     with jax.enable_x64(True):
         weights = jnp.array(np.asarray(start, np.float64))
-        penalty = Penalty(*(jnp.asarray(np.asarray(x, np.result_type(x, 1.0))) for x in penalty))
+        penalty = Penalty(*(jnp.asarray(x, np.result_type(np.asarray(x), 1.0)) for x in penalty))
         (weights, state, saved_bound), curve = checkpoints.restore(
             (weights, _init(solver, weights), 0.0)
         )
@@ -105,6 +105,7 @@ def minimize(
                 weights, state = _update(
                     solver, gradient, state, weights, value, penalty, loss.curvature
                 )
+            del gradient  # so that the next one can take its memory
             if proven or int(state.iterations) == len(curve):
                 curve.append(Step(len(curve), time.perf_counter() - began, here, here - bound))
                 on_step(curve[-1])
