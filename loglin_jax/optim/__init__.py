@@ -1,7 +1,7 @@
 """Solvers as optax transformations, and the loops that drive them."""
 
+from loglin_jax.optim.any_model import fit
 from loglin_jax.optim.fits import Fit
-from loglin_jax.optim.full_batch import fit
 from loglin_jax.optim.quasi_newton import lbfgs, owlqn
 
 __all__ = ["Fit", "fit", "lbfgs", "owlqn"]

@@ -11,13 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from loglin_jax.core.curvature import Curvature, DiagonalCurvature
-from loglin_jax.core.definition import Array, Examples, total_loss
+from loglin_jax.core.curvature import Curvature
+from loglin_jax.core.definition import Array
 from loglin_jax.core.penalty import Penalty, lower_bound
-from loglin_jax.errors import InputError
 from loglin_jax.optim.checkpoints import Checkpoints
 from loglin_jax.optim.fits import Fit, Step
-from loglin_jax.optim.quasi_newton import owlqn
 
 SMALLEST_STEP = 1e-12
 # Without a proof to wait for, a run ends when this many steps gain under a hundredth of `tol`.
@@ -30,42 +28,6 @@ class Loss(NamedTuple):
     value_and_gradient: Callable[[jax.Array], tuple[jax.Array, jax.Array]]
     curvature: Curvature
     num_examples: int
-
-
-def fit(
-    examples: Examples,
-    num_features: int,
-    penalty: Penalty,
-    *,
-    tol: float = 1e-6,
-    max_steps: int = 1000,
-) -> Fit:
-    """The weights that minimise `core.objective`, to within `tol`, found in float64."""
-    examples = Examples._make(None if part is None else np.asarray(part) for part in examples)
-    penalty = Penalty._make(np.asarray(strength, np.float64) for strength in penalty)
-    _check(examples, num_features, penalty)
-    with jax.enable_x64(True):
-        examples = jax.device_put(examples)
-        loss = Loss(
-            lambda weights: _loss_and_gradient(weights, examples),
-            DiagonalCurvature(_typical_curvature(examples, num_features)),
-            len(examples.observed),
-        )
-    return minimize(loss, np.zeros(num_features), penalty, owlqn(), tol=tol, max_steps=max_steps)
-
-
-def _check(examples: Examples, num_features: int, penalty: Penalty) -> None:
-    if not all(np.all(np.isfinite(x) & np.greater_equal(x, 0)) for x in penalty):
-        raise InputError("Penalties must be finite and not negative.")
-    if any(np.shape(x) not in ((), (num_features,)) for x in penalty):
-        raise InputError(f"Give each penalty as one number, or as {num_features}: one a weight.")
-    indices, observed = examples.indices, examples.observed
-    if indices.ndim != 3 or observed.shape != indices.shape[:1]:
-        raise InputError("Give indices as [examples, outputs, slots], and observed as [examples].")
-    if indices.max() > num_features:
-        raise InputError(f"Feature {indices.max()} is used, so raise num_features. Pad with -1.")
-    if observed.min() < 0 or observed.max() >= indices.shape[1]:
-        raise InputError(f"Observed outputs must be numbered from 0 to {indices.shape[1] - 1}.")
 
 
 def minimize(
@@ -128,19 +90,6 @@ def _is_level(curve: list[Step], tol: float) -> bool:
         return False
     before, now = curve[-PATIENCE - 1], curve[-1]
     return before.objective - now.objective < tol / 100 and (now.gap or 0) > (before.gap or 0) / 2
-
-
-_loss_and_gradient = jax.jit(jax.value_and_grad(total_loss))
-
-
-@functools.partial(jax.jit, static_argnums=1)
-def _typical_curvature(examples: Examples, num_features: int) -> jax.Array:
-    """Σ f², with each example's mass half on the observed output and half spread over all."""
-    outputs = examples.indices.shape[1]
-    mass = (jax.nn.one_hot(examples.observed, outputs) + 1 / outputs)[..., None] / 2
-    squares = mass * (1 if examples.values is None else examples.values**2)
-    diagonal = jnp.zeros(num_features).at[examples.indices]
-    return diagonal.add(squares, mode="drop", wrap_negative_indices=False)
 
 
 @jax.jit

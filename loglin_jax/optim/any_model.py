@@ -1,0 +1,78 @@
+"""Fitting a log-linear model of the user's own, from its examples."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from loglin_jax.core.curvature import DiagonalCurvature
+from loglin_jax.core.definition import Examples, total_loss
+from loglin_jax.core.penalty import Penalty
+from loglin_jax.errors import InputError
+from loglin_jax.optim.dual_ascent import ascend
+from loglin_jax.optim.fits import Fit, Step
+from loglin_jax.optim.full_batch import Loss, minimize
+from loglin_jax.optim.quasi_newton import owlqn
+
+
+def fit(
+    examples: Examples,
+    num_features: int,
+    penalty: Penalty,
+    *,
+    tol: float = 1e-6,
+    max_steps: int = 1000,
+) -> Fit:
+    """The weights that minimise `core.objective`, to within `tol`, found in float64.
+
+    With an l2 on every weight, dual ascent goes first. If it stalls, OWL-QN carries on.
+    """
+    examples = Examples._make(None if part is None else np.asarray(part) for part in examples)
+    penalty = Penalty._make(np.asarray(strength, np.float64) for strength in penalty)
+    _check(examples, num_features, penalty)
+    start, earlier = np.zeros(num_features), [Step(0, 0, np.inf)]
+    with jax.enable_x64(True):
+        examples = jax.device_put(examples)
+        if np.all(penalty.l2):
+            first = ascend(examples, num_features, jax.device_put(penalty), tol, max_steps)
+            if first.stop_reason != "stalled":
+                return first
+            start, earlier = first.weights, first.curve
+        loss = Loss(
+            lambda weights: _loss_and_gradient(weights, examples),
+            DiagonalCurvature(_typical_curvature(examples, num_features)),
+            len(examples.observed),
+        )
+    done, seconds = earlier[-1][:2]
+    rest = minimize(loss, start, penalty, owlqn(), tol=tol, max_steps=max_steps - done)
+    later = [Step(done + step[0], seconds + step[1], *step[2:]) for step in rest.curve]
+    return dataclasses.replace(rest, curve=earlier[:-1] + later)
+
+
+def _check(examples: Examples, num_features: int, penalty: Penalty) -> None:
+    if not all(np.all(np.isfinite(x) & np.greater_equal(x, 0)) for x in penalty):
+        raise InputError("Penalties must be finite and not negative.")
+    if any(np.shape(x) not in ((), (num_features,)) for x in penalty):
+        raise InputError(f"Give each penalty as one number, or as {num_features}: one a weight.")
+    indices, observed = examples.indices, examples.observed
+    if indices.ndim != 3 or observed.shape != indices.shape[:1]:
+        raise InputError("Give indices as [examples, outputs, slots], and observed as [examples].")
+    if indices.max() > num_features:
+        raise InputError(f"Feature {indices.max()} is used, so raise num_features. Pad with -1.")
+    if observed.min() < 0 or observed.max() >= indices.shape[1]:
+        raise InputError(f"Observed outputs must be numbered from 0 to {indices.shape[1] - 1}.")
+
+
+_loss_and_gradient = jax.jit(jax.value_and_grad(total_loss))
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _typical_curvature(examples: Examples, num_features: int) -> jax.Array:
+    """Σ f², with each example's mass half on the observed output and half spread over all."""
+    outputs = examples.indices.shape[1]
+    mass = (jax.nn.one_hot(examples.observed, outputs) + 1 / outputs)[..., None] / 2
+    squares = mass * (1 if examples.values is None else examples.values**2)
+    diagonal = jnp.zeros(num_features).at[examples.indices]
+    return diagonal.add(squares, mode="drop", wrap_negative_indices=False)

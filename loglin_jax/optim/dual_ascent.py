@@ -1,0 +1,143 @@
+"""Stochastic dual coordinate ascent (Shalev-Shwartz and Zhang 2013), for penalties with an l2.
+
+Each example holds a guess q at its own p(y | x). The guesses fix the weights, and bound J below:
+
+    pull = Σ ( f(x, observed) − Σ_y q(y) f(x, y) )        θ = shrink(pull, l1) / l2
+    N min J ≥ Σ entropy(q) − ½ Σ l2 θ²
+
+A step moves a few guesses towards p, as far as raises that bound. It touches only their own
+features, so with rare features a few passes do what takes L-BFGS dozens. With common features or a
+weak l2 the steps are tiny, and it gives up.
+"""
+
+import functools
+import time
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from loglin_jax.core.definition import Examples, log_probs
+from loglin_jax.core.devices import block_size
+from loglin_jax.core.penalty import Penalty, shrink
+from loglin_jax.optim.fits import Fit, Step
+from loglin_jax.optim.quasi_newton import ROUGH
+
+TINY = 1e-30
+BATCH, BLOCK = 32, 1000
+PATIENCE = 3  # passes in which the gap must halve
+
+
+def ascend(
+    examples: Examples, num_features: int, penalty: Penalty, tol: float, max_steps: int
+) -> Fit:
+    """The best weights that any pass gave. Needs float64 to be on."""
+    began, (size, outputs, _) = time.perf_counter(), examples.indices.shape
+    rng, batches = np.random.default_rng(0), -(-size // BATCH)
+    stiffness = _stiffness(examples, num_features, penalty, size // batches)
+    pull, guesses = np.zeros(num_features), np.equal.outer(examples.observed, range(outputs)) * 1.0
+    best, lowest, bound = pull, float(_objective(pull, examples, penalty)), 0.0
+    curve, gaps = [Step(0, time.perf_counter() - began, lowest, lowest)], [lowest]
+    while gaps[-1] > tol and len(curve) <= max_steps and _is_halving(gaps):
+        order = rng.permutation(size)[: size // batches * batches].reshape(batches, -1)
+        pull, guesses, weights, below = _pass(pull, guesses, order, examples, stiffness, penalty)
+        if (here := float(_objective(weights, examples, penalty))) < lowest:
+            best, lowest = weights, here
+        bound = max(bound, float(below) / size)
+        gaps.append(lowest - bound)
+        curve.append(Step(len(curve), time.perf_counter() - began, lowest, gaps[-1]))
+    reason = (
+        "converged" if gaps[-1] <= tol else "max_steps" if len(curve) > max_steps else "stalled"
+    )
+    return Fit(np.array(best), lowest, reason, curve)
+
+
+def _is_halving(gaps: list[float]) -> bool:
+    return len(gaps) <= PATIENCE or gaps[-1] < gaps[-1 - PATIENCE] / 2
+
+
+@jax.jit
+def _objective(weights: jax.Array, examples: Examples, penalty: Penalty) -> jax.Array:
+    """`core.objective`, a few examples at a time, so that they stay in the processor's cache."""
+
+    def loss(own: Examples) -> jax.Array:
+        return -log_probs(weights, own.indices, own.values, own.offsets)[own.observed]
+
+    losses = jax.lax.map(loss, examples, batch_size=block_size(BLOCK))
+    return (losses.sum() + penalty.cost(weights)) / len(losses)
+
+
+def _at(array: Any, indices: Any, padding: float = 0) -> jax.Array:
+    """A strength may be one number for all."""
+    if not jnp.ndim(array):
+        return array
+    return array.at[indices].get(mode="fill", fill_value=padding, wrap_negative_indices=False)
+
+
+def _add(array: jax.Array, indices: Any, amounts: Any) -> jax.Array:
+    return array.at[indices].add(amounts, mode="drop", wrap_negative_indices=False)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _stiffness(examples: Examples, num_features: int, penalty: Penalty, batch: int) -> jax.Array:
+    """[examples, outputs] Σ f² / l2: how fast a score falls as its guess rises.
+
+    A feature counts once more for each other example of a batch in which it is expected to fire.
+    """
+    values = jnp.asarray(1 if examples.values is None else examples.values, ROUGH)
+    counts = _add(jnp.zeros(num_features, ROUGH), examples.indices, (values != 0).astype(ROUGH))
+    each = (1 + (batch - 1) / 2 * jnp.minimum(counts / len(examples.observed), 1)) / penalty.l2
+    return jnp.sum(_at(each.astype(ROUGH), examples.indices) * values**2, axis=-1)
+
+
+@functools.partial(jax.jit, donate_argnums=(0, 1))
+def _pass(
+    pull: jax.Array,
+    guesses: jax.Array,
+    order: jax.Array,
+    examples: Examples,
+    stiffness: jax.Array,
+    penalty: Penalty,
+) -> Any:
+    """The new pull and guesses, with their weights and their bound on N J."""
+
+    def improve(pull: jax.Array, own: Examples, guess: jax.Array, stiff: jax.Array) -> jax.Array:
+        l1, l2 = _at(penalty.l1, own.indices), _at(penalty.l2, own.indices, padding=1)
+        fired = shrink(_at(pull, own.indices), l1) / l2
+        score = jnp.sum(fired * (1 if own.values is None else own.values), axis=-1)
+        score += 0 if own.offsets is None else own.offsets
+        return _towards(guess, score, stiff)
+
+    def visit(pull: jax.Array, batch: Any) -> tuple[jax.Array, jax.Array]:
+        rows, old = batch
+        own = jax.tree.map(lambda part: part[rows], examples)
+        new = jax.vmap(improve, (None, 0, 0, 0))(pull, own, old, stiffness[rows])
+        change = (old - new)[..., None] * (1 if own.values is None else own.values)
+        return _add(pull, own.indices, change), new
+
+    # The guesses stay out of the loop's state, which XLA would copy at every step.
+    pull, new = jax.lax.scan(visit, pull, (order, guesses[order]))
+    guesses, weights = guesses.at[order].set(new), shrink(pull, penalty.l1) / penalty.l2
+    bound = jax.scipy.special.entr(guesses).sum() - jnp.sum(penalty.l2 * weights**2) / 2
+    if examples.offsets is not None:
+        observed = jnp.take_along_axis(examples.offsets, examples.observed[:, None], axis=1)
+        bound += jnp.where(guesses > 0, guesses * (examples.offsets - observed), 0).sum()
+    return pull, guesses, weights, bound
+
+
+def _towards(guess: jax.Array, score: jax.Array, stiffness: jax.Array) -> jax.Array:
+    """Two Newton steps along the line from the guess to p, kept short of both ends.
+
+    Any guess gives a true bound, so float32 will do to choose it.
+    """
+    log_p, start = jax.nn.log_softmax((score - score.max()).astype(ROUGH)), guess.astype(ROUGH)
+    p = jnp.exp(log_p)
+    way, share = p - start, 1 / (2 + stiffness.max() / 4)
+    resistance = stiffness @ way**2
+    for _ in range(2):
+        mixed = jnp.maximum(start + share * way, TINY)
+        slope = jnp.where(way == 0, 0, way * (log_p - jnp.log(mixed))).sum() - resistance * share
+        bend = jnp.sum(way**2 / mixed) + resistance + TINY
+        share = jnp.clip(share + slope / bend, share / 4, (1 + share) / 2)
+    return guess + share * (p / p.sum(dtype=guess.dtype) - guess)
