@@ -26,14 +26,14 @@ def prepare_process() -> None:
 
 
 def _keep_compilations() -> None:
-    """In the user's cache, unless JAX's own variables say otherwise. Machines may share a home."""
+    """In the user's cache, unless they have one for JAX. Machines of two kinds may share a home."""
     folder = platformdirs.user_cache_path("loglin-jax") / "compiled" / platform.node()
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         with contextlib.suppress(OSError):  # a home that cannot be written to just has no cache
             folder.mkdir(parents=True, exist_ok=True)
             os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
             os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(CACHE_BYTES))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+            os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 
 def choose_xla_flags() -> None:

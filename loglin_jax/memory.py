@@ -13,7 +13,8 @@ from loglin_jax.errors import InputError
 
 LIBRARIES = 400e6
 # For each token of the training text.
-COUNTING, CONTEXT, BAG_PLACE = 45, 5, 22
+COUNTING, CONTEXT, BAG_PLACE = 60, 5, 22
+SMOOTHING = 75  # for each n-gram, while Kneser-Ney is estimated
 # For each weight: its key and count, its gradient, and what the optimiser keeps for it.
 NESTED, GENERAL_FULL_BATCH, MINIBATCH = 250, 230, 45
 
@@ -27,32 +28,37 @@ def available() -> float:
     return min(limits)
 
 
-def to_index(config: Config, tokens: int) -> float:
-    """Known as soon as the text has been read."""
-    counting = COUNTING * config.features.order
+def to_index(config: Config, tokens: int, ngrams: int) -> float:
+    """With `ngrams` as 0 until they have been counted."""
+    counting = tokens * COUNTING + ngrams * SMOOTHING
     if config.baseline.name or config.is_nested():
-        return LIBRARIES + tokens * counting
-    templates = config.features.templates.values()
-    places = [template.window if template.bag else 1 for template in templates]
-    return LIBRARIES + tokens * max(counting, CONTEXT * sum(places) + BAG_PLACE * max(places))
+        return LIBRARIES + counting
+    places = _places(config)
+    return LIBRARIES + max(counting, tokens * (CONTEXT * sum(places) + BAG_PLACE * max(places)))
 
 
 def to_fit(config: Config, tokens: int, weights: int) -> float:
-    """Known once the features have been counted, before any weight is allocated."""
+    """Known once the features have been counted."""
     if config.is_nested():
         return LIBRARIES + weights * NESTED
-    places = sum(t.window if t.bag else 1 for t in config.features.templates.values())
     each = MINIBATCH if config.optim.uses_batches() else GENERAL_FULL_BATCH
-    return LIBRARIES + tokens * places * CONTEXT + weights * each
+    return LIBRARIES + tokens * sum(_places(config)) * CONTEXT + weights * each
 
 
-def check_index(config: Config, tokens: int) -> None:
+def _places(config: Config) -> list[int]:
+    """How many contexts each template holds for a token."""
+    return [t.window if t.bag else 1 for t in config.features.templates.values()]
+
+
+def check_index(config: Config, tokens: int, ngrams: int = 0) -> None:
     templates = config.features.templates
     bags = [] if config.baseline.name else [name for name in templates if templates[name].bag]
     widest = max(bags, key=lambda name: templates[name].window, default=None)
     key = f"features.templates.{widest}.window" if widest else "features.order"
     _check(
-        to_index(config, tokens), f"Indexing {tokens:,} tokens", f"Lower {key}, or use less text"
+        to_index(config, tokens, ngrams),
+        f"Indexing {tokens:,} tokens",
+        f"Lower {key}, or use less text",
     )
 
 

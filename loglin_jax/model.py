@@ -89,7 +89,7 @@ class Model:
     def score_stream(
         self, lines: Iterable[str], bos: bool = True, eos: bool = True, *, one_text: bool = False
     ) -> Iterator[list[scoring.WordScore]]:
-        """`full_scores` of each line, reading only a block of them ahead."""
+        """`full_scores` of each line, reading only a few blocks of them ahead."""
         sentences = self.sentences(lines)
         blocks = scoring.score_sentences(self, sentences, bos=bos, eos=eos, one_text=one_text)
         return itertools.chain.from_iterable(block.by_word() for block in blocks)

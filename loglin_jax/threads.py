@@ -2,7 +2,8 @@
 
 import collections
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -22,18 +23,20 @@ def ahead(
     """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     threads = min(max((cores or 1) - spare, 1), MOST_THREADS)
+    if not threading.main_thread().is_alive():  # Python then starts no more pools
+        yield from map(function, items)
+        return
     pool, waiting = ThreadPoolExecutor(threads), collections.deque[Future[Result]]()
+    held: list[Item] = []  # an item that turns out to be the only one needs no thread
     try:
-        for item in items:
-            waiting.append(pool.submit(function, item))
-            if len(waiting) > threads + lead:
+        for number, item in enumerate(items):
+            held.append(item)
+            while number and held:
+                waiting.append(pool.submit(function, held.pop(0)))
+            while len(waiting) > threads + lead:
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
+        yield from map(function, held)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
-
-
-def each(function: Callable[[Item], Result], items: Sequence[Item], tokens: int) -> list[Result]:
-    """For work on a text of so many tokens. A short one is not worth the threads."""
-    return list(ahead(function, items, len(items)) if tokens > 10_000 else map(function, items))

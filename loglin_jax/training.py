@@ -51,6 +51,7 @@ class Trainer:
         self.corpus = corpus
         memory.check_index(config, len(corpus.train))
         counts = Counts(corpus, config.features.order)
+        memory.check_index(config, len(corpus.train), sum(counts.index.sizes))
         baseline, self._notes = counts.model(config, "kneser_ney")
         self._kneser_ney, self._kneser_ney_cache = self._held_out(baseline), None
         if config.across_lines() or config.baseline.name:

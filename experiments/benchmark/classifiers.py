@@ -33,16 +33,14 @@ def prepare(text: str, examples: int, path: str) -> dict[str, Any]:
 def fit(path: str, solver: str, l1: float, l2: float, steps: int) -> dict[str, Any]:
     with np.load(path) as stored:
         inputs, outputs = stored["inputs"], stored["outputs"]
-    size = int(inputs.max()) + 1
+    size, curve = int(inputs.max()) + 1, []
     if solver == "ours":
-        from loglin_jax.experiments.process import prepare_process
-
-        prepare_process()
         from loglin_jax import core, optim
 
         indices = inputs[:, None] * OUTPUTS + np.arange(OUTPUTS, dtype=np.int32)[:, None]
         examples, penalty = core.Examples(indices, outputs), core.Penalty(l1, l2)
-        weights = optim.fit(examples, size * OUTPUTS, penalty, tol=1e-9, max_steps=steps).weights
+        found = optim.fit(examples, size * OUTPUTS, penalty, tol=1e-6, max_steps=steps)
+        weights, curve = found.weights, [step.objective for step in found.curve]
     else:
         import scipy.sparse
         from sklearn.linear_model import LogisticRegression
@@ -58,20 +56,24 @@ def fit(path: str, solver: str, l1: float, l2: float, steps: int) -> dict[str, A
     loss = np.log(np.exp(scores).sum(axis=1)) - scores[np.arange(len(outputs)), outputs]
     cost = l1 * np.abs(weights).sum() + l2 * np.square(weights).sum() / 2
     objective = float(loss.sum() + cost) / len(outputs)
-    return {"objective": objective, "quality": f"J = {objective:.6f} after {steps} steps"}
+    quality = f"J = {objective:.6f} after {steps} steps"
+    return {"objective": objective, "quality": quality, "curve": curve}
 
 
 def calibrate(optimum: float, tol: float, patience: float, **problem: Any) -> dict[str, Any]:
-    """About the fewest steps that get within `tol` of the optimum, or the most that time allows."""
-    steps, before = 1, (0, math.inf)
+    """To a tenth, the fewest steps that get within `tol`; or else the most that time allows."""
+    too_few, steps, enough = 0, 1, None
     while True:
         began = time.perf_counter()
         found = fit(**problem, steps=steps)
-        seconds, excess = time.perf_counter() - began, found["objective"] - optimum
-        if excess <= tol or (seconds > 0.85 * patience and steps > 1):
-            return found | {"steps": steps, "reached": excess <= tol, "seconds": seconds}
-        # The excess falls about geometrically. Aiming a little short avoids asking for too many.
-        rate = math.log(before[1] / excess) / (steps - before[0])
-        needed = 0.9 * math.log(excess / tol) / rate if 0 < rate < math.inf else 3 * steps
-        wanted = min(steps + max(needed, steps / 20), 4 * steps, steps * patience / seconds)
-        before, steps = (steps, excess), max(math.ceil(wanted), steps + 1)
+        seconds, reached = time.perf_counter() - began, found["objective"] - optimum <= tol
+        found |= {"steps": steps, "reached": reached, "seconds": seconds}
+        too_few, enough = (too_few, found) if reached else (steps, enough)
+        if enough:
+            if enough["steps"] - too_few <= max(1, too_few / 10):
+                return enough
+            steps = (too_few + enough["steps"]) // 2
+        elif seconds > 0.85 * patience:
+            return found
+        else:
+            steps = math.ceil(steps * min(4, patience / seconds))

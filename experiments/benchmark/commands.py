@@ -15,6 +15,7 @@ def train(
     """`compiled` is a folder of earlier compilations. Also notes when validation fell `below`."""
     if compiled:
         os.environ.update(JAX_ENABLE_COMPILATION_CACHE="true", JAX_COMPILATION_CACHE_DIR=compiled)
+        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     from loglin_jax.experiments import runs
     from loglin_jax.experiments.process import prepare_process
 
@@ -56,11 +57,8 @@ def score(model: str, text: str) -> dict[str, Any]:
         def score_all(lines: list[str]) -> Any:
             return list(map(peer.score, lines))
     else:
-        from loglin_jax.experiments.process import prepare_process
-
         import loglin_jax
 
-        prepare_process()
         score_all = loglin_jax.load(model).score_batch  # type: ignore[assignment]
     score_all(lines[:500])
     began = time.perf_counter()

@@ -51,7 +51,7 @@ def general_l2(lab: Lab) -> Field:
 
 
 def general_l1(lab: Lab) -> Field:
-    """A user's features with l1 = 0.5, to J within 1e-4 of the lowest found"""
+    """A user's features with l1 = 0.5, to J within 1e-4 of ours after 150 steps"""
     return _classifiers(lab, {"l1": 0.5, "l2": 0}, ["saga"])  # its one solver for the case
 
 
@@ -60,23 +60,21 @@ def _classifiers(lab: Lab, penalty: dict[str, float], solvers: list[str]) -> Fie
     source = {"text": lab.text("ptb", "train"), "examples": 100_000, "path": path}
     size = Call("classifiers", "prepare", source).run()["size"]
     problem = {"path": path, "solver": "ours", **penalty}
-    optimum = Call("classifiers", "fit", problem | {"steps": 200}).run()["objective"]
-
-    def calibrated(solver: str, patience: float) -> tuple[Call, dict[str, Any]]:
-        own, goal = problem | {"solver": solver}, {"optimum": optimum, "tol": NEAR}
-        found = Call("classifiers", "calibrate", own | goal | {"patience": patience}).run()
-        return Call("classifiers", "fit", own | {"steps": found["steps"]}), found
-
-    field = Field({"loglin": calibrated("ours", 600)[0]}, [f"{size}."])
+    curve = Call("classifiers", "fit", problem | {"steps": 150}).run()["curve"]
+    steps = next(k for k, objective in enumerate(curve) if objective <= curve[-1] + NEAR)
+    ours = Call("classifiers", "fit", problem | {"steps": steps})
+    field = Field({"loglin": ours}, [f"{size}."])
     if not _installed("sklearn", "scikit-learn", field):
         return field
-    patience, tried = 6 * field.calls["loglin"].run()["seconds"], []
+    goal, tried = {"optimum": curve[-1], "tol": NEAR, "patience": 6 * ours.run()["seconds"]}, []
     for solver in solvers:
-        call, found = calibrated(solver, patience)
-        tried.append(
-            (not found["reached"], found["seconds"], f"scikit-learn {solver}", call, found)
-        )
-        patience = min(patience, found["seconds"])  # the next one need only beat this
+        own = problem | {"solver": solver}
+        found = Call("classifiers", "calibrate", own | goal).run()
+        call = Call("classifiers", "fit", own | {"steps": found["steps"]})
+        merit = found["seconds" if found["reached"] else "objective"]
+        tried.append((not found["reached"], merit, f"scikit-learn {solver}", call, found))
+        if found["reached"]:  # the next one need only beat this
+            goal["patience"] = min(goal["patience"], found["seconds"])
     short, _, name, call, found = min(tried)
     if short:
         field.gave_up.append({"contender": name, "runs": 1} | found)

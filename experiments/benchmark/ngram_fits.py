@@ -60,7 +60,7 @@ def _generic(
     trainer: Any, l2: float, solver: str, scaled: bool, report: Callable[[float], None]
 ) -> None:
     tree, tokens = trainer.problem.tree, len(trainer.corpus.train)
-    scale = (tree.ngram_count.astype(float) + l2) ** (-0.5 if scaled else 0.0)
+    scale = jax.device_put((tree.ngram_count.astype(float) + l2) ** (-0.5 if scaled else 0.0))
 
     @jax.jit
     def value_and_gradient(point: Any, scale: jax.Array, tree: nested.Tree) -> Any:

@@ -29,7 +29,7 @@ def mesh() -> Mesh:
 
 def block_size(on_cpu: int) -> int:
     """Loops take blocks that fit a processor's cache. An accelerator wants fewer, longer ones."""
-    return on_cpu if jax.default_backend() == "cpu" else on_cpu * 64
+    return on_cpu if jax.default_backend() == "cpu" else on_cpu * 16
 
 
 def on_each(function: Callable[..., Any], takes: Any, gives: Any, **options: Any) -> Any:

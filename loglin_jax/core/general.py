@@ -114,7 +114,8 @@ def add_gradient(total: jax.Array, weights: jax.Array, chunk: Chunk) -> tuple[ja
     total = _fold(add_rows, total, chunk.rows, chunk.groups[1])
     for first, values in zip(chunk.cache_first_weight, chunk.cache_values, strict=True):
         over_tokens = jnp.ones((1, len(values)), total.dtype)  # quicker than a sum down columns
-        total = _add_rows(total, first[None], over_tokens @ (values * class_error))
+        slopes = jnp.dot(over_tokens, values * class_error, precision="highest")
+        total = _add_rows(total, first[None], slopes)
     return total, -log_p.sum()
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -56,7 +56,7 @@ class GeneralIndex:
         index = cls._empty(config, contexts, word_counts)
         train = corpus.train
         index.number_contexts(train, known)
-        counts = threads.each(lambda table: table.learn(train, known), index.tables, len(train))
+        counts = index.each(lambda table: table.learn(train, known), index.tables, train)
         kept = within_cap(np.concatenate(counts), config.features.max_weights)
         if kept.all():
             return index
@@ -76,12 +76,19 @@ class GeneralIndex:
             for own in numbers
         ]
 
+    def each(self, work: Callable[[Any], Any], items: Sequence[Any], tokens: Tokens) -> list[Any]:
+        """On threads, if the text is long. A user's Python could not be interrupted there."""
+        by_user = any(table.template.history or table.template.function for table in self.tables)
+        if by_user or len(tokens) < 10_000:
+            return list(map(work, items))
+        return list(threads.ahead(work, items, lead=len(items)))
+
     def number_contexts(self, tokens: Tokens, known: Known) -> None:
         """Fills `known` on several threads, shorter chains before those that build on them."""
         chains = [table.chain for table in self.tables if isinstance(table, PairTable)]
         for length in range(max(map(len, chains)) + 1):
             level = list(dict.fromkeys(chain[:length] for chain in chains if len(chain) >= length))
-            threads.each(lambda c: self.contexts.number(c, tokens, known), level, len(tokens))
+            self.each(lambda chain: self.contexts.number(chain, tokens, known), level, tokens)
 
     def _parts(self, chosen: np.ndarray) -> Iterator[Part]:
         for table, span in zip(self.tables, self.spans, strict=True):
@@ -174,7 +181,7 @@ class GeneralIndex:
             if values is not None:
                 stored[f"attribute/{name}/values"] = values
         stored |= {f"context/{name}": keys for name, keys in sorted(self.contexts.tables.items())}
-        stored |= {f"history/{name}": labels for name, labels in self.contexts.labels.items()}
+        stored |= {f"history/{name}": own for name, own in sorted(self.contexts.labels.items())}
         for table in self.tables:
             stored |= {f"table/{table.name}/{table.level}/{k}": x for k, x in table.stored.items()}
         return stored

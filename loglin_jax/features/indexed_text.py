@@ -30,7 +30,9 @@ class IndexedText:
         self.index, self.tokens = index, tokens
         found = known or {}
         index.number_contexts(tokens, found)
-        self._emitters = threads.each(lambda t: t.emitter(tokens, found), index.tables, len(tokens))
+        self._emitters = index.each(
+            lambda table: table.emitter(tokens, found), index.tables, tokens
+        )
 
     def fill(self, draft: Draft) -> Draft:
         for emit, span in zip(self._emitters, self.index.spans, strict=True):
@@ -71,8 +73,7 @@ class IndexedText:
         def build(some: np.ndarray) -> general.Chunk:
             return own.pack([self._draft(some, own)])[0]
 
-        pieces = _cut(positions, own.room)
-        built = threads.ahead(build, pieces, LEAD) if len(pieces) > 1 else map(build, pieces)
+        built = threads.ahead(build, _cut(positions, own.room), LEAD)
         with jax.enable_x64(weights.dtype == np.float64):
             parts = [general.log_probs(weights, chunk) for chunk in built]
         return np.concatenate(parts, dtype=np.float64)[: len(positions)]

@@ -69,7 +69,7 @@ class Packer:
         return chunks
 
     def _shape(self, name: str, needed: int, group: int, spare: float) -> tuple[int, int]:
-        """[groups, their size]. Unused groups cost nothing, so there is `spare` times as much."""
+        """[groups, their size]. No loop visits unused groups, so there may be many to `spare`."""
         if max(needed, 1) > self._sizes.get(name, 0):
             self._sizes[name] = 1 << 6
             while self._sizes[name] < needed * self._slack * spare:

@@ -70,7 +70,8 @@ def owlqn(
     """
 
     def init(weights: Any) -> QuasiNewtonState:
-        shape = memory, weights.size
+        rows = max(memory, 1)  # without a memory, its one row is never trusted
+        shape = rows, weights.size
         return QuasiNewtonState(
             weights=jnp.array(weights),
             value=jnp.array(jnp.inf, weights.dtype),
@@ -82,7 +83,7 @@ def owlqn(
             memory=Memory(
                 jnp.zeros(shape, ROUGH),
                 jnp.zeros(shape, ROUGH),
-                jnp.full(memory, memory, jnp.int32),
+                jnp.full(rows, rows, jnp.int32),
             ),
         )
 
@@ -105,7 +106,8 @@ def owlqn(
         required = state.value + SUFFICIENT_DECREASE * jnp.minimum(predicted, 0) + rounding
 
         accepted = jnp.isfinite(value + jnp.sum(gradient)) & (value <= required)
-        remembered = _remember(state.memory, step, change, accepted, state.step_size > FORGET_BELOW)
+        trusted = (state.step_size > FORGET_BELOW) & (memory > 0)
+        remembered = _remember(state.memory, step, change, accepted, trusted)
         passes = jnp.where(state.step_size < 1, PASSES_AFTER_SHORT_STEP, PASSES_AFTER_FULL_STEP)
         solve = curvature.solver(gradient)
         slope = pseudo_gradient(weights, gradient, penalty).astype(ROUGH)

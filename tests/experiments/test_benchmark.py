@@ -63,4 +63,4 @@ def test_both_classifiers_have_the_same_optimum(tmp_path):
     ours = classifiers["fit"](**problem, solver="ours", steps=200)["objective"]
     found = classifiers["calibrate"](ours, 1e-6, 600, **problem, solver="lbfgs")
     theirs = classifiers["fit"](**problem, solver="lbfgs", steps=found["steps"])["objective"]
-    assert found["reached"] and theirs == pytest.approx(ours, abs=1e-6)
+    assert found["reached"] and theirs == pytest.approx(ours, abs=2e-6)

@@ -13,6 +13,7 @@ import scipy.stats
 from numpy.testing import assert_allclose
 
 import loglin_jax as ll
+from loglin_jax import threads
 from loglin_jax.inference import scoring
 
 STORED = Path(__file__).parents[2] / "stored"
@@ -127,6 +128,8 @@ def test_sentences_of_every_length_need_few_compilations(model, compilations):
 
 def test_memory_does_not_grow_with_the_text(model, monkeypatch):
     monkeypatch.setattr(scoring, "TOKENS_IN_BLOCK", 1000)
+    # How much the threads hold at one moment is a matter of luck. test_threads.py bounds it.
+    monkeypatch.setattr(threads, "ahead", lambda function, items, *_, **__: map(function, items))
 
     def peak(count):
         lines = itertools.islice(itertools.cycle(LINES), count)

@@ -68,6 +68,7 @@ def test_bad_problems_are_refused(problem):
     "solver, extra, expected",
     [
         (optim.lbfgs(), {"l2": 1.0}, [1.5, -0.25]),  # target / (1 + l2)
+        (optim.lbfgs(0), {"l2": 0.5}, [2, -1 / 3]),
         (optim.owlqn(), {"penalty": core.Penalty(l1=1.0)}, [2, 0]),  # target, shrunk by l1
     ],
 )
