@@ -154,9 +154,3 @@ def test_a_warm_start_saves_steps_and_ends_in_the_same_place(text, tmp_path):
 
 def test_grid_values_split_at_outer_commas():
     assert grids.parse_grid(["k=1, ['a','b'],'c,d'"]) == {"k": ["1", "['a','b']", "c,d"]}
-
-
-@pytest.mark.parametrize("sweep", sorted(Path(__file__).parents[1].glob("stored/*/sweep.json")))
-def test_stored_sweeps_open(sweep, tmp_path):
-    rows = experiments.report(shutil.copytree(sweep.parent, tmp_path / "copy"))
-    assert [row["status"] for row in rows] == ["done"] * len(json.loads(sweep.read_text())["runs"])

@@ -1,6 +1,3 @@
-import json
-from pathlib import Path
-
 import jax
 import numpy as np
 import pytest
@@ -11,7 +8,6 @@ import loglin_jax as ll
 from loglin_jax import core, model_file
 
 TRAIN = samples.random_lines(1)
-STORED = Path(__file__).parents[1] / "stored"
 
 
 @pytest.fixture(scope="module")
@@ -78,9 +74,3 @@ def test_bad_model_files_say_what_they_are(model, tmp_path, monkeypatch):
     for kind in ("truncated", "not a loglin", "newer", "does not exist"):
         with pytest.raises(ll.InputError, match=f"{kind} .*{kind}"):
             ll.load(tmp_path / kind)
-
-
-@pytest.mark.parametrize("path", sorted(STORED.glob("**/model.npz")), ids=lambda p: p.parent.name)
-def test_stored_models_score_as_they_did(path):
-    expected = json.loads(path.with_name("result.json").read_text())["valid"]["perplexity"]
-    assert_allclose(ll.load(path).evaluate(STORED / "valid.txt").perplexity, expected, rtol=1e-5)

@@ -140,4 +140,4 @@ def test_memory_does_not_grow_with_the_text(model, monkeypatch):
         return used
 
     peak(500)  # compiles
-    assert peak(8000) < 1.3 * peak(1000)
+    assert peak(16_000) < 1.7 * peak(1000)  # one float kept for each token would double it
