@@ -19,7 +19,7 @@ SMOOTHING = 75  # for each n-gram, while Kneser-Ney is estimated
 NESTED, GENERAL_FULL_BATCH, MINIBATCH = 250, 230, 45
 
 
-def available() -> float:
+def installed() -> float:
     """This machine's memory, or its container's."""
     limits = [psutil.virtual_memory().total]
     for path in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
@@ -64,7 +64,7 @@ def check_index(config: Config, tokens: int, ngrams: int = 0) -> None:
 
 def check_fit(config: Config, tokens: int, weights: int) -> None:
     fixed = to_fit(config, tokens, 0)
-    room = (available() - fixed) / (to_fit(config, tokens, 1) - fixed)
+    room = (installed() - fixed) / (to_fit(config, tokens, 1) - fixed)
     remedy = (
         f"Set features.max_weights to {max(int(0.8 * room), 1)} or less, or lower features.order"
     )
@@ -72,8 +72,8 @@ def check_fit(config: Config, tokens: int, weights: int) -> None:
 
 
 def _check(needed: float, task: str, remedy: str) -> None:
-    if needed > available():
+    if needed > installed():
         raise InputError(
             f"{task} needs about {needed / 1e9:.1f} GB of memory, and there is "
-            f"{available() / 1e9:.1f} GB. {remedy}."
+            f"{installed() / 1e9:.1f} GB. {remedy}."
         )

@@ -112,4 +112,4 @@ def gradient(config: dict[str, Any], only_read: bool) -> dict[str, Any]:
                 jax.block_until_ready(loss.value_and_gradient(weights))
             times.append(time.perf_counter() - began)
     size = sum(array.nbytes for array in in_memory)
-    return {"seconds": statistics.median(times), "quality": f"{size / 1e6:.0f} MB of arrays"}
+    return {"seconds": statistics.median(times), "quality": f"{size / 1e6:.3g} MB of arrays"}

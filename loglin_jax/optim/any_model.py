@@ -29,9 +29,12 @@ def fit(
 
     With an l2 on every weight, dual ascent goes first. If it stalls, OWL-QN carries on.
     """
-    examples = Examples._make(None if part is None else np.asarray(part) for part in examples)
+    if not (tol >= 0 and max_steps >= 0):
+        raise InputError("Give tol and max_steps as numbers that are not negative.")
+    examples = _in_working_types(examples)
     penalty = Penalty._make(np.asarray(strength, np.float64) for strength in penalty)
-    _check(examples, num_features, penalty)
+    _check_penalty(penalty, num_features)
+    _check_examples(examples, num_features)
     start, earlier = np.zeros(num_features), [Step(0, 0, np.inf)]
     with jax.enable_x64(True):
         examples = jax.device_put(examples)
@@ -51,18 +54,42 @@ def fit(
     return dataclasses.replace(rest, curve=earlier[:-1] + later)
 
 
-def _check(examples: Examples, num_features: int, penalty: Penalty) -> None:
+def _in_working_types(examples: Examples) -> Examples:
+    """Sums and squares in a narrow type would be rounded, or wrap round."""
+    indices, observed = np.asarray(examples.indices), np.asarray(examples.observed)
+    if not indices.size:
+        raise InputError("Give at least one example, with at least one output and one slot.")
+    if indices.dtype.kind not in "iu" or observed.dtype.kind not in "iub":
+        raise InputError("Give indices and observed as integers.")
+    values, offsets = (None if x is None else np.asarray(x, np.float64) for x in examples[2:])
+    return Examples(indices, observed.astype(np.int64), values, offsets)
+
+
+def _check_penalty(penalty: Penalty, num_features: int) -> None:
     if not all(np.all(np.isfinite(x) & np.greater_equal(x, 0)) for x in penalty):
         raise InputError("Penalties must be finite and not negative.")
     if any(np.shape(x) not in ((), (num_features,)) for x in penalty):
         raise InputError(f"Give each penalty as one number, or as {num_features}: one a weight.")
-    indices, observed = examples.indices, examples.observed
+
+
+def _check_examples(examples: Examples, num_features: int) -> None:
+    indices, observed, values, offsets = examples
     if indices.ndim != 3 or observed.shape != indices.shape[:1]:
         raise InputError("Give indices as [examples, outputs, slots], and observed as [examples].")
     if indices.max() > num_features:
         raise InputError(f"Feature {indices.max()} is used, so raise num_features. Pad with -1.")
     if observed.min() < 0 or observed.max() >= indices.shape[1]:
         raise InputError(f"Observed outputs must be numbered from 0 to {indices.shape[1] - 1}.")
+    if values is not None and not (values.shape == indices.shape and np.isfinite(values).all()):
+        raise InputError(f"Give values in the shape {indices.shape}, all finite, padding too.")
+    if offsets is None:
+        return
+    if offsets.shape != indices.shape[:2] or not np.all(offsets < np.inf):
+        raise InputError(f"Give offsets in the shape {indices.shape[:2]}, each finite or -inf.")
+    if len(ruled_out := np.flatnonzero(np.isinf(offsets[np.arange(len(observed)), observed]))):
+        raise InputError(
+            f"The observed output of example {ruled_out[0]} has the offset -inf. Make it finite."
+        )
 
 
 _loss_and_gradient = jax.jit(jax.value_and_grad(total_loss))

@@ -3,7 +3,7 @@
 Each example holds a guess q at its own p(y | x). The guesses fix the weights, and bound J below:
 
     pull = Σ ( f(x, observed) − Σ_y q(y) f(x, y) )        θ = shrink(pull, l1) / l2
-    N min J ≥ Σ entropy(q) − ½ Σ l2 θ²
+    N min J ≥ Σ ( entropy(q) + Σ_y q(y) offset(y) − offset(observed) ) − ½ Σ l2 θ²
 
 A step moves a few guesses towards p, as far as raises that bound. It touches only their own
 features, so with rare features a few passes do what takes L-BFGS dozens. With common features or a
@@ -83,7 +83,8 @@ def _add(array: jax.Array, indices: Any, amounts: Any) -> jax.Array:
 def _stiffness(examples: Examples, num_features: int, penalty: Penalty, batch: int) -> jax.Array:
     """[examples, outputs] Σ f² / l2: how fast a score falls as its guess rises.
 
-    A feature counts once more for each other example of a batch in which it is expected to fire.
+    Others in the batch pull on the same features. Counting half of those that are expected to is
+    just enough to keep their steps from overshooting further and further.
     """
     values = jnp.asarray(1 if examples.values is None else examples.values, ROUGH)
     counts = _add(jnp.zeros(num_features, ROUGH), examples.indices, (values != 0).astype(ROUGH))

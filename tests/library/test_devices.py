@@ -60,7 +60,7 @@ def test_an_update_by_blocks_is_the_plain_update(name, monkeypatch):
 
 
 def test_a_text_too_large_to_index_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(memory, "available", lambda: memory.LIBRARIES)
+    monkeypatch.setattr(memory, "installed", lambda: memory.LIBRARIES)
     with pytest.raises(ll.InputError, match=r"about 0\.4 GB.*features\.templates\.bag\.window"):
         ll.train(sample.config(tmp_path, 3, TEMPLATES))
 
@@ -68,7 +68,7 @@ def test_a_text_too_large_to_index_is_refused(tmp_path, monkeypatch):
 def test_a_model_too_large_to_fit_is_refused_with_a_cap_that_works(tmp_path, monkeypatch):
     text = samples.write(tmp_path / "text", samples.random_lines(0, 40, 30))
     config = ll.Config(ll.Data(train=text, valid=text))
-    monkeypatch.setattr(memory, "available", lambda: memory.LIBRARIES + 250 * memory.NESTED)
+    monkeypatch.setattr(memory, "installed", lambda: memory.LIBRARIES + 250 * memory.NESTED)
     with pytest.raises(ll.InputError, match=r"Fitting .* features\.max_weights to 200 "):
         ll.train(config)
     assert ll.train(config.replace({"features.max_weights": 200})).result.num_features == 200

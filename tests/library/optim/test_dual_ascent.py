@@ -4,7 +4,7 @@ import pytest
 import scipy.optimize
 import scipy.special
 
-from loglin_jax import core, optim
+from loglin_jax import InputError, core, optim
 from loglin_jax.optim.dual_ascent import ascend
 
 SIZE, OUTPUTS, SLOTS, FEATURES = 101, 4, 3, 150
@@ -69,8 +69,29 @@ def test_under_a_weak_l2_it_hands_over_with_one_curve(l2):
     assert optim.fit(examples, FEATURES, penalty, max_steps=limit).iterations == limit
 
 
-def test_an_observed_output_that_is_ruled_out_is_an_error():
-    examples = random_problem(0)
-    examples.observed[0] = OUTPUTS - 1
-    with pytest.raises(FloatingPointError, match="not finite"):
-        optim.fit(examples, FEATURES, core.Penalty(l2=1))
+@pytest.mark.parametrize("kind", [np.uint8, np.int8, np.float16, bool])
+@pytest.mark.parametrize("l2", [1e-3, 100])
+def test_narrow_types_give_the_same_optimum(kind, l2):
+    rng, wide = np.random.default_rng(0), random_problem(0)
+    values, offsets = (rng.uniform(0, 20, part.shape).round(1).astype(kind) for part in wide[2:])
+    narrow = wide._replace(observed=wide.observed > 0, values=values, offsets=offsets)
+    wide = core.Examples(wide.indices, narrow.observed * 1, *(x.astype(float) for x in narrow[2:]))
+    fits = [optim.fit(own, FEATURES, core.Penalty(l2=l2), max_steps=20) for own in (narrow, wide)]
+    assert fits[0].objective == fits[1].objective and fits[0].curve[-1].gap >= 0
+
+
+@pytest.mark.parametrize(
+    "change, message",
+    [
+        ({"observed": np.full(SIZE, OUTPUTS - 1)}, "example 0 has the offset -inf"),
+        ({"observed": np.zeros(SIZE)}, "integers"),
+        ({"indices": np.zeros((0, OUTPUTS, SLOTS), int)}, "at least one example"),
+        ({"offsets": np.zeros(OUTPUTS)}, r"shape \(101, 4\)"),
+        ({"offsets": np.full((SIZE, OUTPUTS), np.nan)}, "finite or -inf"),
+        ({"values": np.ones((1, OUTPUTS, SLOTS))}, r"shape \(101, 4, 3\)"),
+        ({"values": np.full((SIZE, OUTPUTS, SLOTS), np.nan)}, "all finite"),
+    ],
+)
+def test_bad_examples_are_refused(change, message):
+    with pytest.raises(InputError, match=message):
+        optim.fit(random_problem(0)._replace(**change), FEATURES, core.Penalty(l2=1))
