@@ -22,9 +22,10 @@ def train(
     from loglin_jax.config import Config
 
     prepare_process()
-    early = []
+    early, seconds = [], []
 
     def watch(step: Any) -> None:
+        seconds.append(step.seconds)
         if step.valid_perplexity and step.valid_perplexity < below:
             early.append(f"; {step.valid_perplexity:.1f} at {time.perf_counter() - BEGAN:.0f} s")
 
@@ -34,7 +35,8 @@ def train(
     quality = (
         f"{result.stop_reason}, {result.num_features:,} weights, {result.train_tokens:,} tokens"
     )
-    return {"quality": f"{quality}, valid {result.valid.perplexity:.2f}{''.join(early[:1])}"}
+    quality += f", valid {result.valid.perplexity:.2f}{''.join(early[:1])}"
+    return {"quality": f"{quality}; the steps took {seconds[-1]:.3g} s"}
 
 
 def export(model: str, arpa: str) -> dict[str, Any]:
