@@ -16,7 +16,7 @@ LIBRARIES = 400e6
 COUNTING, CONTEXT, BAG_PLACE = 60, 5, 22
 SMOOTHING = 75  # for each n-gram, while Kneser-Ney is estimated
 # For each weight: its key and count, its gradient, and what the optimiser keeps for it.
-NESTED, GENERAL_FULL_BATCH, MINIBATCH = 250, 230, 45
+NESTED, GENERAL_FULL_BATCH, MINIBATCH = 250, 230, 49
 
 
 def installed() -> float:

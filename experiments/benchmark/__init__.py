@@ -48,7 +48,7 @@ def as_text(job: dict[str, Any]) -> str:
             {
                 "contender": row["contender"],
                 "runs": str(row["runs"]),
-                "seconds": f"{over}{row['seconds']:.3g}",
+                "seconds": f"{over}{float(format(row['seconds'], '.3g')):,g}",
                 "ratio": f"{over}{row['seconds'] / job['rows'][0]['seconds']:.2f}",
                 "peak MB": f"{row['peak_mb']:,.0f}",
                 "quality": row["quality"] + (f"; {rate:,.0f} words a second" if rate else ""),

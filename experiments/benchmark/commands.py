@@ -36,7 +36,7 @@ def train(
         f"{result.stop_reason}, {result.num_features:,} weights, {result.train_tokens:,} tokens"
     )
     quality += f", valid {result.valid.perplexity:.2f}{''.join(early[:1])}"
-    return {"quality": f"{quality}; the steps took {seconds[-1]:.3g} s"}
+    return {"quality": f"{quality}; the steps took {seconds[-1]:.1f} s"}
 
 
 def export(model: str, arpa: str) -> dict[str, Any]:
