@@ -13,8 +13,7 @@ from loglin_jax.core import devices, general, nested
 from loglin_jax.core.curvature import DiagonalCurvature, NestedCurvature
 from loglin_jax.core.devices import OWN, SAME
 from loglin_jax.core.nested import Tree
-from loglin_jax.features import chunks
-from loglin_jax.features.census import Census
+from loglin_jax.features.census import Census, Fired
 from loglin_jax.features.cutoffs import ALWAYS, within_cap
 from loglin_jax.features.ngram_scorer import NgramScorer
 from loglin_jax.features.ngrams import NgramIndex, index_listed
@@ -94,7 +93,7 @@ class NestedProblem:
         features = self.index.features(self.index.history_numbers(tokens), tokens.ids)
         fires = (features >= 0) & ~np.isin(features, self.held)
         census = Census(tokens, len(self.spans), np.ones(len(weights), bool))
-        census.add(0, chunks.Fired(np.nonzero(fires)[0], features[fires], np.ones(fires.sum())))
+        census.add(0, Fired(np.nonzero(fires)[0], features[fires], np.ones(fires.sum())))
         return Survey(scorer, loss, census.mean_active(), census.indistinct_share())
 
 

@@ -17,6 +17,8 @@ from loglin_jax.text.tokenizers import BOS, EOS, UNK
 LEXICAL = ("tag", "tagset")
 _PLAIN = ("word", "class", "band", *LEXICAL, *spelling.TESTS, *spelling.FORMS)
 _SIZED = ("cluster", "rare", *spelling.SIZED_FORMS)
+# In nats. It spares a large vocabulary half of its rivals; more would cost validation perplexity.
+RIVAL_PRICE = 1e-4
 
 
 class Attribute(NamedTuple):
@@ -82,16 +84,12 @@ def _parse(name: str) -> tuple[str | None, int]:
 
 def build_attributes(names: Iterable[str], corpus: Corpus, classes: int) -> dict[str, Attribute]:
     """The named attributes, and the output classes under the name `class`."""
-    meant = {name: f"cluster{classes}" if name == "class" else name for name in ["class", *names]}
-    slowest_first = sorted(set(meant.values()), key=lambda name: -_parse(name)[1])
+    names = sorted({*names} - {"class"}, key=lambda name: (-_parse(name)[1], name))  # slowest first
     with concurrent.futures.ThreadPoolExecutor() as pool:
-        jobs = {
-            name: pool.submit(_build, name, corpus) for name in slowest_first if _parse(name)[0]
-        }
-        return {
-            name: jobs[real].result() if real in jobs else _build(real, corpus)
-            for name, real in meant.items()
-        }
+        jobs = {name: pool.submit(_build, name, corpus) for name in names if _parse(name)[0]}
+        outputs = pool.submit(_clusters, corpus, classes, RIVAL_PRICE)
+        built = {name: _build(name, corpus) for name in names if name not in jobs}
+        return {"class": outputs.result()} | built | {n: job.result() for n, job in jobs.items()}
 
 
 def _build(name: str, corpus: Corpus) -> Attribute:
@@ -103,7 +101,7 @@ def _build(name: str, corpus: Corpus) -> Attribute:
         ids[np.argsort(-counts, kind="stable")[:size]] = -1
         return Attribute(words, Coded(ids[:, None]))
     if family == "cluster":
-        return _clusters(corpus, counts, size)
+        return _clusters(corpus, size)
 
     def answer(word: str, count: int) -> object:
         tags = corpus.lexicon.get(word, ())
@@ -123,16 +121,16 @@ def _build(name: str, corpus: Corpus) -> Attribute:
     return Attribute.from_answers([functions.as_labels(each) for each in answers])
 
 
-def _clusters(corpus: Corpus, counts: np.ndarray, size: int) -> Attribute:
+def _clusters(corpus: Corpus, size: int, rival_price: float = 0.0) -> Attribute:
     """Each class is named after its commonest words."""
     from loglin_jax.features.clustering import exchange_clusters
 
     words = corpus.vocabulary.words
     classes = np.zeros(len(words), np.int32)
     if size > 1:
-        classes = exchange_clusters(corpus.train.ids, len(words), size)
+        classes = exchange_clusters(corpus.train.ids, len(words), size, rival_price)
     members: list[list[str]] = [[] for _ in range(classes.max() + 1)]
-    for word in np.argsort(-counts[:-1], kind="stable"):
+    for word in np.argsort(-np.bincount(corpus.train.ids, minlength=len(words)), kind="stable"):
         members[classes[word]].append(words[word])
     labels = [" ".join(group[:3]) + " …" * (len(group) > 3) for group in members]
     ids = np.append(classes, len(labels)).astype(np.int32)

@@ -1,10 +1,19 @@
 """How many features fire for a training pair, and how well they tell n-grams apart."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from loglin_jax.features import keys
-from loglin_jax.features.chunks import Fired
 from loglin_jax.text.vocabulary import Tokens
+
+
+class Fired(NamedTuple):
+    """The features of the words that really came next."""
+
+    token: np.ndarray
+    weight: np.ndarray
+    value: np.ndarray
 
 
 class Census:

@@ -87,25 +87,3 @@ def _by_output(output: np.ndarray, weight: np.ndarray, value: np.ndarray, size: 
     places = output[order], count_within(counts)
     indices[places], values[places] = weight[order], value[order]
     return Options(indices, values)
-
-
-class Fired(NamedTuple):
-    """The features of the words that really came next."""
-
-    token: np.ndarray
-    weight: np.ndarray
-    value: np.ndarray
-
-
-def fired(draft: Draft) -> Fired:
-    real, observed_class = np.arange(len(draft.positions)), draft.observed_class
-    token_at = np.full(draft.first_word_cell + draft.word_cells, -1, np.int16)
-    token_at[real * draft.classes + observed_class] = token_at[draft.observed_cell] = real
-    parts = []
-    for weight, cell, value in draft.entries:
-        hit = np.flatnonzero(token_at.take(cell) >= 0)
-        parts.append((token_at[cell[hit]], weight[hit], value[hit]))
-    parts += [(token, first + observed_class[token], value) for first, token, value in draft.rows]
-    parts += [(real, first + observed_class, x[real, observed_class]) for first, x in draft.caches]
-    token, weight, value = (np.concatenate(column) for column in zip(*parts, strict=True))
-    return Fired(token[value != 0], weight[value != 0], value[value != 0])

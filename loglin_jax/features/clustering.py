@@ -3,6 +3,9 @@
 Each word in turn moves to the class that most raises the likelihood of the training text under
 p(class | previous class) · p(word | class). With f(n) = n ln n, that likelihood is, but for a
 constant, Σ f(count of a pair of classes) − 2 Σ f(count of a class).
+
+The likelihood alone puts thousands of nouns in one class. A factored softmax scores all the words
+of a token's class, so for its classes each of those *rivals* can be given a price, in nats.
 """
 
 import numba
@@ -13,7 +16,9 @@ from loglin_jax.features import keys
 MAX_ROUNDS = 12
 
 
-def exchange_clusters(stream: np.ndarray, num_words: int, num_classes: int) -> np.ndarray:
+def exchange_clusters(
+    stream: np.ndarray, num_words: int, num_classes: int, rival_price: float = 0.0
+) -> np.ndarray:
     """Each word's class, numbered without gaps. There is no randomness."""
     counts = np.bincount(stream, minlength=num_words)
     by_count = np.argsort(-counts, kind="stable")
@@ -34,7 +39,8 @@ def exchange_clusters(stream: np.ndarray, num_words: int, num_classes: int) -> n
     # Words that the text lacks have nothing to go by, and stay where they were dealt.
     movable = by_count[counts[by_count] > 0]
     for _ in range(MAX_ROUNDS):
-        if _exchange(movable, counts, classes, pairs, after, before, f) <= num_words // 200:
+        moved = _exchange(movable, counts, classes, pairs, after, before, f, rival_price)
+        if moved <= num_words // 200:
             break
     return np.unique(classes, return_inverse=True)[1].astype(np.int32)
 
@@ -54,13 +60,15 @@ def _exchange(
     after: tuple[np.ndarray, ...],
     before: tuple[np.ndarray, ...],
     f: np.ndarray,
+    rival_price: float,
 ) -> int:
     """One round, in place. Returns how many words moved."""
     size = len(pairs)
     flipped = pairs.T.copy()  # so that columns can be read in order too
-    totals = np.zeros(size, np.int64)
-    for word in words:
+    totals, members = np.zeros(size, np.int64), np.zeros(size, np.int64)
+    for word in range(len(counts)):
         totals[classes[word]] += counts[word]
+        members[classes[word]] += 1
     right, left, gain = np.zeros(size, np.uint32), np.zeros(size, np.uint32), np.zeros(size)
     moved = 0
     for word in words:
@@ -69,12 +77,14 @@ def _exchange(
         old = best = classes[word]
         _shift(pairs, flipped, old, right, left, repeats, -1)
         totals[old] -= counts[word]
+        members[old] -= 1
         for c in range(size):
             own = pairs[c, c]
             # The loops below count the class's pair with itself twice over; this mends that.
             gain[c] = f[own + right[c] + left[c] + repeats] + f[own]
             gain[c] -= f[own + right[c]] + f[own + left[c]]
             gain[c] -= 2 * (f[totals[c] + counts[word]] - f[totals[c]])
+            gain[c] -= rival_price * (totals[c] + counts[word] * members[c])
         for d in range(size):
             if right[d]:
                 _add_gains(gain, flipped[d], right[d], f)
@@ -85,6 +95,7 @@ def _exchange(
                 best = c
         _shift(pairs, flipped, best, right, left, repeats, 1)
         totals[best] += counts[word]
+        members[best] += 1
         classes[word] = best
         moved += best != old
     return moved

@@ -10,8 +10,9 @@ import numpy as np
 
 from loglin_jax import threads
 from loglin_jax.core import devices, general
-from loglin_jax.features import chunks
-from loglin_jax.features.chunks import Draft, Fired
+from loglin_jax.features.census import Fired
+from loglin_jax.features.chunks import Draft
+from loglin_jax.features.observed import fired
 from loglin_jax.features.packing import Packer
 from loglin_jax.features.tables import Known
 from loglin_jax.text.vocabulary import Tokens
@@ -60,7 +61,7 @@ class IndexedText:
     def chunks_and_fired(self) -> Iterator[tuple[general.Chunk, Fired]]:
         def build(positions: np.ndarray) -> tuple[general.Chunk, Fired]:
             draft = self._draft(positions, self.index.packer)
-            return self.index.packer.pack([draft])[0], chunks.fired(draft)
+            return self.index.packer.pack([draft])[0], fired(draft)
 
         return threads.ahead(build, _cut(np.arange(len(self.tokens)), self.index.packer.room), LEAD)
 

@@ -76,7 +76,7 @@ class PairTable(Table):
         table = self.stored["starts"], self.stored["targets"]
         if self.target_name not in ("word", "class"):
             by_slot = self.target.of.take(self.outputs.word_in)
-            labels = by_slot.ids, by_slot.full_values()
+            labels, size = (by_slot.ids, by_slot.full_values()), len(self.target.labels)
 
         def emit(draft: Draft, first: int) -> None:
             here: Coded = contexts.take(draft.positions)
@@ -88,7 +88,7 @@ class PairTable(Table):
             elif self.target_name == "word":
                 entries = _word_features(*active, *table, first, *rivals)
             else:
-                entries = _label_features(*active, *table, first, *rivals, *labels)
+                entries = _label_features(*active, *table, first, *rivals, *labels, size)
             draft.entries.append(Entries(*entries))
 
         return emit
@@ -176,32 +176,33 @@ def _label_features(
     base: np.ndarray,
     labels: np.ndarray,
     label_values: np.ndarray,
+    num_labels: int,
 ) -> Arrays:
     """Many words may share a label, so each rival looks its own up."""
     most = ((high - low) * (contexts >= 0).sum(axis=1)).sum() * labels.shape[1]
-    (weight, cell, value), size = _columns(most), 0
+    (weight, cell, value), size = _columns(most + 1), np.uint64(0)
     # Where a label was last found. It holds for this context only if it lies in the context's run.
-    place = np.full(labels.max() + 1, -1, np.int32)
+    place = np.full(num_labels + 1, -1, np.int32)
     for i in range(len(contexts)):
         for k in range(contexts.shape[1]):
             if contexts[i, k] < 0:
                 continue
             start, stop = starts[contexts[i, k]], starts[contexts[i, k] + 1]
-            listed = stop - start < 16 * (high[i] - low[i])
-            if listed:
-                for feature in range(start, stop):
-                    if targets[feature] < len(place):
-                        place[targets[feature]] = feature
-            for slot in range(low[i], high[i]):
-                for m in range(labels.shape[1]):
-                    label = labels[slot, m]
-                    if label < 0:
-                        break
-                    at = place[label] if listed else _first_at_least(targets, start, stop, label)
-                    if start <= at < stop and targets[at] == label:
-                        weight[size], cell[size] = first + at, base[i] + slot
-                        value[size] = values[i, k] * label_values[slot, m]
-                        size += 1
+            if stop - start < 32 * (high[i] - low[i]):
+                for feature in range(np.uint64(start), np.uint64(stop)):
+                    place[np.uint32(targets[feature] + 1)] = feature
+            else:
+                for label in labels[low[i] : high[i]].ravel():
+                    at = _first_at_least(targets, start, stop, label)
+                    if at < stop:
+                        place[targets[at] + 1] = at
+            for m in range(labels.shape[1]):
+                # Each is written and only then kept, since a branch could not be foreseen.
+                for slot in range(np.uint64(low[i]), np.uint64(high[i])):
+                    at = place[np.uint32(labels[slot, m] + 1)]
+                    weight[size], cell[size] = first + at, base[i] + np.int64(slot)
+                    value[size] = values[i, k] * label_values[slot, m]
+                    size += np.uint64((start <= at) & (at < stop))
     return weight[:size], cell[:size], value[:size]
 
 

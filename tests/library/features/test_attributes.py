@@ -40,17 +40,20 @@ def test_labels(tmp_path, name, word, expected):
     assert [labels[k] for k in ids[corpus.vocabulary.ids[word]] if k >= 0] == expected
 
 
-def test_exchange_ends_where_no_move_helps():
+@pytest.mark.parametrize("price", [0, 0.01, 0.3])
+def test_exchange_ends_where_no_move_helps(price):
     vocabulary, tokens = samples.encode(samples.random_lines(0, 300, words=20))
 
     def likelihood(classes):
         pairs = np.zeros((4, 4))
         np.add.at(pairs, (classes[tokens.ids], classes[np.roll(tokens.ids, -1)]), 1)
-        return xlogy(pairs, pairs).sum() - 2 * xlogy(pairs.sum(0), pairs.sum(0)).sum()
+        rivals = np.bincount(classes)[classes[tokens.ids]].sum()
+        fit = xlogy(pairs, pairs).sum() - 2 * xlogy(pairs.sum(0), pairs.sum(0)).sum()
+        return fit - price * rivals
 
-    classes = clustering.exchange_clusters(tokens.ids, len(vocabulary), 4)
+    classes = clustering.exchange_clusters(tokens.ids, len(vocabulary), 4, price)
     assert set(classes) == {0, 1, 2, 3}
-    for word, other in itertools.product(range(len(vocabulary)), range(4)):
+    for word, other in itertools.product(set(tokens.ids), range(4)):
         moved = classes.copy()
         moved[word] = other
         assert likelihood(moved) <= likelihood(classes) + 1e-6
