@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from loglin_jax.errors import InputError
+from loglin_jax.text.reading import clean
 from loglin_jax.text.vocabulary import ABSENT, EOS_ID, UNK_ID, Tokens, count_within
 
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ def state_of(model: "Model", context: "str | State", bos: bool = True) -> State:
     """A context's last line starts a sentence. Any before it are whole ones."""
     if isinstance(context, State):
         return context
+    context = clean(context)
     context += "\n" * context.rstrip(" ").endswith("</s>")
     *earlier, last = model.sentences(context.split("\n"), "The context")
     state = State((), bos)

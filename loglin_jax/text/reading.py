@@ -21,6 +21,8 @@ def as_paths(paths: Any) -> list[str]:
 
 def clean(line: str) -> str:
     """Composes accents and drops byte-order marks, which joined files have in the middle too."""
+    if not isinstance(line, str):
+        raise InputError(f"{line!r:.40} is not text. Give a string, with spaces between its words.")
     return line if line.isascii() else unicodedata.normalize("NFC", line.replace("\ufeff", ""))
 
 

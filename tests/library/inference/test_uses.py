@@ -61,6 +61,13 @@ def test_a_fragment_has_no_markers(model):
     assert model.score_batch(["", "w1"], False, False)[0] == model.score("", False, False) == 0
 
 
+@pytest.mark.parametrize("sentence", [["w1", "w2"], b"w1 w2", None])
+def test_a_sentence_must_be_a_string(model, sentence):
+    for call in (model.score, model.full_scores, model.tokenize, model.begin, model.predict):
+        with pytest.raises(ll.InputError, match="is not text"):
+            call(sentence)
+
+
 def test_states_that_the_model_cannot_tell_apart_are_equal(model):
     shared = " w3" * model.scorer.lookback
     assert len({model.begin("w1" + shared), model.begin("w2 w2" + shared, bos=False)}) == 1
