@@ -136,11 +136,15 @@ def _add(array: jax.Array, indices: Array, terms: Any) -> jax.Array:
 
 def _rows(vector: jax.Array, starts: Array, width: int) -> jax.Array:
     """vector[start : start + width] for each start."""
+    if len(vector) < width:  # a model so small has no rows but padding
+        return jnp.zeros((len(starts), width), vector.dtype)
     layout = jax.lax.GatherDimensionNumbers((1,), (), (0,))
     return jax.lax.gather(vector, starts[:, None], layout, (width,), mode="promise_in_bounds")
 
 
 def _add_rows(vector: jax.Array, starts: Array, rows: jax.Array) -> jax.Array:
+    if len(vector) < rows.shape[1]:
+        return vector
     layout = jax.lax.ScatterDimensionNumbers((1,), (), (0,))
     rows = rows.astype(vector.dtype)
     return jax.lax.scatter_add(vector, starts[:, None], rows, layout, mode="promise_in_bounds")

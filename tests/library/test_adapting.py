@@ -102,6 +102,16 @@ def test_a_rich_model_shrinks_too(tmp_path):
     assert result.valid.perplexity == pytest.approx(same.valid.perplexity)
 
 
+@pytest.mark.parametrize("limit", [1, 4])
+def test_a_model_may_have_fewer_weights_than_classes(tmp_path, limit):
+    templates = {name: sample.TEMPLATES[name] for name in ("skip", "bag")}
+    changes = {"optim.name": "adagrad", "optim.epochs": 1, "reg.max_nonzero": limit}
+    model = ll.train(sample.config(tmp_path, 8, templates, **changes)).model
+    assert len(model.weights) < 8
+    alone = model.distribution()[model.vocabulary.ids["the"]]
+    assert 10 ** model.score("the", eos=False) == pytest.approx(alone, rel=1e-5)
+
+
 def test_a_limit_that_needs_no_l1_or_that_no_l1_can_meet(folder):
     config = ll.load(folder / "old.npz").config
     assert ll.train(config.replace({"reg.max_nonzero": 10**6})).result.found_l1 == 0
