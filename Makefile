@@ -27,6 +27,7 @@ $(VENV)/installed-test: setup.cfg | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[test]'
 	touch $@ $(VENV)/installed
 
-# kenlm is compiled while the rest installs. Without a compiler, the tests that need it skip.
+# kenlm is compiled while the rest installs. If that fails, as it does on Python 3.13 or
+# without a compiler, the tests that need it skip.
 $(VENV)/installed-peers: | $(BIN)/pip
 	-$(BIN)/pip install --quiet --no-deps kaldilm kenlm && touch $@

@@ -53,7 +53,7 @@ class Model:
         return f"<Model of {len(self.vocabulary):,} words and {len(self.weights):,} weights>"
 
     def __contains__(self, word: object) -> bool:
-        return word in self.vocabulary.ids
+        return isinstance(word, str) and word in self.vocabulary.ids
 
     def tokenize(self, text: str) -> list[str]:
         return self._tokenizer(clean(text))
@@ -144,7 +144,7 @@ class Model:
     ) -> list[str]:
         """Sentences that go on from the prompt, with spaces between their words."""
         _check_counts(count=count, top=top, max_words=max_words)
-        state, rng = state_of(self, prompt), np.random.default_rng(seed)
+        state, rng = state_of(self, clean(prompt)), np.random.default_rng(seed)
         (start,) = self.sentences(prompt.split("\n")[-1:], "The prompt")
         return [
             " ".join(
@@ -202,8 +202,8 @@ class Model:
 
     def sentences(self, lines: Iterable[str], name: str = "The text") -> Iterator[list[str]]:
         """The words of each line, blank ones too."""
-        if isinstance(lines, str):
-            raise InputError("Give a list of lines, not one string. `score` takes one sentence.")
+        if isinstance(lines, str | bytes) or not isinstance(lines, Iterable):
+            raise InputError("Give a list of lines, each a string. `score` takes one sentence.")
         cut = text_words.sentences(lines, self._tokenizer, name)
         for words in cut:
             text_words.warn_if_unsegmented(words[: text_words.SAMPLE], self._tokenizer, name, self)

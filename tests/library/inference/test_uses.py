@@ -63,9 +63,18 @@ def test_a_fragment_has_no_markers(model):
 
 @pytest.mark.parametrize("sentence", [["w1", "w2"], b"w1 w2", None])
 def test_a_sentence_must_be_a_string(model, sentence):
-    for call in (model.score, model.full_scores, model.tokenize, model.begin, model.predict):
+    calls = [model.score, model.full_scores, model.tokenize, model.begin, model.predict]
+    calls += [model.generate, model.inspect_word, lambda word: model.explain("w1", word)]
+    calls += [lambda w: model.advance(model.begin(), w), lambda w: model.predict(candidates=[w])]
+    for call in calls:
         with pytest.raises(ll.InputError, match="is not text"):
             call(sentence)
+
+
+@pytest.mark.parametrize("lines", ["w1 w2", b"w1 w2", None])
+def test_a_batch_must_be_of_lines(model, lines):
+    with pytest.raises(ll.InputError, match="list of lines"):
+        model.score_batch(lines)
 
 
 def test_states_that_the_model_cannot_tell_apart_are_equal(model):
