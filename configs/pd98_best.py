@@ -2,7 +2,7 @@
 
     loglin train --config=pd98_best --workdir=runs/pd98_best
 
-Expect validation perplexity 108 and test 153, in under five minutes on two cores.
+Expect validation perplexity 107 and test 153, in about two minutes on two cores.
 """
 
 from loglin_jax.configs import rich

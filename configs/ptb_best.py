@@ -2,7 +2,7 @@
 
     loglin train --config=ptb_best --workdir=runs/ptb_best
 
-Expect validation perplexity 90.5 and test 85.5, in four minutes on two cores.
+Expect validation perplexity 90.0 and test 85.6, in a minute or two on two cores.
 """
 
 from loglin_jax.configs import rich

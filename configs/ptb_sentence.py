@@ -2,7 +2,7 @@
 
     loglin train --config=ptb_sentence --workdir=runs/ptb_sentence
 
-Expect validation perplexity 113 and test 107, in under three minutes on two cores.
+Expect validation perplexity 113 and test 107, in about a minute on two cores.
 """
 
 from loglin_jax.configs import rich

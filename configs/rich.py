@@ -2,7 +2,7 @@
 
     loglin train --config=rich --config.data.train=my.txt --workdir=runs/mine
 
-Expect a perplexity a quarter or more below Kneser-Ney's, in about four minutes for each million
+Expect a perplexity a quarter or more below Kneser-Ney's, in a minute or two for each million
 words. The triggers and caches look at earlier lines, so keep the text in its natural order.
 """
 
