@@ -184,8 +184,9 @@ class GeneralProblem:
         with jax.enable_x64(weights.dtype == np.float64):
             on_device = jnp.asarray(weights)
             for number, (chunk, fired) in enumerate(self.train.chunks_and_fired()):
-                parts.append(general.log_probs(on_device, chunk))
+                log_probs = general.log_probs(on_device, chunk)
                 census.add(number * self.index.packer.room, fired)
+                parts.append(np.asarray(log_probs))
         loss = -np.concatenate(parts).sum(dtype=np.float64)
         return Survey(self.index, loss, census.mean_active(), census.indistinct_share())
 
@@ -194,9 +195,10 @@ def _add_gradient(
     totals: jax.Array, weights: jax.Array, rounds: Iterable[list[general.Chunk]]
 ) -> tuple[jax.Array, list[jax.Array]]:
     """A round has a chunk for each device."""
-    losses = []
+    losses: list[jax.Array] = []
     for own_chunks in rounds:
         totals, loss = _add_on_each()(totals, weights, devices.own(own_chunks))
+        jax.block_until_ready(losses[-1:])  # or chunks would pile up in JAX's queue
         losses.append(loss)
     return totals, losses
 

@@ -41,6 +41,11 @@ def on_each(function: Callable[..., Any], takes: Any, gives: Any, **options: Any
     )
 
 
+def add_up(total: jax.Array) -> jax.Array:
+    """The sum of the devices' totals, within `on_each`. XLA would copy even a lone one."""
+    return total if mesh().size == 1 else jax.lax.psum(total, AXIS)
+
+
 def same(tree: Any) -> Any:
     """A copy on every device."""
     return jax.device_put(tree, NamedSharding(mesh(), SAME))

@@ -76,7 +76,8 @@ class IndexedText:
 
         built = threads.ahead(build, _cut(positions, own.room), LEAD)
         with jax.enable_x64(weights.dtype == np.float64):
-            parts = [general.log_probs(weights, chunk) for chunk in built]
+            # Waiting for each keeps chunks from piling up in JAX's queue.
+            parts = [np.asarray(general.log_probs(weights, chunk)) for chunk in built]
         return np.concatenate(parts, dtype=np.float64)[: len(positions)]
 
     def _draft(self, positions: np.ndarray, packer: Packer) -> Draft:

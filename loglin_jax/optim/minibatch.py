@@ -129,7 +129,7 @@ def _step(solver: optax.GradientTransformationExtraArgs) -> Callable[..., Any]:
         weights: jax.Array, state: Any, total: jax.Array, blocks: Blocks, share: float, rate: float
     ) -> Any:
         """Also clears the totals, in place, for the next batch."""
-        gradient = jax.lax.psum(total, devices.AXIS)
+        gradient = devices.add_up(total)
         blocks = blocks._replace(penalty=Penalty(*(share * x for x in blocks.penalty)))
         return blockwise.update(solver, gradient, state, weights, blocks, rate=rate)
 

@@ -13,7 +13,8 @@ from numpy.testing import assert_allclose
 
 import loglin_jax as ll
 from loglin_jax import core, memory
-from loglin_jax.optim import blockwise
+from loglin_jax.core import devices
+from loglin_jax.optim import blockwise, minibatch
 from loglin_jax.optim.proximal import proximal
 
 TEMPLATES = {name: sample.TEMPLATES[name] for name in ("skip", "bag", "cache")}
@@ -57,6 +58,19 @@ def test_an_update_by_blocks_is_the_plain_update(name, monkeypatch):
         assert_allclose(by_blocks, plain, atol=1e-6)
         assert not cleared.any()
     assert strengths.cost(plain) == pytest.approx(core.Penalty.cost(strengths.per_weight(), plain))
+
+
+@pytest.mark.parametrize("name", minibatch.DEFAULT_RATES)
+def test_a_step_on_one_device_copies_no_array_as_long_as_the_weights(name):
+    if devices.mesh().size > 1:
+        pytest.skip("several devices need room for the sum of their gradients")
+    solver, weights = (
+        proximal(name),
+        np.zeros(200 * devices.block_size(blockwise.BLOCK), np.float32),
+    )
+    blocks = blockwise.Strengths([len(weights)], *np.ones((2, 1), np.float32)).per_block()
+    step = minibatch._step(solver).lower(weights, solver.init(weights), weights, blocks, 0.1, 0.1)
+    assert step.compile().memory_analysis().temp_size_in_bytes < weights.nbytes / 4
 
 
 def test_a_text_too_large_to_index_is_refused(tmp_path, monkeypatch):
