@@ -186,7 +186,7 @@ class GeneralProblem:
             for number, (chunk, fired) in enumerate(self.train.chunks_and_fired()):
                 log_probs = general.log_probs(on_device, chunk)
                 census.add(number * self.index.packer.room, fired)
-                parts.append(np.asarray(log_probs))
+                parts.append(np.asarray(log_probs))  # waits, so that chunks do not pile up
         loss = -np.concatenate(parts).sum(dtype=np.float64)
         return Survey(self.index, loss, census.mean_active(), census.indistinct_share())
 

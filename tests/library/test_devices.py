@@ -70,7 +70,9 @@ def test_a_step_on_one_device_copies_no_array_as_long_as_the_weights(name):
     )
     blocks = blockwise.Strengths([len(weights)], *np.ones((2, 1), np.float32)).per_block()
     step = minibatch._step(solver).lower(weights, solver.init(weights), weights, blocks, 0.1, 0.1)
-    assert step.compile().memory_analysis().temp_size_in_bytes < weights.nbytes / 4
+    used = step.compile().memory_analysis()
+    new_outputs = used.output_size_in_bytes - used.alias_size_in_bytes
+    assert used.temp_size_in_bytes + new_outputs < weights.nbytes / 4
 
 
 def test_a_text_too_large_to_index_is_refused(tmp_path, monkeypatch):
