@@ -64,10 +64,8 @@ def test_an_update_by_blocks_is_the_plain_update(name, monkeypatch):
 def test_a_step_on_one_device_copies_no_array_as_long_as_the_weights(name):
     if devices.mesh().size > 1:
         pytest.skip("several devices need room for the sum of their gradients")
-    solver, weights = (
-        proximal(name),
-        np.zeros(200 * devices.block_size(blockwise.BLOCK), np.float32),
-    )
+    solver = proximal(name)
+    weights = np.zeros(200 * devices.block_size(blockwise.BLOCK), np.float32)
     blocks = blockwise.Strengths([len(weights)], *np.ones((2, 1), np.float32)).per_block()
     step = minibatch._step(solver).lower(weights, solver.init(weights), weights, blocks, 0.1, 0.1)
     used = step.compile().memory_analysis()
