@@ -28,8 +28,12 @@ def read(tmp_path, content):
         "Lexicon, version 2\nheadword,POS\n" + CSV,
         ",word,tag\n" + "".join(f"{n},{row}\n" for n, row in enumerate(CSV.splitlines())),
         "Places of Norway,,\n,,\nword,tag,tag\n" + CSV,
+        "tag,word\nnoun,word\nplace,noun,Oslo\n" + 'mark,","\nmark,""""\n',
+        "词表\n词性\t词语\n"
+        + "".join("\t".join(row.split()[::-1]) + "\n" for row in TSV.splitlines()),
+        ",POS,Word\n0,noun,word\n1,place|noun,Oslo\n" + '2,mark,","\n3,mark,""""\n',
     ],
-    ids=range(12),
+    ids=range(15),
 )
 def test_a_lexicon_reads_the_same_however_it_was_saved(tmp_path, content):
     found = read(tmp_path, content)
@@ -38,6 +42,7 @@ def test_a_lexicon_reads_the_same_however_it_was_saved(tmp_path, content):
 
 def test_a_first_row_that_is_no_header_is_kept(tmp_path):
     assert read(tmp_path, "name;noun,verb\n") == {"name": ("noun", "verb")}
+    assert read(tmp_path, "Stagg;name\n") == {"Stagg": ("name",)}
 
 
 @pytest.mark.parametrize("content, message", [("a\nb\n", "no tags"), (TSV + "lost\n", "line 6")])
