@@ -28,10 +28,9 @@ def read(tmp_path, content):
         "Lexicon, version 2\nheadword,POS\n" + CSV,
         ",word,tag\n" + "".join(f"{n},{row}\n" for n, row in enumerate(CSV.splitlines())),
         "Places of Norway,,\n,,\nword,tag,tag\n" + CSV,
-        "tag,word\nnoun,word\nplace,noun,Oslo\n" + 'mark,","\nmark,""""\n',
-        "词表\n词性\t词语\n"
-        + "".join("\t".join(row.split()[::-1]) + "\n" for row in TSV.splitlines()),
-        ",POS,Word\n0,noun,word\n1,place|noun,Oslo\n" + '2,mark,","\n3,mark,""""\n',
+        '"","word","tag"\n' + "".join(f'"{n}",{row}\n' for n, row in enumerate(CSV.split(), 1)),
+        "POS tags for English words\nword tag\n" + TSV.replace("\t", " "),
+        "Tags, words\nword,tag\n" + CSV,
     ],
     ids=range(15),
 )
@@ -42,7 +41,31 @@ def test_a_lexicon_reads_the_same_however_it_was_saved(tmp_path, content):
 
 def test_a_first_row_that_is_no_header_is_kept(tmp_path):
     assert read(tmp_path, "name;noun,verb\n") == {"name": ("noun", "verb")}
-    assert read(tmp_path, "Stagg;name\n") == {"Stagg": ("name",)}
+    for word, tag in [("stage", "word"), ("class", "name"), ("type", "formal"), ("人类", "词")]:
+        assert read(tmp_path, f"{word},{tag}\n") == {word: (tag,)}
+
+
+@pytest.mark.parametrize(
+    "content, line",
+    [
+        ("tag,word\nnoun,dog\n", 1),
+        ("词表\n\n词性\t词语\n名词\t狗\n", 3),
+        ("pos,form,lemma\nNNS,dogs,dog\n", 1),
+        ("id,word,tag\n7,dog,noun\n", 1),
+        ("tag;word\nnoun,verb;run\nnoun,verb;name\nnoun,verb;place\n", 1),
+        ('"","Category","Words"\n"1","animal","dog","cat"\n', 1),
+        ("Part of speech,Word\nnoun,dog\n", 1),
+        ("pos_tag,tag2,word_form\nnoun,verb,run\n", 1),
+    ],
+    ids=range(8),
+)
+def test_a_header_with_the_words_in_a_later_column_is_refused(tmp_path, content, line):
+    with pytest.raises(ll.InputError, match=f"line {line}: .*first column"):
+        read(tmp_path, content)
+
+
+def test_a_header_clears_an_entry_that_looks_like_one(tmp_path):
+    assert read(tmp_path, "word,tag\ntype,word\n") == {"type": ("word",)}
 
 
 @pytest.mark.parametrize("content, message", [("a\nb\n", "no tags"), (TSV + "lost\n", "line 6")])
