@@ -53,6 +53,8 @@ def same(tree: Any) -> Any:
 
 def own(trees: Sequence[Any]) -> Any:
     """One tree for each device, all of one shape, put in place."""
+    if len(trees) == 1:  # the compiled call places it, far faster than Python does leaf by leaf
+        return trees[0]
 
     def join(*parts: np.ndarray) -> jax.Array:
         shape = (len(parts) * len(parts[0]), *parts[0].shape[1:])
