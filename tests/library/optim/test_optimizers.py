@@ -33,10 +33,14 @@ def setup(request, tmp_path_factory):
     return train
 
 
+@pytest.fixture(scope="module")
+def optimum(setup):
+    return setup("owlqn", tol=1e-7).result
+
+
 @pytest.mark.parametrize("name", ["adagrad", "adam", "sgd"])
 @pytest.mark.parametrize("batch_size, epochs", [(16, 60), (1000, 400)])
-def test_minibatch_optimizers_approach_the_optimum(setup, name, batch_size, epochs):
-    optimum = setup("owlqn", tol=1e-7).result
+def test_minibatch_optimizers_approach_the_optimum(setup, optimum, name, batch_size, epochs):
     result = setup(name, batch_size=batch_size, epochs=epochs).result
     assert -1e-5 < result.objective - optimum.objective < 5e-3
     assert (result.converged, result.stop_reason) == (False, "epochs")
