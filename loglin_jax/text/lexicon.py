@@ -7,14 +7,13 @@ from loglin_jax.errors import InputError
 from loglin_jax.text.delimited import cells_of, separator_of
 from loglin_jax.text.reading import read_lines
 
-_WORD_HEADING = re.compile(
-    r"(?i)((head)?word|token|term|form|lemma|entry|name|wort)s?|单?词[语条]?"
-)
+_WORDS = r"((head)?word|token|term|form|lemma|wort)s?|单?词[语条]?"
+_WORD_HEADING = re.compile(rf"(?i){_WORDS}|(entry|name)s?")
 _TAG_HEADING = re.compile(r"(?i).*(tag|pos\b|speech|class|categor|label|type|wortart|词性|类).*")
 # Whole headings only: "stage,word" and "class,name" could well be entries.
 _HEADER_WITH_LATE_WORDS = re.compile(
     r"(?i)\W*((tags?|pos|part.of.speech|class|category|label|type|id|wortart|词性|类别)\d*[\W_]+)+"
-    r"(((head)?word|token|term|form|lemma|wort)s?|单?词[语条]?)(\b|_)"
+    rf"({_WORDS})(\b|_)"
 )
 
 
