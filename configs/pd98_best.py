@@ -1,4 +1,4 @@
-"""The best model found for the People's Daily, with its lexicon and Chinese characters.
+"""The best readable model found for the People's Daily, with its lexicon and Chinese characters.
 
     loglin train --config=pd98_best --workdir=runs/pd98_best
 

@@ -18,7 +18,8 @@ from typing import Any
 import platformdirs
 
 # From glibc's malloc.h.
-M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -3, -4, -8
+LONG_TEXT = 4_000_000  # tokens
 CACHE_BYTES = 50_000_000
 
 
@@ -28,6 +29,8 @@ def prepare_process() -> None:
     _keep_freed_memory()
     _keep_compilations()
     choose_xla_flags()
+    # By default, each of a sweep's workers would claim three quarters of a GPU's memory.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     warnings.showwarning = show_warning
     # Importing and tracing make a great many objects that live on, and few cycles to collect.
     gc.set_threshold(100_000)
@@ -94,3 +97,12 @@ def _keep_freed_memory() -> None:
         mallopt(M_MMAP_MAX, 0)
         mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
         mallopt(M_ARENA_MAX, 1)
+
+
+def suit_allocation_to(tokens: int) -> None:
+    """With a long text, memory matters more than time, and blocks that are kept would double it."""
+    if prepare_process.cache_info().currsize and platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL("libc.so.6")
+        libc.mallopt(M_MMAP_MAX, 65536 * (tokens > LONG_TEXT))
+        libc.mallopt(M_MMAP_THRESHOLD, 1 << 25)
+        libc.malloc_trim(0)

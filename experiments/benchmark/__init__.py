@@ -1,5 +1,6 @@
 """Our speed beside that of other tools, on the same text and the same machine."""
 
+import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,19 +10,25 @@ from loglin_jax.files import write_json
 
 from .. import tables
 from ..runs import provenance, run_files, run_store
-from ..studies.lab import Lab
-from .jobs import JOBS
+from . import scoring_jobs, training_jobs
+from .contenders import Bench
 from .timing import race
 
+JOBS = {job.__name__: job for job in (*training_jobs.JOBS, *scoring_jobs.JOBS)}
 RECORD = "benchmark.json"
 # The others take minutes for each run.
 USUAL_JOBS = "train", "fit", "general_l2", "general_l1", "score", "gradient"
 
 
 def benchmark(
-    folder: Path, names: Sequence[str], repeats: int, miniature: bool
+    folder: Path, names: Sequence[str], repeats: int, miniature: bool, earlier: str | None = None
 ) -> Iterator[dict[str, Any]]:
-    """Each job's figures as it ends. The folder's record keeps the latest of every job."""
+    """Each job's figures as it ends. The folder's record keeps the latest of every job.
+
+    `earlier` is the Python of an environment that has another release, to compare with.
+    """
+    if earlier and not shutil.which(earlier):
+        raise InputError(f"{earlier} is no program. Give the python of that release's environment.")
     for name in names:
         if name not in JOBS:
             raise InputError(f"{name} is not a job. {suggest(name, JOBS)}")
@@ -32,7 +39,7 @@ def benchmark(
         record = {} if fresh else run_store.read_json(folder / RECORD)
         write_json(folder / RECORD, record)
         for name in names:
-            contenders = JOBS[name](Lab(folder.resolve(), name, miniature, progress=False))
+            contenders = JOBS[name](Bench(folder.resolve(), name, miniature, False, earlier))
             rows = [
                 {"reached": True} | row
                 for row in race(contenders.calls, repeats) + contenders.gave_up

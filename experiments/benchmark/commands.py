@@ -1,19 +1,17 @@
-"""Contenders: training as the command does it, and scoring text."""
+"""Contenders: whole commands."""
 
-import importlib
+import contextlib
+import io
+import json
 import os
+import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
-BEGAN = time.perf_counter()
 
-
-def train(
-    config: dict[str, Any], workdir: str, compiled: str | None = None, below: float = 0
-) -> dict[str, Any]:
-    """`compiled` is a folder of earlier compilations. Also notes when validation fell `below`."""
+def train(config: dict[str, Any], workdir: str, compiled: str | None = None) -> dict[str, Any]:
+    """`compiled` is a folder of earlier compilations."""
     if compiled:
         os.environ.update(JAX_ENABLE_COMPILATION_CACHE="true", JAX_COMPILATION_CACHE_DIR=compiled)
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
@@ -24,21 +22,15 @@ def train(
     from loglin_jax.config import Config
 
     prepare_process()
-    early, seconds = [], []
-
-    def watch(step: Any) -> None:
-        seconds.append(step.seconds)
-        if step.valid_perplexity and step.valid_perplexity < below:
-            early.append(f"; {step.valid_perplexity:.1f} at {time.perf_counter() - BEGAN:.0f} s")
-
+    steps: list[Any] = []
     with tempfile.TemporaryDirectory(dir=Path(workdir).parent) as folder:
-        result = Runner(False, watch).run(Config.from_dict(config), Path(folder))
+        result = Runner(False, steps.append).run(Config.from_dict(config), Path(folder))
         Path(folder, run_files.MODEL).replace(f"{workdir}.npz")
     quality = (
         f"{result.stop_reason}, {result.num_features:,} weights, {result.train_tokens:,} tokens"
     )
-    quality += f", valid {result.valid.perplexity:.2f}{''.join(early[:1])}"
-    return {"quality": f"{quality}; the steps took {seconds[-1]:.1f} s"}
+    quality += f", valid {result.valid.perplexity:.2f}"
+    return {"quality": f"{quality}; the steps took {steps[-1].seconds:.1f} s"}
 
 
 def export(model: str, arpa: str) -> dict[str, Any]:
@@ -48,41 +40,31 @@ def export(model: str, arpa: str) -> dict[str, Any]:
     return {}
 
 
-def load(arpa: str, peer: bool) -> dict[str, Any]:
-    """The time is that of reading the file, once the library is imported."""
-    if peer:
-        importlib.import_module("kenlm")
-        read = _kenlm
-    else:
-        from loglin_jax import load as read  # type: ignore[assignment]
-    began = time.perf_counter()
-    model = read(arpa)
-    seconds = time.perf_counter() - began
-    return {"seconds": seconds, "quality": f"log10 p = {model.score('the company said'):.4f}"}
+def as_typed(arguments: list[str]) -> dict[str, Any]:
+    """The command, with the compilations that it has kept from before."""
+    del os.environ["JAX_ENABLE_COMPILATION_CACHE"]
+    return {"quality": f"log10 p = {_loglin(arguments)['log10_prob']:.4f}"}
 
 
-def _kenlm(arpa: str) -> Any:
-    import kenlm
+def into_folder(arguments: list[str], folder: str, model: str | None = None) -> dict[str, Any]:
+    """`train` or `sweep`, of whichever release this is. It may leave the `model`."""
+    with tempfile.TemporaryDirectory(dir=folder) as workdir:
+        found = _loglin([*arguments, f"--workdir={workdir}"])
+        if model:
+            Path(workdir, "model.npz").replace(model)
+        if arguments[0] == "sweep":
+            found = json.loads(Path(workdir, "reg.l2=1", "result.json").read_text("utf-8"))
+    return {"quality": f"J = {found['objective']:.6f}, valid {found['valid']['perplexity']:.4f}"}
 
-    quiet = kenlm.Config()
-    quiet.show_progress, quiet.arpa_complain = False, kenlm.ARPALoadComplain.NONE
-    return kenlm.Model(arpa, quiet)
 
+def _loglin(arguments: list[str]) -> Any:
+    from loglin_jax.experiments.main import main
 
-def score(model: str, text: str) -> dict[str, Any]:
-    """With `kenlm` if the model is an ARPA file. The rate is that of a model that is loaded."""
-    lines = Path(text).read_text("utf-8").splitlines()
-    if model.endswith(".arpa"):
-        peer = _kenlm(model)
-
-        def score_all(lines: list[str]) -> Any:
-            return list(map(peer.score, lines))
-    else:
-        import loglin_jax
-
-        score_all = loglin_jax.load(model).score_batch  # type: ignore[assignment]
-    score_all(lines[:500])
-    began = time.perf_counter()
-    total = sum(score_all(lines))
-    seconds, words = time.perf_counter() - began, sum(line.count(" ") + 1 for line in lines)
-    return {"words_per_second": words / seconds, "quality": f"log10 p = {total:,.0f}"}
+    sys.argv, output, errors = ["loglin", *arguments, "--json"], io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(output), contextlib.redirect_stderr(errors):
+        try:
+            main()
+        except SystemExit as end:
+            if end.code:
+                raise SystemExit(errors.getvalue()[-2000:]) from None
+    return json.loads(output.getvalue())

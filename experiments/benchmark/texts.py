@@ -6,12 +6,15 @@ import itertools
 from pathlib import Path
 from typing import Any
 
-from loglin_jax.files import write_text
+import numpy as np
+
+from loglin_jax.files import text_writer, write_text
 from loglin_jax.text import named
 
 DICTIONARY = Path("/usr/share/dictd/gcide.dict.dz")
 VOCABULARY = 100_000
 LINES_IN_BLOCK = 50
+READERS, STEPS, JUMPS = 2000, 500, 0.4  # so many read side by side, and jump after this share
 
 
 def repeated(sources: list[str], words: int, path: str) -> dict[str, Any]:
@@ -45,4 +48,35 @@ def ten_million(folder: str) -> dict[str, Any]:
     write_text(
         Path(folder, "words.txt"), "".join(f"{w}\n" for w, _ in counts.most_common(VOCABULARY))
     )
+    return {}
+
+
+def hundred_million(folder: str) -> dict[str, Any]:
+    """Spliced from the ten million. A reader of that text now and then jumps to a like word.
+
+    So every bigram is real, and new longer n-grams keep turning up, as they do in real text.
+    """
+    numbers: dict[str, int] = collections.defaultdict(itertools.count().__next__)
+    with open(Path(folder, "whole.txt"), encoding="utf-8") as file:
+        ids = np.fromiter((numbers[x] for line in file for x in [*line.split(), "\n"]), np.int32)
+    counts, by_word = np.bincount(ids), np.argsort(ids, kind="stable")
+    firsts, words, rng = (
+        np.cumsum(counts) - counts,
+        np.array(list(numbers), object),
+        np.random.default_rng(0),
+    )
+    with text_writer(Path(folder, "spliced.txt")) as spliced:
+        written = 0
+        while written < 100_000_000:
+            places, read = (
+                rng.integers(len(ids), size=READERS),
+                np.empty((STEPS, READERS), np.int32),
+            )
+            for step in range(STEPS):
+                read[step] = here = ids[places]
+                jumps = np.flatnonzero(rng.random(READERS) < JUMPS)
+                places[jumps] = by_word[firsts[here[jumps]] + rng.integers(counts[here[jumps]])]
+                places = (places + 1) % len(ids)
+            spliced.writelines(" ".join(words[each].tolist()) + "\n" for each in read.T)
+            written += int(np.count_nonzero(read != numbers["\n"]))
     return {}

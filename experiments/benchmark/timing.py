@@ -21,6 +21,7 @@ class Call:
     script: str
     function: str
     arguments: Mapping[str, Any]
+    python: str = sys.executable
 
     def run(self) -> dict[str, Any]:
         """What it returned, with its `seconds` and `peak_mb`. Nothing compiled is reused."""
@@ -28,7 +29,7 @@ class Call:
         start = f"import json, runpy, sys; f = runpy.run_path(sys.argv[1])[{self.function!r}]; "
         start += "print(json.dumps(f(**json.loads(sys.argv[2]))))"
         arguments = json.dumps(self.arguments, default=os.fspath)
-        command = [sys.executable, "-P", "-c", start, str(HERE / f"{self.script}.py"), arguments]
+        command = [self.python, "-P", "-c", start, str(HERE / f"{self.script}.py"), arguments]
         environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
         began = time.perf_counter()
         with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:

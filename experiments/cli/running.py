@@ -12,13 +12,14 @@ from ..config_files import load_config
 from ..reports import summaries
 from ..runs import locating, run_files, run_store, runner, tuning_folder
 from ..sweeps import reproduction
+from . import joining
 from .base import LAYOUT, Changes, Given, command, layout_options, listed, show
 
 
 @command(
     "train",
     "workdir",
-    "config tensorboard functions json",
+    f"config tensorboard functions json {joining.FLAGS}",
     "--config=ngram --config.data.train=my.txt --config.reg.l2=0.3 --workdir=runs/mine",
 )
 def train(given: Given, changes: Changes) -> int:
@@ -160,12 +161,16 @@ def reproduce(given: Given, changes: Changes) -> int:
 
 
 def _train(given: Given, config: loglin_jax.Config) -> int:
-    result = runner.train(
-        config,
-        given.workdir,
-        tensorboard="tensorboard" in given and given.tensorboard,
-        progress=True,
-    )
+    with joining.joined(given) as number:
+        result = runner.train(
+            config,
+            given.workdir,
+            tensorboard="tensorboard" in given and given.tensorboard,
+            progress=not number,
+            distributed=number is not None,
+        )
+    if number:
+        return 0
     saved = f"Model: {Path(given.workdir, run_files.MODEL)}"
     show(given, result.to_dict(), f"{summaries.run_summary(result)}\n{saved}")
     return 0

@@ -10,11 +10,16 @@ import loglin_jax
 LIBRARIES = ("loglin-jax", "jax", "jaxlib", "optax", "numpy", "numba", "regex")
 
 
-def describe() -> dict[str, str]:
+def describe(processes: int = 1) -> dict[str, str]:
+    """Of a run that so many processes shared."""
+    import jax
+
+    each = f"{jax.local_device_count()} × {jax.local_devices()[0].device_kind}"
     return {
         **{name: metadata.version(name) for name in LIBRARIES},
         "python": platform.python_version(),
         "machine": platform.machine(),
+        "devices": each + f" in each of {processes} processes" * (processes > 1),
         "code": code_checksum(Path(loglin_jax.__file__).parent),
     }
 

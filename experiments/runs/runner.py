@@ -17,25 +17,49 @@ from loglin_jax.models import model_file
 from loglin_jax.text.corpus import Corpus, load_corpus
 from loglin_jax.training.result import Result
 
-from .. import tables
+from .. import process, tables
 from . import live_curves, provenance, run_files, run_store
 
 if TYPE_CHECKING:
+    from loglin_jax.core.processes import Processes
+    from loglin_jax.lockstep import Stream
     from loglin_jax.optim.records import Step
     from loglin_jax.training.pipeline import Setup
     from loglin_jax.training.stage_records import Folders
 
+# Runs that go together leave some memory to others. More of them would save little more time.
+USED_MEMORY, MOST_IN_STEP = 0.7, 16
+
 
 def train(
-    config: Config, workdir: PathLike, *, tensorboard: bool = False, progress: bool = False
+    config: Config,
+    workdir: PathLike,
+    *,
+    tensorboard: bool = False,
+    progress: bool = False,
+    distributed: bool = False,
 ) -> Result:
-    """Trains into `workdir`. If that run is already there and finished, returns its result."""
+    """Trains into `workdir`. If that run is already there and finished, returns its result.
+
+    With `distributed`, all the processes that `jax.distributed` has joined train it together.
+    """
     check(config)
     if not (Path(workdir) / run_files.CONFIG).exists():
         run_files.refuse_taken(Path(workdir), run_files.TUNING)
     runner = Runner(progress, tensorboard=tensorboard)
     config, folder = run_files.with_absolute_paths(config), Path(workdir)
-    if runner.finished(config, folder) and not model_file.is_whole(folder / run_files.MODEL):
+    result = runner.finished(config, folder)
+    is_damaged = result and not model_file.is_whole(folder / run_files.MODEL)
+    if distributed:
+        from loglin_jax.training import pipeline
+
+        processes = runner.processes = pipeline.processes_for(config, runner.corpus(config))
+        remedy = "Give them a --workdir that they all can see."
+        processes.require_same("whether the run is finished", (bool(result), is_damaged), remedy)
+        if processes.number and (is_damaged or not result):  # only the first writes
+            runner.progress, checkpoint = False, folder / run_files.CHECKPOINT
+            return pipeline.run(runner.setup(config), config, None, checkpoint)[0].result
+    if is_damaged:
         (folder / run_files.MODEL).unlink()  # so that it is trained again
     return runner.run(config, folder)
 
@@ -75,6 +99,7 @@ class Runner:
             live_curves.library()  # so that it is missed before any work
         self._corpus: tuple[object, Corpus] | None = None
         self._setup: tuple[object, Setup] | None = None
+        self.processes: Processes | None = None  # if they share each run
 
     def corpus(self, config: Config) -> Corpus:
         if config.reg.center:
@@ -83,6 +108,7 @@ class Runner:
             return load_corpus_to_adapt(config)  # each time, since it checks the config too
         if self._corpus is None or self._corpus[0] != config.data:
             self._corpus = config.data, load_corpus(config.data)
+            process.suit_allocation_to(self._corpus[1].size)
         return self._corpus[1]
 
     def setup(self, config: Config) -> "Setup":
@@ -93,28 +119,31 @@ class Runner:
             corpus = self.corpus(config)
             self.say(f"Indexing {corpus.size:,} tokens")
             self._setup = config.feature_identity(), set_up(config, corpus)
-        return self._setup[1]
+        return self._setup[1].among(self.processes) if self.processes else self._setup[1]
 
-    def can_run_two(self, config: Config) -> bool:
-        """Whether runs like this one, whose index is at hand, gain from going two at a time.
-
-        A fit of flat n-grams leaves a core idle for much of each step.
-        """
+    def most_at_once(self, config: Config) -> int:
+        """How many runs like this one, on its index, gain from going together and fit in memory."""
         from loglin_jax.training import memory
         from loglin_jax.training.nested_corpus import NestedCorpus
 
-        identity, setup = self._setup or (None, None)
-        if not (setup and identity == config.feature_identity()):
-            return False
-        if not isinstance(setup.source, NestedCorpus) or registry.checksums(config):
-            return False
-        needed = memory.to_fit(config, len(setup.source.corpus.counted), len(setup.source.info))
-        return threads.cores() > 1 and 3 * needed < machine.installed_memory()  # with room to spare
+        source: Any = self.setup(config).source
+        shared = memory.to_fit(config, len(source.corpus.counted), len(source.info))
+        if isinstance(source, NestedCorpus):  # whose fit leaves a core idle for much of each step
+            return 2 if threads.cores() > 1 and 3 * shared < machine.installed_memory() else 1
+        spare = USED_MEMORY * machine.installed_memory() - shared
+        return int(
+            np.clip(1 + spare // memory.for_another_run(config, len(source.info)), 1, MOST_IN_STEP)
+        )
 
-    def quiet_copy(self, on_step: "Callable[[Step], None]") -> "Runner":
-        """It shares this one's corpus and index."""
-        other = Runner(False, on_step, self.tensorboard)
-        other._corpus, other._setup = self._corpus, self._setup
+    def companion(
+        self, on_step: "Callable[[Step], None]", stream: "Stream | None", progress: bool
+    ) -> "Runner":
+        """It shares this one's corpus and index; and with a `stream`, other companions' chunks."""
+        assert self._setup
+        other, (identity, setup) = Runner(progress, on_step, self.tensorboard), self._setup
+        if stream:
+            setup = setup._replace(source=setup.source.in_step(stream))  # type: ignore[union-attr]
+        other._corpus, other._setup = self._corpus, (identity, setup)
         return other
 
     def finished(self, config: Config, folder: Path) -> Result | None:
@@ -165,7 +194,7 @@ class Runner:
                 )
             blocks = block_losses(valid_log_probs, setup.source.corpus.valid.place)
             write_text(folder / run_files.BLOCKS, tables.as_csv(blocks))
-            write_json(folder / run_files.PROVENANCE, provenance.describe())
+            write_json(folder / run_files.PROVENANCE, provenance.describe(setup.processes.count))
             run_store.write_result(folder, result)
             (folder / run_files.CHECKPOINT).unlink(missing_ok=True)
             stage_folders(folder).clear()

@@ -73,6 +73,7 @@ def _kneser_ney_of(config: Config) -> object:
 def _kneser_ney(entry: Entry, path: Path, runner: Runner, words: Words) -> dict[str, Any] | None:
     """It is not stored, so it needs the training text."""
     from loglin_jax.models.baselines import Counts
+    from loglin_jax.training.preparing import count_ngrams
 
     assert entry.result
     try:
@@ -83,8 +84,13 @@ def _kneser_ney(entry: Entry, path: Path, runner: Runner, words: Words) -> dict[
     except InputError as error:
         warn(f"Kneser-Ney is left out. {error}")
         return None
-    model, _ = Counts(corpus, entry.config.features.order).ngram_model(Baseline("kneser_ney"))
-    return _figures(model, words)
+    tokens = corpus.vocabulary.encode(words)
+    counts = count_ngrams(entry.config, dataclasses.replace(corpus, valid=tokens, test=None))
+    if not isinstance(counts, Counts):
+        return dataclasses.asdict(
+            Evaluation.of(counts.held_out_log_probs[0], tokens, corpus.tokenizer)
+        )
+    return _figures(counts.ngram_model(Baseline("kneser_ney"))[0], words)
 
 
 def _figures(model: LanguageModel, words: Words) -> dict[str, Any]:

@@ -103,9 +103,14 @@ def _reproduce_sweep(
 def _compare(old: Path, new: Path, config: Config) -> Reproduction:
     stored, now = run_store.trusted_result(old), run_store.trusted_result(new)
     assert stored and now
-    figures = []
+    configs, versions = zip(_record_of(old, config), _record_of(new, config), strict=True)
+    used = [each.pop("devices", None) for each in versions]
+    figures, tolerance = [], config.optim.tol
+    if any(devices and "× cpu" not in devices for devices in used):
+        # An accelerator adds in another order each time, so J may differ as ln perplexity may.
+        tolerance = max(tolerance, PERPLEXITY_TOLERANCE)
     if stored.objective is not None and now.objective is not None:
-        figures.append(("J", stored.objective, now.objective, config.optim.tol))
+        figures.append(("J", stored.objective, now.objective, tolerance))
     for split in ("valid", "test"):
         if (before := getattr(stored, split)) and (after := getattr(now, split)):
             tolerance = PERPLEXITY_TOLERANCE * before.perplexity
@@ -114,12 +119,13 @@ def _compare(old: Path, new: Path, config: Config) -> Reproduction:
         {"figure": name, "stored": a, "now": b, "matches": abs(a - b) <= tolerance}
         for name, a, b, tolerance in figures
     ]
-    configs, versions = zip(_record_of(old, config), _record_of(new, config), strict=True)
     differences = [
         *(f"Checksum of {k} differs" for k in run_files.changed(stored.checksums, now.checksums)),
         *_differences("Config key", *configs),
         *_differences("Version of", *versions),
     ]
+    if used[0] and used[0] != used[1]:
+        differences.append(f"Devices: {used[0]}, now {used[1]}")
     is_old = run_store.read_json(old / run_files.RESULT)["format"] == 1
     if is_old and (old.parent / run_files.SWEEP).exists() and not all(x["matches"] for x in rows):
         differences.append("In format 1, a sweep's run could start from its neighbour's weights.")

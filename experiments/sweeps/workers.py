@@ -1,8 +1,10 @@
 """Doing a sweep's runs: in this process, in local processes, or on a Dask cluster."""
 
+import collections
 import contextlib
 import functools
 import itertools
+import math
 import multiprocessing
 import os
 import signal
@@ -13,8 +15,10 @@ from concurrent import futures
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from loglin_jax import registry
 from loglin_jax.config import Config
 from loglin_jax.errors import InputError
+from loglin_jax.lockstep import Lockstep
 
 from ..config_files import import_functions
 from ..process import prepare_process
@@ -38,26 +42,69 @@ Outcomes = Generator[tuple[Job, Callable[[], object]], None, None]
 def in_this_process(jobs: Sequence[Job], runner: Runner) -> Outcomes:
     """Jobs that share an index must come together."""
     for _, group in itertools.groupby(jobs, lambda job: job.config.feature_identity()):
-        first, *rest = group
-        yield first, functools.partial(runner.run, *first, in_sweep=True)
-        if len(rest) > 1 and all(runner.can_run_two(job.config) for job in rest):
-            yield from _two_at_a_time(rest, runner)
-        else:
-            yield from ((job, functools.partial(runner.run, *job, in_sweep=True)) for job in rest)
+        by_pace = collections.defaultdict[object, list[Job]](list)
+        for job in group:
+            by_pace[_pace(job)].append(job)
+        for alike in by_pace.values():
+            yield from _together(alike, runner)
 
 
-def _two_at_a_time(jobs: Sequence[Job], runner: Runner) -> Outcomes:
-    abandoned, pool = threading.Event(), futures.ThreadPoolExecutor(2)
+def _pace(job: Job) -> object:
+    """Runs for which this is equal may go together. In minibatches they ask for the same chunks."""
+    config, optim = job.config, job.config.optim
+    # A user's function could not be interrupted on a thread.
+    if config.baseline.name or config.mixture or registry.checksums(config):
+        return job.folder
+    if config.is_nested() and not config.reg.center:
+        return config.reg.name, config.loss.name
+    if (
+        config.has_dense()
+        or config.reg.max_nonzero
+        or config.reg.center
+        or not optim.uses_batches()
+    ):
+        return job.folder
+    return config.seed, optim.batch_size, optim.epochs, optim.name, config.reg.name
+
+
+def _together(jobs: list[Job], runner: Runner) -> Outcomes:
+    in_step, at_once = jobs[0].config.optim.uses_batches(), 1
+    if not in_step:  # the first compiles for the others
+        yield jobs[0], functools.partial(runner.run, *jobs.pop(0), in_sweep=True)
+    with contextlib.suppress(Exception):  # each run then fails with the same cause
+        at_once = runner.most_at_once(jobs[0].config) if len(jobs) > 1 else 1
+    if at_once == 1:
+        yield from ((job, functools.partial(runner.run, *job, in_sweep=True)) for job in jobs)
+    elif not in_step:
+        yield from _on_threads(jobs, runner, at_once, None)
+    else:
+        size = math.ceil(len(jobs) / math.ceil(len(jobs) / at_once))
+        for party in (jobs[start : start + size] for start in range(0, len(jobs), size)):
+            runner.say(f"Training {len(party)} runs together. The progress is the first one's.")
+            yield from _on_threads(party, runner, len(party), Lockstep(len(party)))
+
+
+def _on_threads(
+    jobs: Sequence[Job], runner: Runner, at_once: int, lockstep: Lockstep | None
+) -> Outcomes:
+    abandoned, pool = threading.Event(), futures.ThreadPoolExecutor(at_once)
 
     def stop_if_abandoned(step: object) -> None:
         if abandoned.is_set():  # Ctrl-C reaches only the main thread
             raise futures.CancelledError
 
-    quiet = runner.quiet_copy(stop_if_abandoned)
-    try:
-        yield from _as_they_end(
-            {pool.submit(quiet.run, *job, in_sweep=True): job for job in jobs}, runner
+    def start(member: int, job: Job) -> futures.Future[Any]:
+        stream = functools.partial(lockstep.stream, member) if lockstep else None
+        own = runner.companion(
+            stop_if_abandoned, stream, bool(stream and runner.progress and not member)
         )
+        future = pool.submit(own.run, *job, in_sweep=True)
+        if lockstep:
+            future.add_done_callback(lambda _: lockstep.leave(member))
+        return future
+
+    try:
+        yield from _as_they_end({start(k, job): job for k, job in enumerate(jobs)}, runner)
     finally:
         abandoned.set()
         pool.shutdown(cancel_futures=True)

@@ -4,8 +4,9 @@ Each device holds a whole copy of the weights, takes its own chunks, and adds th
 own total. The totals meet once for each batch. One device is just the smallest case.
 """
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -35,6 +36,18 @@ def block_size(on_cpu: int) -> int:
     return on_cpu if jax.default_backend() == "cpu" else on_cpu * 16
 
 
+def has_float64() -> bool:
+    return jax.default_backend() != "tpu"
+
+
+@contextlib.contextmanager
+def in_float64() -> Iterator[None]:
+    """On the processor, if the accelerator lacks it."""
+    on_cpu = jax.default_device("cpu") if not has_float64() else contextlib.nullcontext()
+    with jax.enable_x64(True), on_cpu:
+        yield
+
+
 def on_each(function: Callable[..., Any], takes: Any, gives: Any, **options: Any) -> Any:
     """Compiles the function to run on every device. `takes` and `gives` say how arrays lie."""
     return jax.jit(
@@ -47,6 +60,16 @@ def on_each(function: Callable[..., Any], takes: Any, gives: Any, **options: Any
 def add_up(total: jax.Array) -> jax.Array:
     """The sum of the devices' totals, within `on_each`. XLA would copy even a lone one."""
     return total if mesh().size == 1 else jax.lax.psum(total, AXIS)
+
+
+def summed(totals: jax.Array) -> jax.Array:
+    """The sum of the devices' totals, on the first of them."""
+    return _add_up_on_each()(totals).addressable_data(0)
+
+
+@functools.cache
+def _add_up_on_each() -> Any:
+    return on_each(add_up, PER_DEVICE, REPLICATED)
 
 
 def replicated(tree: Any) -> Any:

@@ -11,13 +11,18 @@ import jax
 import jax.numpy as jnp
 
 from loglin_jax.core.definition import Array
+from loglin_jax.core.devices import block_size
 
 BLOCK = 1 << 13
 
 
+def block_width() -> int:
+    return block_size(BLOCK)
+
+
 class Forest(NamedTuple):
     parent: Array  # [nodes] a root's is out of range
-    blocks: Array  # [blocks, 2] start and stop of up to BLOCK nodes of one level; no roots
+    blocks: Array  # [blocks, 2] start and stop of a block of nodes of one level; no roots
 
     def at_parent(self, values: jax.Array) -> jax.Array:
         """Each node's parent's value; 0 for a root."""
@@ -58,7 +63,7 @@ class Forest(NamedTuple):
 
     def _cut(self, block: jax.Array, arrays: Any) -> tuple[jax.Array, jax.Array, Any]:
         """A window of fixed width around the block, and which of its nodes are the block's."""
-        width = min(BLOCK, len(self.parent))
+        width = min(block_width(), len(self.parent))
         start = jnp.minimum(block[0], len(self.parent) - width)
         nodes = start + jnp.arange(width, dtype=block.dtype)
         window = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, start, width), arrays)

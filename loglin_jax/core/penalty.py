@@ -46,7 +46,13 @@ class Strengths:
     l2: Any
 
     def per_weight(self) -> Penalty:
-        return Penalty(np.repeat(self.l1, self.sizes), np.repeat(self.l2, self.sizes))
+        """In a large model, a strength that is the same for all stays one number.
+
+        That may cost a compilation, which a small model would feel more than the memory.
+        """
+        small = sum(self.sizes) < 1 << 21
+        both = (np.asarray(x) for x in (self.l1, self.l2))
+        return Penalty(*(np.repeat(x, self.sizes) if small or np.ptp(x) else x[0] for x in both))
 
     @jax.jit
     def cost(self, weights: jax.Array) -> jax.Array:

@@ -29,6 +29,15 @@ def tally(keys: np.ndarray) -> Tally:
     return _runs(present)
 
 
+def distinct(keys: np.ndarray) -> np.ndarray:
+    """Sorted, without ABSENT."""
+    if keys.max(initial=0) < len(keys):  # few enough to mark without sorting
+        seen = np.zeros(keys.max(initial=0) + 2, bool)  # the last takes the ABSENT ones
+        seen[keys] = True
+        return np.flatnonzero(seen[:-1])
+    return tally(keys).keys
+
+
 def number(keys: np.ndarray) -> tuple[Tally, np.ndarray]:
     """The tally, and each key's place in it."""
     if keys.max(initial=0) < len(keys):  # few enough to count without sorting

@@ -2,13 +2,17 @@
 
 import dataclasses
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from loglin_jax.errors import warn
+from loglin_jax.errors import InputError, warn
+from loglin_jax.inference.language_model import LanguageModel
+from loglin_jax.inference.scoring import score_lines
 from loglin_jax.inference.unknown_words import IMPOSSIBLE
 from loglin_jax.text.tokenizers import Tokenizer
-from loglin_jax.text.vocabulary import UNK_ID, Tokens
+from loglin_jax.text.vocabulary import ABSENT, UNK_ID, Tokens
+from loglin_jax.text.words import Sources
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,31 +29,68 @@ class Evaluation:
     @classmethod
     def of(cls, log_probs: np.ndarray, tokens: Tokens, tokenizer: Tokenizer) -> "Evaluation":
         """From each token's natural log probability."""
-        nats, unknown = -float(log_probs.sum(dtype=np.float64)), tokens.unknown
-        is_unk = tokens.ids == UNK_ID
-        if is_unk.any() and log_probs[is_unk].max() < IMPOSSIBLE:
-            remedy = (
-                "Use the perplexity without them."
-                if unknown[is_unk].all()
-                else "Take <unk> out of the text."
-            )
-            warn(
-                f"The model has no <unk>, so {is_unk.sum():,} unknown words each get about "
-                f"1e-100. {remedy}"
-            )
+        sums = _Sums.of(log_probs, np.where(tokens.unknown, ABSENT, tokens.ids))
+        return _from_sums(sums, tokens.characters, tokenizer)
+
+
+def evaluate(model: LanguageModel, sources: Sources) -> Evaluation:
+    """Each source is one text, and is read a block at a time."""
+    parts, characters = list[_Sums](), 0
+    for name, lines in sources:
+        before = len(parts)
+        for block in score_lines(model, lines, name, one_text=True, blank=False):
+            parts.append(_Sums.of(block.log_probs, block.ids))
+            characters += block.characters
+        if len(parts) == before:
+            raise InputError(f"{name} is empty. Give text with one sentence on each line.")
+    return _from_sums(_Sums(*map(sum, zip(*parts, strict=True))), characters, model.tokenizer)
+
+
+class _Sums(NamedTuple):
+    tokens: int
+    nats: float
+    oovs: int
+    nats_without_oovs: float
+    unks: int  # those, and any that the text writes as <unk>
+    possible_unks: int
+
+    @classmethod
+    def of(cls, log_probs: np.ndarray, ids: np.ndarray) -> "_Sums":
+        """An unknown word is ABSENT."""
+        is_known, of_unks = ids != ABSENT, log_probs[(ids == ABSENT) | (ids == UNK_ID)]
         return cls(
-            perplexity=float(np.exp(nats / len(tokens))),
-            tokens=len(tokens),
-            oovs=int(unknown.sum()),
-            perplexity_without_oovs=float(np.exp(-log_probs[~unknown].mean(dtype=np.float64))),
-            characters=tokens.characters,
-            bits_per_character=tokens.characters and nats / math.log(2) / tokens.characters,
-            bits_caveat=_caveat(tokens, tokenizer),
+            len(ids),
+            -float(log_probs.sum(dtype=np.float64)),
+            len(ids) - int(np.count_nonzero(is_known)),
+            -float(log_probs[is_known].sum(dtype=np.float64)),
+            len(of_unks),
+            int(np.count_nonzero(of_unks >= IMPOSSIBLE)),
         )
 
 
-def _caveat(tokens: Tokens, tokenizer: Tokenizer) -> str | None:
-    unknown = np.count_nonzero(tokens.ids == UNK_ID)
+def _from_sums(sums: _Sums, characters: int | None, tokenizer: Tokenizer) -> Evaluation:
+    if sums.unks and not sums.possible_unks:
+        remedy = (
+            "Use the perplexity without them."
+            if sums.unks == sums.oovs
+            else "Take <unk> out of the text."
+        )
+        warn(
+            f"The model has no <unk>, so {sums.unks:,} unknown words each get about "
+            f"1e-100. {remedy}"
+        )
+    return Evaluation(
+        perplexity=float(np.exp(sums.nats / sums.tokens)),
+        tokens=sums.tokens,
+        oovs=sums.oovs,
+        perplexity_without_oovs=float(np.exp(sums.nats_without_oovs / (sums.tokens - sums.oovs))),
+        characters=characters,
+        bits_per_character=characters and sums.nats / math.log(2) / characters,
+        bits_caveat=_caveat(sums.unks, tokenizer),
+    )
+
+
+def _caveat(unknown: int, tokenizer: Tokenizer) -> str | None:
     unpaid = [f"the spelling of unknown words ({unknown:,} here)"] * bool(unknown)
     unpaid += ["where the spaces are"] * tokenizer.drops_spaces + ["case"] * tokenizer.lowercase
     unpaid += ["whatever your tokeniser leaves out"] * bool(tokenizer.function)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from loglin_jax.text import numbering
 from loglin_jax.text import words as text_words
 from loglin_jax.text.reading import clean
 from loglin_jax.text.tokenizers import Tokenizer
@@ -40,6 +41,11 @@ class LanguageModel(abc.ABC):
     @abc.abstractmethod
     def next_log_probs(self, tokens: Tokens) -> np.ndarray:
         """ln p(w | h) of every word of the vocabulary, in the place of the last token."""
+
+    def log_prob_after(self, ids: tuple[int, ...], bos: bool, word: int) -> float:
+        """ln p of one word after the tokens of a state, which a decoder asks for very often."""
+        tokens = Tokens.of_one_file((*ids, word), len(self.vocabulary), bos)
+        return self.log_probs(tokens, np.array([len(ids)])).item()
 
     def distributions(self, tokens: Tokens, groups: list[np.ndarray]) -> Iterator[np.ndarray]:
         """`next_log_probs` at each group of positions, as [positions, words]. float32 will do."""
@@ -86,7 +92,7 @@ class LanguageModel(abc.ABC):
 
     def sentences(self, lines: Iterable[str], name: str = "The text") -> Iterator[list[str]]:
         """The words of each line, blank ones too."""
-        cut = text_words.sentences(text_words.checked_lines(lines), self.tokenizer, name)
+        cut = numbering.sentences(text_words.checked_lines(lines), self.tokenizer, name)
         for words in cut:
             text_words.warn_if_unsegmented(words[: text_words.SAMPLE], self.tokenizer, name, self)
             yield words

@@ -4,20 +4,19 @@ import abc
 import collections
 import dataclasses
 import functools
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-import jax
 import numpy as np
 
-from loglin_jax import core
 from loglin_jax.features.interface import FeatureIndex, OutputFeatures
 from loglin_jax.inference.language_model import LanguageModel
-from loglin_jax.text.vocabulary import Tokens
+from loglin_jax.text.vocabulary import ABSENT, Tokens
+
+if TYPE_CHECKING:  # n-grams are scored without it
+    import jax
 
 NODES = 16
 DENSE = "dense term"  # in the place of a template's name, which cannot have a space
-
-compiled_scores = jax.jit(core.scores)
 
 
 class DenseTerm(Protocol):
@@ -80,12 +79,14 @@ class LogLinearModel(LanguageModel):
             saved[span.template] += float(by_weight[span.start : span.stop].sum(dtype=np.float64))
         return saved
 
-    @property
+    @functools.cached_property
     def lookback(self) -> int:
         return self.index.lookback
 
     @functools.cached_property
-    def device_weights(self) -> jax.Array:
+    def device_weights(self) -> "jax.Array":
+        import jax
+
         with jax.enable_x64(True):
             return jax.device_put(self.weights)
 
@@ -98,8 +99,8 @@ class LogLinearModel(LanguageModel):
         class_of = classes.of_word if classes else np.zeros_like(words)
         found, dense = {}, self.dense.next_values(tokens) if self.dense else {}
         for name, options in self.options(tokens).items():
-            with jax.enable_x64(True):
-                scores = np.asarray(compiled_scores(self.device_weights, *options))
+            fired = np.where(options.indices == ABSENT, 0, self.weights[options.indices])
+            scores = np.sum(fired * options.values, axis=1)
             if self.dense:
                 scores = scores + self.dense.scale * dense[name]
             output = class_of if name == "class" else words

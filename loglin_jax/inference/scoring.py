@@ -14,8 +14,10 @@ from loglin_jax import threads
 from loglin_jax.errors import InputError
 from loglin_jax.inference.language_model import LanguageModel
 from loglin_jax.inference.state import State
+from loglin_jax.text.numbering import Numbering
 from loglin_jax.text.tokenizers import EOS
 from loglin_jax.text.vocabulary import ABSENT, EOS_ID, Tokens
+from loglin_jax.text.words import SAMPLE, warn_if_unsegmented
 
 LN_10 = math.log(10)
 TOKENS_IN_BLOCK = 1 << 16
@@ -38,6 +40,7 @@ class Block(NamedTuple):
     words: list[str]  # [tokens], if they were asked for
     log_probs: np.ndarray = np.zeros(0)  # [tokens], once it is scored
     orders: np.ndarray | None = None  # [tokens], with the words of an n-gram model
+    characters: int = 0  # if they were counted
 
     def totals(self) -> np.ndarray:
         """log₁₀ p of each sentence."""
@@ -59,11 +62,50 @@ def score_sentences(
     eos: bool = True,
     one_text: bool = False,
     batch: int | None = None,
-    keep_words: bool = True,
 ) -> Iterator[Block]:
     """`batch` is the most sentences that are read before their scores are given."""
     check_one_text(one_text, bos and eos)
-    blocks = _blocks(model, sentences, eos, batch, keep_words)
+    blocks = _blocks(model, sentences, eos, batch, keep_words=True)
+    return _each_scored(model, blocks, bos, one_text, batch)
+
+
+def score_lines(
+    model: LanguageModel,
+    lines: Iterable[str],
+    name: str = "The text",
+    *,
+    bos: bool = True,
+    eos: bool = True,
+    one_text: bool = False,
+    blank: bool = True,
+) -> Iterator[Block]:
+    """The quicker way, if the words themselves are not wanted. It may leave out `blank` lines."""
+    check_one_text(one_text, bos and eos)
+
+    def blocks() -> Iterator[Block]:
+        numbering, known = Numbering(model.tokenizer), np.zeros(0, np.int32)
+        for ids, lengths, characters in numbering.blocks(lines, name):
+            new = numbering.since(len(known))
+            if not len(known):
+                warn_if_unsegmented([new[k] for k in ids[:SAMPLE]], model.tokenizer, name, model)
+            known = np.append(known, model.vocabulary.number(new))
+            counted = int(characters[lengths > 0].sum())
+            if len(lengths := lengths if blank else lengths[lengths > 0]):
+                ends = np.cumsum(lengths) if eos else np.zeros(0, int)
+                yield Block(
+                    lengths + eos, np.insert(known.take(ids), ends, EOS_ID), [], characters=counted
+                )
+
+    return _each_scored(model, blocks(), bos, one_text)
+
+
+def _each_scored(
+    model: LanguageModel,
+    blocks: Iterable[Block],
+    bos: bool,
+    one_text: bool,
+    batch: int | None = None,
+) -> Iterator[Block]:
     if one_text and model.across_lines:
         return _as_one_text(model, blocks)
     score = functools.partial(_scored, model, State((), bos))

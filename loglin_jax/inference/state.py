@@ -11,7 +11,7 @@ from loglin_jax.text.reading import clean
 from loglin_jax.text.vocabulary import ABSENT, EOS_ID, UNK_ID, Tokens, count_within
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, slots=True)
 class State:
     """Equal states give equal probabilities to whatever follows, so a decoder may merge them."""
 
@@ -19,7 +19,10 @@ class State:
     bos: bool  # whether <s> stands before the first of them
 
     def after(self, model: LanguageModel, more: Iterable[int]) -> "State":
-        ids, bos = self.ids + tuple(UNK_ID if k == ABSENT else k for k in more), self.bos
+        return self.after_known(model, tuple(UNK_ID if k == ABSENT else k for k in more))
+
+    def after_known(self, model: LanguageModel, more: tuple[int, ...]) -> "State":
+        ids, bos = self.ids + more, self.bos
         if EOS_ID in ids and not model.across_lines:
             ids, bos = ids[len(ids) - ids[::-1].index(EOS_ID) :], True
         hidden = len(ids) - model.lookback
@@ -39,7 +42,7 @@ class State:
 
     def before_next(self, model: LanguageModel) -> Tokens:
         """A text whose last token stands where the next word would."""
-        return self.continued(model, np.array([EOS_ID], np.int32), np.array([1]))[0]
+        return Tokens.of_one_file((*self.ids, EOS_ID), len(model.vocabulary), self.bos)
 
 
 def state_of(model: LanguageModel, context: "str | State", bos: bool = True) -> State:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from loglin_jax.errors import InputError
 from loglin_jax.inference.language_model import LanguageModel
 from loglin_jax.inference.scoring import WordScore, score_sentences
+from loglin_jax.text import numbering
 from loglin_jax.text import words as text_words
 from loglin_jax.text.layouts import Layout, Record
 
@@ -46,7 +47,7 @@ def scored_rows(
 def _cut(model: LanguageModel, record: Record, path: str, by_word: bool) -> list[list[str]]:
     each: list[list[str]] = []
     for part in record.words if by_word else [record]:
-        tokens = text_words.sentence(part.text, model.tokenizer, path, part.line)
+        tokens = numbering.sentence(part.text, model.tokenizer, path, part.line)
         each.append(model.tokenizer.between_words + tokens if tokens and any(each) else tokens)
     return each
 

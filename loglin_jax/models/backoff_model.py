@@ -9,11 +9,10 @@ Those Z are kept, though a file's probabilities need not add up to 1.
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from loglin_jax.core.nested import Tree
 from loglin_jax.errors import InputError, warn
 from loglin_jax.features.ngrams.counting import index_listed
 from loglin_jax.features.ngrams.index import NgramIndex
@@ -23,6 +22,9 @@ from loglin_jax.models.ngram_model import NgramModel
 from loglin_jax.text.arpa_file import Section, read_arpa
 from loglin_jax.text.tokenizers import BOS, EOS, UNK, Tokenizer
 from loglin_jax.text.vocabulary import ABSENT, EOS_ID, UNK_ID, NgramList, Vocabulary
+
+if TYPE_CHECKING:  # it imports JAX
+    from loglin_jax.core.nested import Tree
 
 MISSING_UNK = -100  # the log₁₀ probability that KenLM gives it
 # A listed n-gram has at least this weight, since one of 0 counts as not listed.
@@ -95,7 +97,7 @@ def _listed(
 
 def _indexed(
     listed: Section, num_words: int, path: PathLike
-) -> tuple[NgramIndex, Tree, np.ndarray, np.ndarray]:
+) -> tuple[NgramIndex, "Tree", np.ndarray, np.ndarray]:
     """With ln p of each n-gram, or NaN if it is not listed; and ln γ of each history."""
     rows = listed.words.T
     # No text has anything before <s> or after </s>, and <s> is never predicted.
@@ -117,7 +119,7 @@ def _indexed(
 
 
 def _as_weights(
-    index: NgramIndex, tree: Tree, log_probs: np.ndarray, log_backoffs: np.ndarray
+    index: NgramIndex, tree: "Tree", log_probs: np.ndarray, log_backoffs: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """θ, ln Z, and what each history's probabilities add up to."""
     weights, log_z, masses = log_probs.copy(), -log_backoffs, np.zeros(len(log_backoffs))

@@ -12,7 +12,6 @@ from loglin_jax.config import ENCODERS, Config
 from loglin_jax.errors import InputError, warn
 from loglin_jax.feature_config import Template
 from loglin_jax.features.templates.labelling import Labeller, Labels
-from loglin_jax.models import named_encoders
 from loglin_jax.text.tokenizers import BOS, Tokenizer
 from loglin_jax.text.vocabulary import UNK_ID
 
@@ -27,6 +26,8 @@ class FunctionRecord(NamedTuple):
     def of(cls, config: Config, words: Sequence[str]) -> "FunctionRecord":
         answers = {key: list(_answers(x, words)) for key, x in called_functions(config).items()}
         if _has_own_encoder(config):
+            from loglin_jax.models import named_encoders  # it imports JAX
+
             answers["dense.encoder"] = named_encoders.answers(config.dense)
         return cls(registry.checksums(config), answers)
 

@@ -4,8 +4,6 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from loglin_jax.config import Config
 from loglin_jax.feature_config import Features
 from loglin_jax.files import PathLike
@@ -45,7 +43,7 @@ def _is_arpa(path: PathLike) -> bool:
 
 
 def _restore(stored: Mapping[str, Any], path: PathLike) -> Model:
-    model_file.require(np.isfinite(stored["weights"]).all(), stored["words"][:2] == [EOS, UNK])
+    model_file.require(stored["words"][:2] == [EOS, UNK])
     config = Config.from_dict(stored["config"])
     of_unknown = stored.get("unknown_symbol", UNK), stored.get("left_out", 0)
     vocabulary = Vocabulary(tuple(stored["words"]), *of_unknown)

@@ -6,24 +6,22 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
 from loglin_jax.config import Config, Paths
-from loglin_jax.core.params import Params
 from loglin_jax.errors import InputError
 from loglin_jax.files import PathLike, text_writer
 from loglin_jax.inference import (
     comparison,
+    decoding,
     explanation,
     generation,
     inspection,
     prediction,
     scoring,
 )
-from loglin_jax.inference.evaluation import Evaluation
+from loglin_jax.inference.evaluation import Evaluation, evaluate
 from loglin_jax.inference.inspection import Feature
 from loglin_jax.inference.state import State, one_word, state_of
 from loglin_jax.models import approximation, arpa, model_file
@@ -35,9 +33,10 @@ from loglin_jax.text.layouts import Layout
 from loglin_jax.text.nbest import checked, read_nbest
 from loglin_jax.text.tokenizers import UNK
 from loglin_jax.text.vocabulary import UNK_ID, Vocabulary
-from loglin_jax.text.words import number_words, sources_of
+from loglin_jax.text.words import checked_lines, sources_of
 
-if TYPE_CHECKING:  # these import numba and rapidfuzz, which n-gram scoring should not wait for
+if TYPE_CHECKING:  # these import JAX, numba and rapidfuzz, which n-gram scoring need not wait for
+    from loglin_jax.core.params import Params
     from loglin_jax.inference.rescoring import Nbest
     from loglin_jax.models.template_model import TemplateModel
 
@@ -83,11 +82,13 @@ class Model:
         return np.asarray(np.ascontiguousarray(self.log_linear.weights).data.toreadonly())
 
     @property
-    def params(self) -> Params:
+    def params(self) -> "Params":
         """A copy of the weights, as a task takes them."""
+        import jax
+
         dense: Any = self.log_linear.dense
         held = {"sparse": self.weights} | ({"dense": dense.params} if dense else {})
-        return jax.tree.map(jnp.array, held)
+        return jax.tree.map(jax.numpy.array, held)
 
     @property
     def vectors(self) -> np.ndarray:
@@ -125,9 +126,7 @@ class Model:
 
         `layout` is the files' `encoding`, `format`, `column` and `group`.
         """
-        sources = sources_of(text, sentences, Layout(**layout))
-        tokens = self.vocabulary.encode(number_words(sources, self.lm.tokenizer))
-        return Evaluation.of(self.lm.text_log_probs(tokens), tokens, self.lm.tokenizer)
+        return evaluate(self.lm, sources_of(text, sentences, Layout(**layout)))
 
     def compare(
         self,
@@ -159,9 +158,8 @@ class Model:
         self, lines: Iterable[str], bos: bool = True, eos: bool = True, *, one_text: bool = False
     ) -> np.ndarray:
         """log₁₀ p of each line. Each starts afresh, unless they are `one_text`."""
-        sentences = self.lm.sentences(lines)
-        blocks = scoring.score_sentences(
-            self.lm, sentences, bos=bos, eos=eos, one_text=one_text, keep_words=False
+        blocks = scoring.score_lines(
+            self.lm, checked_lines(lines), bos=bos, eos=eos, one_text=one_text
         )
         return scoring.totals(blocks)
 
@@ -179,9 +177,13 @@ class Model:
 
     def advance(self, state: State, word: str) -> tuple[float, State]:
         """log₁₀ p(word | state), and the state after it. `</s>` ends a sentence."""
-        ids = self.vocabulary.number([one_word(self.lm, word)])
-        (log_prob,) = scoring.log_probs_after(self.lm, state, ids, np.array([1])).tolist()
-        return log_prob / scoring.LN_10, state.after(self.lm, ids.tolist())
+        return decoding.advance(self.lm, state, word)
+
+    def advance_batch(
+        self, states: Iterable[State], words: Iterable[str]
+    ) -> tuple[np.ndarray, list[State]]:
+        """`advance` for each state and its word: an array of log₁₀ p, and a list of states."""
+        return decoding.advance_batch(self.lm, states, words)
 
     def distribution(self, context: str | State = "") -> np.ndarray:
         """The probability that each of `vocabulary.words` comes next."""

@@ -2,22 +2,27 @@
 
 import contextlib
 import json
+import struct
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Container, Iterator, Mapping
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from loglin_jax.config import Config
 from loglin_jax.errors import InputError
 from loglin_jax.files import PathLike, atomic_writer
+from loglin_jax.models import archives
 
 FORMAT = "loglin-jax model"
 VERSION = 2
 _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
+    struct.error,
+    tokenize.TokenError,
     EOFError,
     NotImplementedError,
     ValueError,
@@ -37,7 +42,7 @@ def write(path: PathLike, stored: Mapping[str, Any]) -> None:
     header["shapes"] = {name: array.shape for name, array in arrays.items()}
     text = json.dumps({"format": FORMAT, "version": VERSION, **header}, ensure_ascii=False)
     with atomic_writer(path) as file:
-        np.savez(file, allow_pickle=False, header=np.frombuffer(text.encode(), np.uint8), **arrays)
+        archives.write(file, {"header": np.frombuffer(text.encode(), np.uint8), **arrays})
 
 
 @contextlib.contextmanager
@@ -58,7 +63,7 @@ def making_sense_of(path: PathLike) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _opened(path: PathLike) -> Iterator[tuple[dict[str, Any], Any]]:
+def _opened(path: PathLike) -> Iterator[tuple[dict[str, Any], Any, BinaryIO]]:
     foreign = DamagedError(f"{path} is not a loglin-jax model. Give the model.npz of a run.")
     with making_sense_of(path), open(path, "rb") as file:
         if (start := file.read(2)) != b"PK":
@@ -73,24 +78,27 @@ def _opened(path: PathLike) -> Iterator[tuple[dict[str, Any], Any]]:
                     f"{path} has the newer format {header['version']}, and this release "
                     f"reads up to {VERSION}. Upgrade loglin-jax."
                 )
-            yield header, archive
+            yield header, archive, file
 
 
 def read(path: PathLike) -> dict[str, Any]:
-    with _opened(path) as (header, archive):
-        stored = header | {name: archive[name] for name in archive if name != "header"}
+    """With each array's checksum as `NAME.crc`."""
+    with _opened(path) as (header, archive, file):
+        stored = header | archives.read(file, archive, _require_finite_weights)
+        stored |= {x.filename.removesuffix("npy") + "crc": x.CRC for x in archive.zip.infolist()}
+        del stored["header"]
         if any(list(stored[name].shape) != x for name, x in header.get("shapes", {}).items()):
             raise ValueError
         return {"kind": _kind_in_format_1(stored)} | stored
 
 
 def read_config(path: PathLike) -> Config:
-    with _opened(path) as (header, _):
+    with _opened(path) as (header, *_):
         return Config.from_dict(header["config"])
 
 
 def read_kind(path: PathLike) -> str:
-    with _opened(path) as (header, archive):
+    with _opened(path) as (header, archive, _):
         return header.get("kind") or _kind_in_format_1({*header, *archive})
 
 
@@ -116,6 +124,10 @@ def require(*conditions: object) -> None:
     """For the parts of a model, within `making_sense_of`."""
     if not all(conditions):
         raise ValueError("The parts do not fit together.")
+
+
+def _require_finite_weights(arrays: Mapping[str, np.ndarray]) -> None:
+    require(*(np.isfinite(x).all() for name, x in arrays.items() if name.endswith("weights")))
 
 
 def _kind_in_format_1(stored: Container[str]) -> str:

@@ -1,28 +1,34 @@
 """A flat n-gram model, whose normalisers are all known beforehand."""
 
 import dataclasses
-import zlib
-from collections.abc import Iterator, Mapping
-from typing import Any, Self
+import functools
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Self
 
-import jax
 import numpy as np
 
-from loglin_jax.core import nested
 from loglin_jax.errors import InputError
 from loglin_jax.features.interface import OutputFeatures
 from loglin_jax.features.ngrams.counting import index_listed
 from loglin_jax.features.ngrams.index import NgramIndex
-from loglin_jax.inference.log_linear import Factor, LogLinearModel, compiled_scores
+from loglin_jax.inference.log_linear import Factor, LogLinearModel
+from loglin_jax.models.archives import checksum
 from loglin_jax.models.model_file import require
 from loglin_jax.text.corpus import Corpus
 from loglin_jax.text.tokenizers import Tokenizer
 from loglin_jax.text.vocabulary import ABSENT, UNK_ID, NgramList, Tokens, Vocabulary
 
-# Two shapes serve every text, so scoring compiles at most twice.
-SMALL_BATCH, BATCH = 1 << 7, 1 << 14
+if TYPE_CHECKING:  # scoring a few lines should wait for neither JAX nor numba
+    from loglin_jax.core.nested import Tree
+    from loglin_jax.features.ngrams.hashed import HashedNgrams
+
+# The hash table repays its making after so many tokens, and one more for every so many weights.
+HASHED_FROM, WEIGHTS_PER_TOKEN = 400_000, 5
+COST_OF_CALL = 500  # in tokens, without that table
 # Z(h) is a correction to the Z below it. If it is this much smaller, in nats, rounding shows.
 MOST_CANCELLED = 25
+_HASHING = threading.Lock()
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -41,10 +47,12 @@ class NgramModel(LogLinearModel):
         tokenizer: Tokenizer,
         index: NgramIndex,
         weights: np.ndarray,
-        tree: nested.Tree | None = None,
+        tree: "Tree | None" = None,
     ) -> Self:
+        from loglin_jax.core import devices, nested
+
         tree, weights = tree or index.tree(), np.asarray(weights, np.float64)
-        with jax.enable_x64(True):
+        with devices.in_float64():
             log_normalisers, cancelled = nested.log_normalisers(weights, tree)
         if not float(np.asarray(cancelled)) < MOST_CANCELLED:
             raise InputError(
@@ -90,24 +98,53 @@ class NgramModel(LogLinearModel):
         return [self.index.spell(np.flatnonzero(self.weights))]
 
     def log_probs(self, tokens: Tokens | NgramList, positions: np.ndarray) -> np.ndarray:
-        histories = self.index.history_numbers(tokens)
-        indices = self.index.features(histories, tokens.ids)
-        batch = SMALL_BATCH if len(indices) <= SMALL_BATCH else BATCH
-        padded = np.full((-(-len(indices) // batch), batch, indices.shape[1]), ABSENT, np.int32)
-        padded.reshape(-1, indices.shape[1])[: len(indices)] = indices
-        with jax.enable_x64(True):
-            scores = np.concatenate([compiled_scores(self.device_weights, x) for x in padded])
-        return scores[positions] - self.log_normalisers[histories.max(axis=1)[positions]]
+        if isinstance(tokens, Tokens) and self._repays_hashing(len(tokens)):
+            return self._hashed.log_probs(tokens)[positions]
+        vars(self)["scored"] = vars(self).get("scored", 0) + len(tokens) + COST_OF_CALL
+        histories = self.index.history_numbers(tokens)[positions]
+        scores = np.zeros(len(positions))  # added up as the compiled loop does, to the last bit
+        for numbers in self.index.features(histories, tokens.ids[positions]).T:
+            scores += np.where(numbers == ABSENT, 0, self.weights[numbers])
+        return scores - self.log_normalisers[histories.max(axis=1)]
+
+    def text_log_probs(self, tokens: Tokens, positions: np.ndarray | None = None) -> np.ndarray:
+        if not self._repays_hashing(len(tokens)):
+            return super().text_log_probs(tokens, positions)
+        return self._hashed.log_probs(tokens)[slice(None) if positions is None else positions]
+
+    @functools.cached_property
+    def log_prob_after(self) -> Callable[[tuple[int, ...], bool, int], float]:  # type: ignore[override]
+        return self._hashed.log_prob_after
+
+    def _repays_hashing(self, tokens: int) -> bool:
+        """Whether these tokens, with all that it has scored before, are enough."""
+        enough = HASHED_FROM + len(self.weights) // WEIGHTS_PER_TOKEN
+        return "_hashed" in vars(self) or vars(self).get("scored", 0) + tokens >= enough
+
+    @functools.cached_property
+    def _hashed(self) -> "HashedNgrams":
+        from loglin_jax.features.ngrams.hashed import HashedNgrams
+
+        with _HASHING:  # another thread may have been making it
+            made = vars(self).get("_hashed")
+            made = made or HashedNgrams(self.index, self.weights, self.log_normalisers)
+            return vars(self).setdefault("_hashed", made)
+
+    def next_log_probs(self, tokens: Tokens) -> np.ndarray:
+        return self._after(self.index.history_numbers(tokens)[-1:], np.float64)[0]
 
     def distributions(self, tokens: Tokens, groups: list[np.ndarray]) -> Iterator[np.ndarray]:
-        unigrams = self.weights[: len(self.vocabulary)].astype(np.float32)
         every = self.index.history_numbers(tokens)
-        for histories in (every[positions] for positions in groups):
-            found = unigrams - self.log_normalisers[histories.max(axis=1), None].astype(np.float32)
-            for rows, words, numbers in self.index.after(histories):
-                amounts = self.weights[numbers].astype(np.float32)
-                np.add.at(found.ravel(), rows * len(unigrams) + words, amounts)
-            yield found
+        return (self._after(every[positions], np.float32) for positions in groups)
+
+    def _after(self, histories: np.ndarray, kind: type) -> np.ndarray:
+        """[tokens, words] ln p"""
+        unigrams: np.ndarray = self.weights[: len(self.vocabulary)].astype(kind)
+        found = unigrams - self.log_normalisers[histories.max(axis=1), None].astype(kind)
+        for rows, words, numbers in self.index.after(histories):
+            amounts = self.weights[numbers].astype(kind)
+            np.add.at(found.ravel(), rows * len(unigrams) + words, amounts)
+        return found
 
     def matched_orders(self, tokens: Tokens, positions: np.ndarray) -> np.ndarray:
         indices = self.index.features(self.index.history_numbers(tokens), tokens.ids)[positions]
@@ -129,16 +166,21 @@ class NgramModel(LogLinearModel):
     def mixed_gradient(
         self, tokens: Tokens, scales: np.ndarray, shares: np.ndarray
     ) -> tuple[np.ndarray, float]:
-        tree = jax.device_put(self.index.counted(self.index.tree(), tokens))
+        import jax
+
+        from loglin_jax.core import devices, nested
+
         total = np.zeros(len(self.weights))
-        with jax.enable_x64(True):
+        with devices.in_float64():
+            tree = jax.device_put(self.index.counted(self.index.tree(), tokens))
             for scale, share in zip(scales, shares, strict=True):
                 total += share * np.asarray(nested.loss_and_gradient(scale * self.weights, tree)[1])
         return total, 0.0
 
     def stored(self) -> dict[str, Any]:
         stored = {"kind": self.kind, "weights": self.weights, **self.index.stored()}
-        return stored | {"log_normalisers": self.log_normalisers, "weights_crc": _crc(self.weights)}
+        stored["log_normalisers"] = self.log_normalisers
+        return stored | {"weights_crc": checksum(self.weights)}
 
     @classmethod
     def restore(
@@ -149,7 +191,7 @@ class NgramModel(LogLinearModel):
         require(weights.shape == (sum(index.sizes),), index.sizes[0] == len(vocabulary))
         require(stored["log_normalisers"].shape == (sum(map(len, index.histories)),))
         parts = vocabulary, tokenizer, index, weights
-        if stored.get("weights_crc") == _crc(stored["weights"]):
+        if stored.get("weights_crc") == stored["weights.crc"]:
             return cls(*parts, stored["log_normalisers"])
         return cls.of(*parts)
 
@@ -161,7 +203,3 @@ def listing(
     index, tree, (numbers,) = index_listed([ngrams], len(vocabulary))
     placed = np.bincount(numbers, weights, sum(index.sizes))
     return NgramModel.of(vocabulary, tokenizer, index, placed, tree)
-
-
-def _crc(weights: np.ndarray) -> int:
-    return zlib.crc32(np.ascontiguousarray(weights).data)

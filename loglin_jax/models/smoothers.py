@@ -9,14 +9,18 @@ the same code as any other model, and training can start from one. The methods f
 Goodman (1998).
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from loglin_jax.core.nested import Tree
 from loglin_jax.features.ngrams.index import NgramIndex
 from loglin_jax.text.vocabulary import ABSENT, Tokens
+
+if TYPE_CHECKING:  # it imports JAX
+    from loglin_jax.core.nested import Tree
 
 FALLBACK_DISCOUNTS = np.array([0, 0.5, 1, 1.5])
 KATZ_TRUSTS_ABOVE = 5
@@ -31,20 +35,34 @@ class Estimate(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def kneser_ney(tree: Tree, sizes: list[int]) -> Estimate:
+class Overall(NamedTuple):
+    """What Kneser-Ney needs to know of a whole text, if a tree has only some of its histories."""
+
+    unigrams: np.ndarray  # [words] their adjusted counts
+    counts_of_counts: np.ndarray  # [orders, 4] how many adjusted counts are 1, 2, 3 and 4
+
+
+def adjusted_counts(tree: Tree) -> np.ndarray:
+    """How many words precede an n-gram; its plain count at the top order and after `<s>`."""
+    preceded = _extensions(tree)
+    return np.where(preceded > 0, preceded, tree.ngram_count)
+
+
+def kneser_ney(tree: Tree, sizes: list[int], overall: Overall | None = None) -> Estimate:
     """Interpolated modified Kneser-Ney. `sizes` are the numbers of n-grams of each order."""
-    fallbacks = []
+    fallbacks, adjusted = [], adjusted_counts(tree)
+    if overall:
+        adjusted[: sizes[0]] = overall.unigrams
 
     def rule(n: int, counts: np.ndarray, history: np.ndarray, lower: np.ndarray) -> tuple:
-        discounts = _modified_discounts(counts)
+        seen = overall.counts_of_counts[n] if overall else counts_of_counts(counts, 4)
+        discounts = _modified_discounts(seen)
         if discounts is None:
             discounts = FALLBACK_DISCOUNTS
             fallbacks.append(n + 1)
         return _interpolated(counts, discounts[np.minimum(counts, 3)], history, lower)
 
-    # How many words precede an n-gram; its plain count at the top order and after <s>.
-    preceded = _extensions(tree)
-    weights = _as_weights(tree, sizes, np.where(preceded > 0, preceded, tree.ngram_count), rule)
+    weights = _as_weights(tree, sizes, adjusted, rule)
     return Estimate(weights, _fallback_note("Kneser-Ney", "(0.5, 1, 1.5)", fallbacks))
 
 
@@ -52,7 +70,7 @@ def absolute_discounting(tree: Tree, sizes: list[int], discount: float | None) -
     """Every count gives up the same amount: `discount`, or else n₁ / (n₁ + 2 n₂) for each order."""
 
     def rule(n: int, counts: np.ndarray, history: np.ndarray, lower: np.ndarray) -> tuple:
-        once, twice = _counts_of_counts(counts, 2)
+        once, twice = counts_of_counts(counts, 2)
         amount = discount or (once / (once + 2 * twice) if once and twice else 0.5)
         return _interpolated(counts, np.minimum(counts, amount), history, lower)
 
@@ -165,13 +183,12 @@ def _extensions(tree: Tree) -> np.ndarray:
     return np.bincount(tree.ngrams.parent)[:-1]
 
 
-def _counts_of_counts(counts: np.ndarray, up_to: int) -> np.ndarray:
+def counts_of_counts(counts: np.ndarray, up_to: int) -> np.ndarray:
     return np.bincount(np.minimum(counts, up_to + 1), minlength=up_to + 2)[1:-1]
 
 
-def _modified_discounts(counts: np.ndarray) -> np.ndarray | None:
+def _modified_discounts(seen: np.ndarray) -> np.ndarray | None:
     """What counts of 0, 1, 2 and more give up, if the counts of counts allow an estimate."""
-    seen = _counts_of_counts(counts, 4)
     if not seen[:3].all():
         return None
     k = np.arange(1, 4)
@@ -181,7 +198,7 @@ def _modified_discounts(counts: np.ndarray) -> np.ndarray | None:
 
 def _good_turing(counts: np.ndarray) -> np.ndarray | None:
     """The discounted counts, if the counts of counts give discounts between 0 and 1."""
-    seen = _counts_of_counts(counts, KATZ_TRUSTS_ABOVE + 1)
+    seen = counts_of_counts(counts, KATZ_TRUSTS_ABOVE + 1)
     mass = seen * np.arange(1, len(seen) + 1)
     if not seen.all() or mass[-1] >= mass[0]:
         return None

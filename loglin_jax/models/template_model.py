@@ -8,6 +8,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
+from loglin_jax import threads
 from loglin_jax.config import Config
 from loglin_jax.core import general
 from loglin_jax.features.batching import distributions, unpadded_chunks
@@ -16,6 +17,7 @@ from loglin_jax.features.interface import OutputFeatures
 from loglin_jax.features.templates import growing
 from loglin_jax.features.templates.index import TemplateIndex
 from loglin_jax.features.templates.indexed_text import IndexedText
+from loglin_jax.features.templates.token_scores import TokenScorer
 from loglin_jax.inference.log_linear import LogLinearModel
 from loglin_jax.models.dense_term import DenseTerm
 from loglin_jax.models.model_file import require
@@ -23,6 +25,9 @@ from loglin_jax.models.ngram_model import NgramModel, listing
 from loglin_jax.text.corpus import Corpus
 from loglin_jax.text.tokenizers import Tokenizer
 from loglin_jax.text.vocabulary import NgramList, Tokens, Vocabulary
+
+# Up to so many, going token by token is quicker than making chunks and compiling for them.
+FEW_TOKENS, LEAST_FOR_THREAD = 1024, 64
 
 _add_mixed_gradient = jax.jit(general.add_mixed_gradient, donate_argnums=0)
 
@@ -32,7 +37,7 @@ class TemplateModel(LogLinearModel):
     index: TemplateIndex
     dense: DenseTerm | None = dataclasses.field(default=None, kw_only=True)
 
-    @property
+    @functools.cached_property
     def lookback(self) -> int:
         return max(self.index.lookback, self.dense.settings.window if self.dense else 0)
 
@@ -73,8 +78,44 @@ class TemplateModel(LogLinearModel):
         return dataclasses.replace(self, index=index, weights=placed)
 
     def log_probs(self, tokens: Tokens, positions: np.ndarray) -> np.ndarray:
+        if len(positions) <= FEW_TOKENS and self._goes_by_token(tokens):
+            return self._by_token(tokens, positions)
         packer = self.index.packer_for(len(positions))
         return self._text(tokens).log_probs(self.device_weights, positions, packer)
+
+    def next_log_probs(self, tokens: Tokens) -> np.ndarray:
+        if not self._goes_by_token(tokens):
+            return super().next_log_probs(tokens)
+        chunk = self._chunk(tokens, np.array([len(tokens) - 1]), every_word=True)
+        cells = self._scorer.scores(tokens, chunk)
+        return distributions.from_scores(cells, 1, self.index.outputs)[0]
+
+    def _by_token(self, tokens: Tokens, positions: np.ndarray) -> np.ndarray:
+        def score(some: np.ndarray) -> np.ndarray:
+            return scorer.log_probs(tokens, self._chunk(tokens, some))
+
+        scorer, parts = self._scorer, min(len(positions) // LEAST_FOR_THREAD, threads.MOST_THREADS)
+        if parts < 2:
+            return score(positions)
+        return np.concatenate(
+            list(threads.ahead(score, np.array_split(positions, min(parts, threads.cores()))))
+        )
+
+    def _goes_by_token(self, tokens: Tokens) -> bool:
+        return tokens.aside is None and not self.index.calls_user
+
+    @functools.cached_property
+    def _scorer(self) -> TokenScorer:
+        return TokenScorer(self.index, self.weights)
+
+    def _chunk(
+        self, tokens: Tokens, positions: np.ndarray, every_word: bool = False
+    ) -> UnpaddedChunk:
+        """With no features yet but the dense term."""
+        chunk = UnpaddedChunk(tokens, positions, self.index.outputs, len(positions), every_word)
+        if self.dense:
+            chunk.offsets = self.dense.offsets(tokens)(chunk)
+        return chunk
 
     def _text(self, tokens: Tokens) -> IndexedText:
         text = IndexedText(self.index, tokens)

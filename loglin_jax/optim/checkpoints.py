@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from loglin_jax.core.processes import ALONE, Processes
 from loglin_jax.errors import warn
 from loglin_jax.files import atomic_writer
 from loglin_jax.optim.records import Step
@@ -27,13 +28,30 @@ class Scratch(NamedTuple):
 class Checkpoints:
     """`identity` names the run. Another run's file is ignored. Without a path, nothing is saved."""
 
-    def __init__(self, path: Path | None = None, identity: str = "", to_end: bool = False) -> None:
-        """With `to_end`, the last state is saved too, so that the fit is never done twice."""
+    def __init__(
+        self,
+        path: Path | None = None,
+        identity: str = "",
+        to_end: bool = False,
+        processes: Processes = ALONE,
+    ) -> None:
+        """With `to_end`, the last state is saved too, so that the fit is never done twice.
+
+        Of the `processes` that share the fit, all read the file and the first writes it.
+        """
         self._path, self._identity, self._due = path, identity, time.monotonic() + SECONDS_APART
-        self._to_end = to_end
+        self._to_end, self._processes = to_end, processes
 
     def restore(self, state: Any) -> tuple[Any, list[Step]]:
         """The saved state, shaped like this one, and the curve so far; or else this one."""
+        found, remedy = self._read(state), "Give them a --workdir that they all can see."
+        counters = [x for x in _flatten(found[0])[0] if isinstance(x, int)]
+        self._processes.require_same(
+            "the checkpoint that they find", (counters, len(found[1])), remedy
+        )
+        return found
+
+    def _read(self, state: Any) -> tuple[Any, list[Step]]:
         if self._path is None or not self._path.exists():
             return state, []
         fresh, structure = _flatten(state)
@@ -53,7 +71,8 @@ class Checkpoints:
     def offer(self, state: Any, curve: list[Step], is_last: bool = False) -> None:
         """Saves them if it is time to."""
         began = time.monotonic()
-        if self._path and (self._to_end if is_last else began >= self._due):
+        is_due = self._to_end if is_last else began >= self._due
+        if self._path and is_due and self._processes.number == 0:
             with atomic_writer(self._path) as file:
                 leaves = map(_as_array, _flatten(state)[0])
                 np.savez(file, *leaves, identity=self._identity, curve=json.dumps(curve))
@@ -76,6 +95,8 @@ def _as_array(leaf: Any) -> np.ndarray:
 
 
 def _like(fresh: Any, saved: np.ndarray) -> Any:
+    if isinstance(fresh, np.ndarray):
+        return saved
     if not isinstance(fresh, jax.Array):
         return fresh if isinstance(fresh, Scratch) else saved.item()
     if _is_key(fresh):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from loglin_jax.core import devices
 from loglin_jax.core.penalty import ExtraPenalty
@@ -47,6 +48,7 @@ class Minibatch:
     steps_in_epoch: int
     keep_best: bool  # or else the last
     rate_key: str = "optim.rate"
+    last_step: int | None = None  # after which nothing overwrites the weights
 
     def init(self, weights: Any) -> MinibatchState:
         start = devices.replicated(jax.tree.map(lambda x: jnp.array(x, jnp.float32), weights))
@@ -54,7 +56,9 @@ class Minibatch:
         split = Split.at(start, stiffness) if self.extra and self.extra.prox else None
         optimizer = devices.replicated(self.update.init(start))
         totals = Scratch(self.update.empty_totals(start))
-        return MinibatchState(start, optimizer, split, totals, 0, 0.0, _copy(start), math.inf)
+        # Zeros that nothing writes to take no memory.
+        best = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), start)
+        return MinibatchState(start, optimizer, split, totals, 0, 0.0, best, math.inf)
 
     def batches(self, state: MinibatchState) -> Iterator[tuple[float, Any]]:
         first, skipped = divmod(state.steps, self.steps_in_epoch)
@@ -94,7 +98,8 @@ class Minibatch:
         if math.isnan(perplexity):
             raise FloatingPointError(f"The weights are no longer finite. Lower {self.rate_key}.")
         if not self.keep_best or perplexity <= state.best_perplexity:
-            state = state._replace(best_weights=_copy(kept), best_perplexity=perplexity)
+            best = kept if state.steps == self.last_step else _copy(kept)
+            state = state._replace(best_weights=best, best_perplexity=perplexity)
         return state._replace(epoch_loss=0.0), Progress(state.steps, objective, None, perplexity)
 
     def _kept(self, state: MinibatchState) -> Any:

@@ -137,17 +137,21 @@ def owlqn(
         passes = jnp.where(state.step_size < 1, PASSES_AFTER_SHORT_STEP, PASSES_AFTER_FULL_STEP)
         solve = curvature.solver()
         slope = pseudo_gradient(weights, gradient, penalty).astype(ROUGH)
+        slope, best = (
+            jnp.where(accepted, slope, state.slope),
+            jnp.where(accepted, weights, state.weights),
+        )
         direction = _direction(
-            weights, slope, penalty, solve, remembered, rescale, passes * accepted, state.direction
+            best, slope, penalty, solve, remembered, rescale, passes * accepted, state.direction
         )
         # A shorter step goes to the minimum of the parabola through what is known, within limits.
         fraction = -predicted / (2 * (value - state.value - predicted))
         shorter = state.step_size * jnp.clip(jnp.nan_to_num(fraction), 0.1, 0.5)
         new = QuasiNewtonState(
-            jnp.where(accepted, weights, state.weights),
+            best,
             jnp.where(accepted, value, state.value),
             jnp.where(accepted, gradient, state.gradient),
-            jnp.where(accepted, slope, state.slope),
+            slope,
             direction,
             jnp.where(accepted, 1, shorter),
             state.iterations + accepted,

@@ -53,7 +53,10 @@ def read_lines(path: PathLike, encoding: str, option: str) -> Iterator[str]:
         with xopen(path, "rt", encoding=encoding, errors="surrogateescape", threads=0) as file:
             # Bad bytes are marked and not raised, which would lose the good lines before them.
             for number, line in enumerate(file, 1):  # noqa: B007
-                if "\0" in line or (not line.isascii() and _MARKED.search(line)):
+                if line.isascii() and "\0" not in line and line[0] != "\\":  # as most are
+                    yield line
+                    continue
+                if "\0" in line or _MARKED.search(line):
                     raise UnicodeError
                 if line.startswith("\\data\\") and line.strip() == "\\data\\":
                     raise InputError(f"{path} is an ARPA language model. Give plain text.")

@@ -16,6 +16,7 @@ from loglin_jax.text.words import UNCOUNTED, Words
 
 EOS_ID, UNK_ID = 0, 1
 ABSENT = -1
+FOREIGN_STATE = "That state is another model's. Get one from this model's begin."
 
 
 class HasWords(Protocol):
@@ -67,6 +68,18 @@ class Tokens:
         place, unknown = count_within(np.diff(line_starts, append=len(ids))), ids == ABSENT
         return cls(np.where(unknown, np.int32(UNK_ID), ids), place, depth, unknown, bos_id, bos)
 
+    @classmethod
+    def of_one_file(cls, ids: Sequence[int], bos_id: int, bos: bool) -> "Tokens":
+        """Of known words. For a short text it is several times quicker."""
+        if not 0 <= min(ids) <= max(ids) < bos_id:
+            raise InputError(FOREIGN_STATE)
+        depth = place = np.arange(len(ids), dtype=np.int32)
+        numbers = np.array(ids, np.int32)
+        if EOS_ID in ids[:-1]:
+            starts = np.where(numbers[depth - 1] == EOS_ID, depth, np.int32(0))
+            place = depth - np.maximum.accumulate(starts)
+        return cls(numbers, place, depth, np.zeros(len(ids), bool), bos_id, bos)
+
     def __len__(self) -> int:
         return len(self.ids)
 
@@ -102,14 +115,22 @@ class Tokens:
         """How many tokens back each one may look."""
         return self.depth if across_lines else self.place
 
-    def back(self, offset: int) -> np.ndarray:
+    def back(self, offset: int, positions: np.ndarray | None = None) -> np.ndarray:
         """The word `offset` places before each token: `<s>` before a line, ABSENT before that."""
-        before = np.roll(self.ids, offset)
-        before[self.place == offset - 1] = self.bos_id
-        before[self.place < offset - 1] = ABSENT
+        if positions is None:
+            before, some = np.roll(self.ids, offset), Ellipsis
+        else:
+            before, some = self.ids.take(positions - offset, mode="clip"), positions  # type: ignore[assignment]
+        place = self.place[some]
+        before[place == offset - 1] = self.bos_id
+        before[place < offset - 1] = ABSENT
         if not self.bos:
-            before[self.depth < offset] = ABSENT
+            before[self.depth[some] < offset] = ABSENT
         return before
+
+    def ngrams(self, positions: np.ndarray, order: int) -> "NgramList":
+        """That of each of these tokens, without its weight."""
+        return NgramList(np.array([self.back(offset, positions) for offset in range(order)]).T)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,25 +1,21 @@
 """A text as numbered words, before any vocabulary is chosen."""
 
 import array
-import collections
 import dataclasses
 import hashlib
-import itertools
 import re
 import zlib
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from loglin_jax.config import MAX_WORD_LENGTH, Paths
+from loglin_jax.config import Paths
 from loglin_jax.errors import InputError, warn
 from loglin_jax.text.layouts import Layout
+from loglin_jax.text.numbering import Numbering
 from loglin_jax.text.reading import clean
-from loglin_jax.text.tokenizers import BOS, EOS, Tokenizer
+from loglin_jax.text.tokenizers import Tokenizer
 
-# Longer lines are tokenised piece by piece, so that their words are never all strings at once.
-_PIECE = 1 << 16
-_PIECES = re.compile(rf"(?s).{{1,{_PIECE}}}\S*")
 _UNSEGMENTED = re.compile("[\u3040-\u30ff\u4e00-\u9fff]{5}")
 UNCOUNTED = -1
 SAMPLE = 1000  # words that are looked at for signs of the wrong tokeniser
@@ -92,26 +88,19 @@ def number_words(
 
     `check_types` is told how many distinct words there are so far, and may refuse.
     """
-    numbers: dict[str, int] = collections.defaultdict(itertools.count().__next__)
+    numbering = Numbering(tokenizer, check_types)
     ids, lengths, characters = array.array("i"), array.array("i"), array.array("q")
     first_lines = []
     for name, lines in sources:
         first_lines.append(len(lengths))
-        before = len(ids)
-        for line_number, line in enumerate(lines, 1):
-            start, size = len(ids), 0
-            for piece, words in _tokenize(line, tokenizer, name, line_number):
-                ids.extend(map(numbers.__getitem__, words))
-                size += len(" ".join(piece.split())) + 1
-                if check_types:
-                    check_types(len(numbers))
-            if len(ids) > start:
-                lengths.append(len(ids) - start)
-                characters.append(size)
-        if len(ids) == before:
+        for block in numbering.blocks(lines, name):
+            ids.frombytes(block.ids.tobytes())
+            lengths.frombytes(block.lengths[block.lengths > 0].astype(np.intc).tobytes())
+            characters.frombytes(block.characters[block.lengths > 0].tobytes())
+        if len(lengths) == first_lines[-1]:
             raise InputError(f"{name} is empty. Give text with one sentence on each line.")
     text = Words(
-        list(numbers),
+        list(numbering.numbers),
         np.frombuffer(ids, np.intc),
         np.frombuffer(lengths, np.intc),
         np.array(first_lines),
@@ -136,40 +125,6 @@ def sources_of(
     if bool(files) == (sentences is not None):
         raise InputError("Give the text either as files, or as sentences=[...].")
     return files if sentences is None else [("sentences", checked_lines(sentences))]
-
-
-def sentences(lines: Iterable[str], tokenizer: Tokenizer, name: str) -> Iterator[list[str]]:
-    """The words of each line, blank ones too."""
-    return (sentence(line, tokenizer, name, number) for number, line in enumerate(lines, 1))
-
-
-def sentence(line: str, tokenizer: Tokenizer, name: str, number: int) -> list[str]:
-    if len(line) <= MAX_WORD_LENGTH and "s>" not in line and "S>" not in line:
-        return tokenizer(line)  # there is nothing to check
-    return [word for _, words in _tokenize(line, tokenizer, name, number) for word in words]
-
-
-def _tokenize(
-    line: str, tokenizer: Tokenizer, name: str, number: int
-) -> Iterator[tuple[str, list[str]]]:
-    """The line in pieces, each with its words, without the sentence markers at its ends."""
-    if marked := "s>" in line or "S>" in line:
-        line = re.sub(r"^<s>|</s>$", "", line.strip(), flags=re.I * tokenizer.lowercase)
-    pieces = _PIECES.findall(line.strip()) if len(line) > _PIECE else [line]
-    for index, piece in enumerate(pieces):
-        words = tokenizer.between_words + tokenizer(piece) if index else tokenizer(piece)
-        if marked and (BOS in words or EOS in words):
-            counts = " If these are counts, set data.format=counts." * words[-1].isdecimal()
-            raise InputError(
-                f"{name}, line {number}: {BOS} or {EOS} stands inside the line. "
-                f"Put each sentence on a line of its own.{counts}"
-            )
-        if len(piece) > MAX_WORD_LENGTH and max(map(len, words), default=0) > MAX_WORD_LENGTH:
-            raise InputError(
-                f"{name}, line {number}: a word is longer than the limit of {MAX_WORD_LENGTH:,} "
-                "characters. Remove it, or train with data.tokenizer set to characters or chinese."
-            )
-        yield piece, words
 
 
 def warn_if_unsegmented(

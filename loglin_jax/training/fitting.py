@@ -44,6 +44,11 @@ def fit(
     """
     config, settings = task.config, task.config.optim
     memory.check_fit(config, task.indexed.corpus.size, len(task.features))
+    if not (settings.uses_batches() or devices.has_float64()):
+        raise InputError(
+            f"{settings.name} needs float64, which a TPU lacks. Set optim.name to adagrad, or set "
+            "JAX_PLATFORMS=cpu in the environment."
+        )
     if start is None:
         from_zero = config.reg.center or settings.name == "steepest"
         start = np.zeros_like(task.indexed.start) if from_zero else task.indexed.start
@@ -96,7 +101,7 @@ def _full_batch(task: Task) -> tuple[Algorithm, StopRule]:
 
 
 def _minibatch(task: Task) -> tuple[Algorithm, StopRule]:
-    from loglin_jax.training.general_corpus import GeneralCorpus, add_gradient
+    from loglin_jax.training.general_corpus import GeneralCorpus
 
     indexed, settings, size = task.indexed, task.config.optim, task.num_tokens()
     assert isinstance(indexed, GeneralCorpus)
@@ -106,7 +111,7 @@ def _minibatch(task: Task) -> tuple[Algorithm, StopRule]:
         shifted = devices.replicated(indexed.start.astype(np.float32)).__add__
     algorithm = Minibatch(
         epoch=indexed.epochs(steps, task.config.seed),
-        add_gradient=lambda totals, change, rounds: add_gradient(
+        add_gradient=lambda totals, change, rounds: indexed.add_gradient(
             totals, shifted(change), rounds, task.token_loss
         ),
         valid_perplexity=lambda change: indexed.perplexity(shifted(change), "valid"),
@@ -116,6 +121,7 @@ def _minibatch(task: Task) -> tuple[Algorithm, StopRule]:
         num_examples=size,
         steps_in_epoch=steps,
         keep_best=bool(settings.patience),
+        last_step=steps * settings.epochs,
     )
     return algorithm, stopping.after_epochs(settings.epochs, settings.patience)
 

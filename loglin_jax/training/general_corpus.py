@@ -15,14 +15,17 @@ from loglin_jax.core import devices, general
 from loglin_jax.core.curvature import DiagonalCurvature
 from loglin_jax.core.devices import PER_DEVICE, REPLICATED
 from loglin_jax.core.losses import TokenLoss, summed_loss
+from loglin_jax.core.processes import ALONE, Processes
 from loglin_jax.errors import InputError
 from loglin_jax.features.batching import dense_inputs
+from loglin_jax.features.batching.observed import Fired
 from loglin_jax.features.batching.packing import MOST_TOKENS, Packer, with_clean_padding
 from loglin_jax.features.batching.shuffling import shuffled_batches
-from loglin_jax.features.stats import FeatureStats
+from loglin_jax.features.stats import indistinct_share
 from loglin_jax.features.templates.index import TemplateIndex
 from loglin_jax.features.templates.indexed_text import IndexedText, chunk_log_probs
 from loglin_jax.features.templates.table import TokenContexts
+from loglin_jax.lockstep import Stream
 from loglin_jax.models.dense_term import DenseTerm
 from loglin_jax.models.template_model import TemplateModel
 from loglin_jax.optim.full_batch import Tangent
@@ -37,6 +40,9 @@ _log_probs = jax.jit(general.log_probs)
 
 
 class GeneralCorpus(IndexedCorpus):
+    processes = ALONE
+    _stream: Stream | None = None
+
     def __init__(self, config: Config, corpus: Corpus, old: TemplateModel | None = None) -> None:
         """It starts from the unigrams, or from an `old` model, whose features it then has too."""
         known: TokenContexts = {}
@@ -54,9 +60,23 @@ class GeneralCorpus(IndexedCorpus):
         self.corpus, self.index, self.spans = corpus, index, index.spans
         self.word_classes = index.outputs.class_of.copy()
         self._texts, self._packers = {"train": train}, dict[int, Packer]()
+        self._curvatures: dict[Any, DiagonalCurvature] = {}
         counts = functools.partial(train.feature_sums, power=0)
         self.info = WeightInfo(self.spans, index.context_numbers, counts, index.suffixes, self.gaps)
         self.dense, self._encoded = old.dense if old else None, dict[str, np.ndarray]()
+
+    def in_step(self, stream: Stream) -> "GeneralCorpus":
+        """The same corpus, for one of several runs that share its chunks."""
+        self._sparse_text("valid")  # once for all of them
+        other = copy.copy(self)
+        other._stream = stream
+        return other
+
+    def among(self, processes: Processes) -> "GeneralCorpus":
+        """The same corpus, of which this process takes only its share."""
+        other = copy.copy(self)
+        other.processes = processes
+        return other
 
     def on_top_of(self, dense: DenseTerm) -> "GeneralCorpus":
         """The same corpus, with this term held fixed."""
@@ -73,6 +93,7 @@ class GeneralCorpus(IndexedCorpus):
 
     def text(self, split: str) -> IndexedText:
         text = self._sparse_text(split)
+        text = text.shared(self._stream) if self._stream else text
         if not self.dense:
             return text
         if split not in self._encoded:
@@ -138,7 +159,7 @@ class GeneralCorpus(IndexedCorpus):
         size, count = len(self.corpus.train), devices.mesh().size
         mean_weight = self.corpus.total_weight / size
         # Shuffled chunks are more alike than those of running text, so they need less padding.
-        batch = math.ceil(size / steps)
+        batch = math.ceil(size / steps / self.processes.count)
         packer = Packer(
             math.ceil(batch / (math.ceil(batch / (self.index.packer.chunk_size * count)) * count))
         )
@@ -146,41 +167,73 @@ class GeneralCorpus(IndexedCorpus):
         def epoch(number: int, skipped: int) -> Iterator[tuple[float, Rounds]]:
             batches = shuffled_batches(size, steps, [seed, number])[skipped:]
             sizes = (len(positions) * mean_weight for positions in batches)
-            return zip(sizes, self.text("train").batches(batches, packer), strict=True)
+            own = list(map(self.processes.share, batches))
+            return zip(sizes, self.text("train").batches(own, packer), strict=True)
 
         return epoch
 
+    def add_gradient(
+        self, totals: jax.Array, weights: jax.Array, rounds: Rounds, token_loss: TokenLoss
+    ) -> tuple[jax.Array, float]:
+        """Each device's total plus the gradient of its chunks, in place, and the loss of them all.
+
+        The totals must start at zero, if there are several processes.
+        """
+        losses: list[jax.Array] = []
+        for chunks in rounds:
+            totals, loss = _add_on_each(token_loss)(totals, weights, devices.per_device(chunks))
+            jax.block_until_ready(losses[-1:])  # or chunks would pile up in JAX's queue
+            losses.append(loss)
+        return self.processes.add_up(totals, float(np.sum(losses, dtype=np.float64)))
+
     def tangent(self, weights: jax.Array, split: str, token_loss: TokenLoss) -> Tangent:
         text = self.text(split)
-        rounds = text.batches([np.arange(len(text.tokens))], self.index.packer)
+        rounds = text.batches(
+            [self.processes.share(np.arange(len(text.tokens)))], self.index.packer
+        )
         totals, everywhere = devices.zeros_per_device(weights), devices.replicated(weights)
-        totals, loss = add_gradient(totals, everywhere, next(rounds), token_loss)
-        gradient = jnp.asarray(np.asarray(totals).reshape(-1, len(weights)).sum(axis=0))
-        squares = jnp.asarray(self._sparse_text(split).squares)
-        return Tangent(jnp.asarray(loss), gradient, DiagonalCurvature(squares + 1))
+        totals, loss = self.add_gradient(totals, everywhere, next(rounds), token_loss)
+        if (name := (split, weights.dtype)) not in self._curvatures:
+            self._curvatures[name] = DiagonalCurvature(jnp.asarray(text.feature_sums(2)) + 1)
+        return Tangent(jnp.asarray(loss), devices.summed(totals), self._curvatures[name])
 
     def perplexity(self, weights: jax.Array, split: str) -> float:
-        return float(np.exp(-self.text(split).log_probs(weights.addressable_data(0)).mean()))
-
-    def measure(self, weights: np.ndarray, token_loss: TokenLoss) -> TrainingFigures:
-        order, text, parts = self.index.config.features.order, self.text("train"), []
-        local = [table.template.fits_in(order) for table in self.index.tables]
-        stats = FeatureStats(
-            text.tokens, order, np.repeat(local, [span.size for span in self.spans])
+        text = self.text(split)
+        own = text.log_probs(
+            weights.addressable_data(0), self.processes.share(np.arange(len(text.tokens)))
         )
+        return float(np.exp(-self.processes.joined(own, len(text.tokens)).mean()))
+
+    def measure(self, weights: jax.Array, token_loss: TokenLoss) -> TrainingFigures:
+        order, text = self.index.config.features.order, self.text("train")
+        bounds = np.array([0, *(span.stop for span in self.spans)])
+        is_local = np.array([table.template.fits_in(order) for table in self.index.tables])
+
+        def summary(fired: Fired, size: int) -> tuple[np.ndarray, np.ndarray]:
+            active = np.bincount(fired.token, fired.value != 0, size).astype(np.float32)
+            return active, fired.signatures(size, bounds, is_local)
+
+        size, parts = len(text.tokens), []
         with jax.enable_x64(weights.dtype == np.float64):
-            on_device = jnp.asarray(weights)
-            for number, (chunk, fired) in enumerate(text.chunks_and_fired()):
-                log_probs = chunk_log_probs(on_device, chunk)
-                stats.add(number * self.index.packer.chunk_size, fired)
-                parts.append(np.asarray(log_probs))  # waits, so that chunks do not pile up
-        every = np.concatenate(parts, dtype=np.float64)[: len(text.tokens)]
-        counts = np.ones(1) if text.tokens.weights is None else text.tokens.weights
+            for chunk, columns in text.chunks_and(
+                "measure", self.processes.share(np.arange(size)), summary
+            ):
+                # It waits, so that chunks do not pile up.
+                parts.append(
+                    (np.asarray(chunk_log_probs(weights, chunk))[: len(columns[0])], *columns)
+                )
+        log_probs, active, signatures = (
+            self.processes.joined(np.concatenate(column), size)
+            for column in zip(*parts, strict=True)
+        )
+        every, counts = log_probs.astype(np.float64), text.tokens.weights
+        counts = np.ones(1) if counts is None else counts
         loss = nats = -(counts * every).sum()
         if token_loss:
             with jax.enable_x64(True):
                 loss = float(summed_loss(jnp.asarray(every), counts, token_loss))
-        return TrainingFigures(nats, loss, stats.mean_active(), stats.indistinct_share())
+        sharing = indistinct_share(text.tokens, order, signatures)
+        return TrainingFigures(nats, loss, float(active.mean(dtype=np.float64)), sharing)
 
     def language_model(self, weights: np.ndarray) -> TemplateModel:
         return TemplateModel(self.corpus.vocabulary, self.corpus.tokenizer, self.index, weights)
@@ -201,18 +254,6 @@ def _unigram_weights(index: TemplateIndex) -> np.ndarray:
         if span.ngram_order == 1:
             weights[span.start : span.stop] = unigrams[span.softmax]
     return weights
-
-
-def add_gradient(
-    totals: jax.Array, weights: jax.Array, rounds: Rounds, token_loss: TokenLoss
-) -> tuple[jax.Array, float]:
-    """Each device's total plus the gradient of its chunks, in place, and the loss of them all."""
-    losses: list[jax.Array] = []
-    for chunks in rounds:
-        totals, loss = _add_on_each(token_loss)(totals, weights, devices.per_device(chunks))
-        jax.block_until_ready(losses[-1:])  # or chunks would pile up in JAX's queue
-        losses.append(loss)
-    return totals, float(np.sum(losses, dtype=np.float64))
 
 
 @functools.lru_cache(4)

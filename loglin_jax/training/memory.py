@@ -5,13 +5,16 @@ The figures are bytes, rounded from the measured peaks in `docs/speed.md`.
 
 from loglin_jax import machine
 from loglin_jax.config import BUILT_IN_OPTIMIZERS, Config
+from loglin_jax.features.ngrams.index import TOKENS_IN_PART
 
 LIBRARIES = 400e6
 # For each token of the training text.
-COUNTING, CONTEXT, BAG_PLACE = 60, 5, 22
+TEXT, READING, COUNTING, CONTEXT, BAG_PLACE = 14, 36, 60, 5, 22
 SMOOTHING = 75  # for each n-gram, while Kneser-Ney is estimated
 # For each weight: its key and count, its gradient, and what the optimiser keeps for it.
 NESTED, GENERAL_FULL_BATCH, MINIBATCH = 250, 230, 49
+INDEX = 12  # how much of that is the index's, which runs can share
+IN_STEP = 150e6  # a run's own scratch arrays
 # More for each weight: with a named penalty or loss, and with an optimiser that is not ours.
 FULL_BATCH_PARTS, MINIBATCH_PENALTY, WHOLE_UPDATE = 200, 40, 20
 # A dense term's first stage: for each number of a word's vector, each cell of a batch, and each
@@ -33,13 +36,18 @@ def to_fit(config: Config, tokens: int, weights: int) -> float:
     """Known once the features have been counted."""
     named = bool(config.reg.name or config.loss.name)
     if config.is_nested():
-        return LIBRARIES + weights * (NESTED + FULL_BATCH_PARTS * named)
+        return LIBRARIES + tokens * TEXT + weights * (NESTED + FULL_BATCH_PARTS * named)
     each = GENERAL_FULL_BATCH + FULL_BATCH_PARTS * named
     if config.optim.uses_batches():
         each = MINIBATCH + MINIBATCH_PENALTY * bool(config.reg.name)
         each += WHOLE_UPDATE * (config.optim.name not in BUILT_IN_OPTIMIZERS)
     dense = (AFTER_DENSE_STAGE + tokens * config.dense.size * 4) * config.has_dense()
     return LIBRARIES + tokens * sum(_places(config)) * CONTEXT + weights * each + dense
+
+
+def for_another_run(config: Config, weights: int) -> float:
+    """That goes in step with one on the same index, in minibatches."""
+    return IN_STEP + to_fit(config, 0, weights) - to_fit(config, 0, 0) - weights * INDEX
 
 
 def _places(config: Config) -> list[int]:
@@ -56,6 +64,14 @@ def check_index(config: Config, tokens: int, ngrams: int = 0) -> None:
         to_index(config, tokens, ngrams),
         f"Indexing {tokens:,} tokens",
         f"Lower {key}, or use less text",
+    )
+
+
+def check_parts(config: Config, tokens: int) -> None:
+    """Of a text that is counted a part at a time."""
+    part = TOKENS_IN_PART * (COUNTING + SMOOTHING * (config.features.order - 1))
+    machine.check_memory(
+        LIBRARIES + tokens * READING + part, f"Counting {tokens:,} tokens", "Use less text"
     )
 
 

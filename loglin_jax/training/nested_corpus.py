@@ -14,17 +14,20 @@ from loglin_jax.errors import InputError
 from loglin_jax.feature_config import Features
 from loglin_jax.features.cutoffs import ALWAYS, within_cap
 from loglin_jax.features.ngrams.counting import index_listed
-from loglin_jax.features.stats import FeatureStats, Fired
+from loglin_jax.features.stats import indistinct_share
 from loglin_jax.models.baselines import Counts
 from loglin_jax.models.ngram_model import NgramModel
 from loglin_jax.optim.full_batch import Tangent
 from loglin_jax.text.vocabulary import total_weight
+from loglin_jax.training.common_counts import CommonCounts
 from loglin_jax.training.indexed_corpus import Batch, IndexedCorpus, Offsets, TrainingFigures
 from loglin_jax.training.weight_info import WeightInfo
 
 
 class NestedCorpus(IndexedCorpus):
-    def __init__(self, features: Features, counts: Counts, old: NgramModel | None = None) -> None:
+    def __init__(
+        self, features: Features, counts: Counts | CommonCounts, old: NgramModel | None = None
+    ) -> None:
         """It starts from Kneser-Ney, or from an `old` model, whose n-grams it then has too."""
         corpus, index, tree, start = counts.corpus, counts.index, counts.tree, counts.kneser_ney[0]
         seen = np.array(tree.ngram_count)
@@ -32,8 +35,11 @@ class NestedCorpus(IndexedCorpus):
         least = [template.min_count for template in features.templates.values()]
         wanted = seen >= np.repeat(np.minimum(least, ALWAYS).astype(np.int32), index.sizes)
         wanted[wanted] = within_cap(seen[wanted], features.max_weights)
-        self._complete = bool(wanted.all())
-        if old or not self._complete:
+        self._indistinct_share = 0.0 if wanted.all() else None  # with all, each has its own
+        if isinstance(counts, CommonCounts):  # which has cut off all but the gaps
+            self.gaps, self._indistinct_share = np.flatnonzero(~wanted), counts.indistinct_share
+            start[self.gaps] = 0
+        if old or self._indistinct_share is None:
             lists, start = [index.spell(np.flatnonzero(wanted))], start[wanted]
             if old:
                 lists, start = [*lists, old.index.spell(np.arange(len(old.weights)))], old.weights
@@ -99,23 +105,20 @@ class NestedCorpus(IndexedCorpus):
             value, gradient = jax.value_and_grad(self.loss)(weights, whole, None, token_loss)
         return Tangent(value, self.without_gaps(gradient), curvature)
 
-    def measure(self, weights: np.ndarray, token_loss: TokenLoss) -> TrainingFigures:
+    def measure(self, weights: jax.Array, token_loss: TokenLoss) -> TrainingFigures:
         tokens, tree = self.corpus.counted, self.tree("train")
         with jax.enable_x64(True):
-            on_device = jax.device_put(weights)
-            loss = nats = float(nested.loss_and_gradient(on_device, tree)[0])
+            loss = nats = float(nested.loss_and_gradient(weights, tree)[0])
             if token_loss:
-                loss = float(self.tangent(on_device, "train", token_loss).value)
+                loss = float(self.tangent(weights, "train", token_loss).value)
         mean_active = float(
             np.delete(tree.ngram_count, self.gaps).sum(dtype=float) / total_weight(tokens)
         )
-        if self._complete:  # then each n-gram has a feature of its own
-            return TrainingFigures(nats, loss, mean_active, 0.0)
-        features = self.index.features(self.index.history_numbers(tokens), tokens.ids)
-        fires = (features >= 0) & ~np.isin(features, self.gaps)
-        stats = FeatureStats(tokens, len(self.spans), np.ones(len(weights), bool))
-        stats.add(0, Fired(np.nonzero(fires)[0], features[fires], np.ones(fires.sum())))
-        return TrainingFigures(nats, loss, mean_active, stats.indistinct_share())
+        if self._indistinct_share is None:
+            features = self.index.features(self.index.history_numbers(tokens), tokens.ids)
+            longest = np.where(np.isin(features, self.gaps), 0, features).max(axis=1)
+            self._indistinct_share = indistinct_share(tokens, len(self.spans), longest)
+        return TrainingFigures(nats, loss, mean_active, self._indistinct_share)
 
     def language_model(self, weights: np.ndarray) -> NgramModel:
         weights[self.gaps] = 0

@@ -14,6 +14,7 @@ import numpy as np
 
 from loglin_jax import registry
 from loglin_jax.config import Baseline, Config, Paths
+from loglin_jax.core.processes import ALONE, Processes
 from loglin_jax.errors import InputError
 from loglin_jax.files import PathLike
 from loglin_jax.inference.evaluation import Evaluation
@@ -21,12 +22,14 @@ from loglin_jax.inference.language_model import LanguageModel
 from loglin_jax.models.baselines import Counts
 from loglin_jax.models.cache_model import CacheModel
 from loglin_jax.models.function_record import FunctionRecord
+from loglin_jax.models.loading import read_outline
 from loglin_jax.models.model import Model
 from loglin_jax.optim.checkpoints import Checkpoints
 from loglin_jax.optim.records import OnStep
 from loglin_jax.text.corpus import Corpus
 from loglin_jax.text.vocabulary import Tokens
 from loglin_jax.training import adaptation, fitting, mixtures, preparing, stages
+from loglin_jax.training.common_counts import CommonCounts
 from loglin_jax.training.indexed_corpus import IndexedCorpus
 from loglin_jax.training.preparing import Sentences
 from loglin_jax.training.result import HeldOut, Result, Run
@@ -41,15 +44,40 @@ def train(
     train: Sentences = None,
     valid: Sentences = None,
     test: Sentences = None,
+    distributed: bool = False,
 ) -> Run:
     """Trains a model and evaluates it, beside Kneser-Ney. Nothing is written or printed.
 
     `on_step` is called with each step's figures. Sentences replace the config's for that split.
+    With `distributed`, all the processes that `jax.distributed` has joined train it together.
     """
     if not (on_step is None or callable(on_step)):
         raise InputError("on_step must be a function. Give sentences by keyword, as train=[...].")
     config, corpus = preparing.read_corpus(config, {"train": train, "valid": valid, "test": test})
-    return run(set_up(config, corpus), config, on_step)[0]
+    processes = processes_for(config, corpus) if distributed else ALONE
+    return run(set_up(config, corpus).among(processes), config, on_step)[0]
+
+
+def processes_for(config: Config, corpus: Corpus) -> Processes:
+    """Those that `jax.distributed` has joined, which must all have been given this run."""
+    if not jax.distributed.is_initialized():
+        raise InputError("No processes are joined. First call jax.distributed.initialize in each.")
+    old = config.reg.center and read_outline(config.reg.center)
+    is_general = old[0] == "templates" if old else not config.is_nested()
+    if config.baseline.name or config.mixture or config.has_dense() or not is_general:
+        raise InputError(
+            "Several processes can share a model like rich, but not flat n-grams, a baseline, a "
+            "dense term or a mixture. Train this one in one process."
+        )
+    processes = Processes.joined_by_jax()
+    remedy = "Give each the same command, and the same files."
+    processes.require_same("their config or their text", _identity(config, corpus), remedy)
+    return processes
+
+
+def _identity(config: Config, corpus: Corpus) -> str:
+    anywhere = config.with_paths(os.path.basename)  # the checksums say which files they are
+    return json.dumps([anywhere.to_dict(), corpus.checksums | registry.checksums(config)])
 
 
 def adapt(
@@ -69,6 +97,13 @@ class Setup(NamedTuple):
     kneser_ney_cache: HeldOut | None
     notes: tuple[str, ...]
     before_adapting: float | None = None  # the old model's validation perplexity
+    processes: Processes = ALONE
+
+    def among(self, processes: Processes) -> "Setup":
+        """For a run that they share."""
+        if processes.count == 1:
+            return self
+        return self._replace(source=self.source.among(processes), processes=processes)  # type: ignore[union-attr]
 
     def task(self, config: Config) -> Task:
         assert isinstance(self.source, IndexedCorpus)
@@ -77,6 +112,11 @@ class Setup(NamedTuple):
 
 def set_up(config: Config, corpus: Corpus) -> Setup:
     counts = preparing.count_ngrams(config, corpus)
+    if isinstance(counts, CommonCounts):
+        indexed = preparing.index_corpus(config, corpus, counts, None)
+        return Setup(
+            indexed, _figures(corpus, *counts.held_out_log_probs), None, counts.kneser_ney.notes
+        )
     ngrams, notes = counts.ngram_model(Baseline("kneser_ney"))
     plain, cached = _held_out(ngrams, corpus)[0], None
     if config.across_lines() or config.baseline.name or config.mixture:
@@ -101,8 +141,7 @@ def run(
     """Also gives the log probability of each validation token."""
     began, corpus = time.perf_counter(), setup.source.corpus
     checksums, curve = corpus.checksums | registry.checksums(config), Curve(on_step)
-    anywhere = config.with_paths(os.path.basename)  # the checksums say which files they are
-    identity = json.dumps([anywhere.to_dict(), checksums])
+    identity = _identity(config, corpus)
     if config.mixture:
         with tempfile.TemporaryDirectory() as scratch:  # so that parts always share a first stage
             kept = folders if folders.own else Folders(shared=Path(scratch))
@@ -120,7 +159,9 @@ def run(
         figures = {"nats": _training_loss(lm, corpus), "notes": notes}
     else:
         task, notes = stages.last_stage(setup.task(config), identity, folders, curve)
-        model, figures = _fitted(task, curve, Checkpoints(checkpoint, identity))
+        model, figures = _fitted(
+            task, curve, Checkpoints(checkpoint, identity, processes=setup.processes)
+        )
         figures["notes"] += notes
         del task
 
@@ -173,7 +214,7 @@ def _fitted(task: Task, curve: Curve, checkpoints: Checkpoints) -> tuple[Model, 
         raise FloatingPointError(str(error)) from None
     del fit
     weights = model.log_linear.weights
-    measured = task.indexed.measure(weights, task.token_loss)
+    measured = task.indexed.measure(model.log_linear.device_weights, task.token_loss)
     with jax.enable_x64(weights.dtype == np.float64):
         cost = float(task.penalty({"sparse": model.log_linear.device_weights}))
     if measured.loss + cost < 0:
@@ -218,12 +259,18 @@ def _refuse_divergence(config: Config, perplexity: float, words: int) -> None:
 
 
 def _held_out(lm: LanguageModel, corpus: Corpus) -> tuple[HeldOut, np.ndarray]:
-    valid_log_probs, test = lm.text_log_probs(corpus.valid), corpus.test
-    figures = HeldOut(
-        Evaluation.of(valid_log_probs, corpus.valid, lm.tokenizer),
-        None if test is None else Evaluation.of(lm.text_log_probs(test), test, lm.tokenizer),
+    each = [lm.text_log_probs(text) for text in (corpus.valid, corpus.test) if text is not None]
+    return _figures(corpus, *each), each[0]
+
+
+def _figures(corpus: Corpus, valid: np.ndarray, test: np.ndarray | None = None) -> HeldOut:
+    """From the log probability of each token."""
+    return HeldOut(
+        Evaluation.of(valid, corpus.valid, corpus.tokenizer),
+        None
+        if test is None or corpus.test is None
+        else Evaluation.of(test, corpus.test, corpus.tokenizer),
     )
-    return figures, valid_log_probs
 
 
 def _idle_templates(task: Task) -> tuple[str, ...]:

@@ -1,17 +1,20 @@
 """From a config to a task: reading the texts, and numbering their features."""
 
+import functools
 from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from loglin_jax.config import Config
 from loglin_jax.errors import InputError
+from loglin_jax.features.ngrams import parts
 from loglin_jax.models.baselines import Counts
 from loglin_jax.models.model import Model
 from loglin_jax.models.ngram_model import NgramModel
 from loglin_jax.text.corpus import Corpus, load_corpus
-from loglin_jax.text.vocabulary import NgramList
+from loglin_jax.text.vocabulary import NgramList, Tokens
 from loglin_jax.training import adaptation, memory
+from loglin_jax.training.common_counts import CommonCounts
 from loglin_jax.training.indexed_corpus import IndexedCorpus
 from loglin_jax.training.named_parts import check_config
 from loglin_jax.training.nested_corpus import NestedCorpus
@@ -51,7 +54,12 @@ def read_corpus(config: Config, sentences: Mapping[str, Sentences]) -> tuple[Con
     return config, load_corpus(config.data, sentences=given)
 
 
-def count_ngrams(config: Config, corpus: Corpus) -> Counts:
+def count_ngrams(config: Config, corpus: Corpus) -> Counts | CommonCounts:
+    if _goes_in_parts(config, corpus):
+        memory.check_parts(config, corpus.size)
+        return CommonCounts(
+            corpus, config.features, functools.partial(memory.check_fit, config, corpus.size)
+        )
     if isinstance(counted := corpus.counted, NgramList):
         order, oldest = counted.words.shape[1], counted.words[:, -1]
         if (
@@ -65,13 +73,24 @@ def count_ngrams(config: Config, corpus: Corpus) -> Counts:
     return counts
 
 
+def _goes_in_parts(config: Config, corpus: Corpus) -> bool:
+    """Whether the text is long, and only the n-grams that cutoffs keep are needed."""
+    features, needs_all = (
+        config.features,
+        config.baseline.name or config.mixture or config.reg.center,
+    )
+    cuts = features.max_weights or any(x.min_count > 1 for x in features.templates.values())
+    is_long = isinstance(corpus.counted, Tokens) and corpus.size > parts.TOKENS_IN_PART
+    return bool(is_long and cuts and config.is_nested() and features.order > 1 and not needs_all)
+
+
 def is_nested(config: Config, old: Model | None) -> bool:
     """An adapted model keeps the kind of the old one."""
     return isinstance(old.lm, NgramModel) if old else config.is_nested()
 
 
 def index_corpus(
-    config: Config, corpus: Corpus, counts: Counts | None, old: Model | None
+    config: Config, corpus: Corpus, counts: Counts | CommonCounts | None, old: Model | None
 ) -> IndexedCorpus:
     """Nested, from the `counts`, if they are given."""
     if counts:

@@ -186,7 +186,7 @@ def _wanted_scales(setup: Setup, config: Config) -> tuple[float, np.ndarray]:
     task = setup.task(config)
     weights, size = fitting.fit(task).weights, task.num_tokens("valid")
     validation = fitting.loss_of_change(task, "valid")
-    squares = task.indexed.text("valid").squares  # type: ignore[attr-defined]
+    squares = task.indexed.text("valid").feature_sums(2)  # type: ignore[attr-defined]
     unit = (_sum_by_template(task, squares * weights**2 / size) + 1e-3) ** -0.5
     losses = []
 

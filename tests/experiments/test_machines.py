@@ -16,7 +16,7 @@ from loglin_jax.experiments import load_config, process
 
 import loglin_jax as ll
 from loglin_jax import machine
-from loglin_jax.features.compiled import compiled
+from loglin_jax.compiled import compiled
 from loglin_jax.text import named
 
 

@@ -8,13 +8,17 @@ import threading
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 import samples
+from loglin_jax.experiments.runs import runner
 
-from loglin_jax import experiments, threads
+import loglin_jax as ll
+from loglin_jax import experiments, machine, threads
+from loglin_jax.features.templates.indexed_text import IndexedText
 from loglin_jax.optim.records import Step
+from loglin_jax.training import memory, preparing
 from loglin_jax.training import pipeline as training
-from loglin_jax.training import preparing
 
 SWEEP = ("sweep", "--config=ngram", "--config.data.train=text", "--workdir=out")
 
@@ -200,3 +204,23 @@ def test_curves_reach_tensorboard_as_the_run_goes(loglin):
     with open("out/reg.l2=1/curve.csv") as file:
         curve = {int(row["iteration"]): float(row["objective"]) for row in csv.DictReader(file)}
     assert {x.step: make_ndarray(x.tensor_proto).item() for x in events} == pytest.approx(curve)
+
+
+@pytest.mark.parametrize("spare_runs, parties", [(9, 1), (1.5, 2), (0, 4)])
+def test_runs_in_minibatches_share_their_chunks_as_far_as_memory_allows(
+    spare_runs, parties, loglin, monkeypatch
+):
+    batches = (
+        "--config.optim.name=adagrad",
+        "--config.optim.epochs=2",
+        "--config.optim.patience=none",
+    )
+    room = (memory.LIBRARIES + 1e6 + spare_runs * memory.IN_STEP) / runner.USED_MEMORY
+    monkeypatch.setattr(machine, "installed_memory", lambda: room)
+    built = spy(monkeypatch, IndexedText, "fill")
+    assert loglin("train", *SWEEP[1:3], *batches, "--config.reg.l2=3", "--workdir=one")[0] == 0
+    by_one = len(built)
+    assert loglin(*SWEEP, *batches, "--grid=reg.l2=1,2,3,4")[0] == 0
+    assert len(built) - by_one == parties * by_one
+    both = (ll.load(f"{x}/model.npz").weights for x in ("one", "out/reg.l2=3"))
+    assert np.array_equal(*both)

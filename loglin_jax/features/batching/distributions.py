@@ -1,32 +1,36 @@
-"""ln p of every word for each token of an unpadded chunk, on the host and in float32.
+"""ln p of every word for each token of an unpadded chunk, on the host.
 
 This is the quick way to many whole distributions. Tests hold it equal to the definition.
 """
 
 import numpy as np
-import scipy.special
 
+from loglin_jax.compiled import compiled
 from loglin_jax.features.batching.unpadded_chunks import Outputs, UnpaddedChunk
-from loglin_jax.features.compiled import compiled
 
 
 def log_probs(unpadded: UnpaddedChunk, weights: np.ndarray, outputs: Outputs) -> np.ndarray:
-    """[tokens, words] for a chunk that has `every_word`."""
+    """[tokens, words] for a chunk that has `every_word`, in float32."""
     cells = np.zeros(unpadded.first_word_cell + unpadded.word_cells, np.float32)
     if unpadded.offsets is not None:
         cells += unpadded.offsets
     for weight, cell, value in unpadded.entries:
         _add_entries(cells, weights, weight, cell, value)
-    by_class, by_slot = (
-        x.reshape(unpadded.chunk_size, -1) for x in np.split(cells, [unpadded.first_word_cell])
-    )
+    by_class = cells[: unpadded.first_word_cell].reshape(unpadded.chunk_size, -1)
     for first, token, value in unpadded.rows:
         _add_rows(by_class, weights, first, token, value)
     for start, values in unpadded.caches:
         by_class += weights[start : start + outputs.classes] * values
+    return from_scores(cells, unpadded.chunk_size, outputs)
+
+
+def from_scores(cells: np.ndarray, tokens: int, outputs: Outputs) -> np.ndarray:
+    """The same from the scores of its cells, which are overwritten."""
+    by_class, by_slot = (x.reshape(tokens, -1) for x in np.split(cells, [tokens * outputs.classes]))
     _less_class_maxima(by_slot, outputs.first_slot)
     sums = np.add.reduceat(np.exp(by_slot), outputs.first_slot[:-1], axis=1)
-    shifts = scipy.special.log_softmax(by_class, axis=1) - np.log(sums)
+    by_class -= by_class.max(axis=1, keepdims=True)
+    shifts = by_class - np.log(np.exp(by_class).sum(axis=1, keepdims=True) * sums)
     return _by_word(by_slot, shifts, outputs.slot_of, outputs.class_of)
 
 

@@ -1,28 +1,44 @@
 """Picks out of an unpadded chunk the features of the words that really came next."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
+from loglin_jax.compiled import compiled
 from loglin_jax.features.batching.unpadded_chunks import UnpaddedChunk
-from loglin_jax.features.compiled import compiled
-from loglin_jax.features.stats import Fired
+
+
+class Fired(NamedTuple):
+    token: np.ndarray
+    weight: np.ndarray
+    value: np.ndarray
+
+    def signatures(self, tokens: int, bounds: np.ndarray, counted: np.ndarray) -> np.ndarray:
+        """For each token, a sum of scrambled features: equal for equal sets, else all but never.
+
+        The weights from bounds[k] up to bounds[k + 1] are in it if counted[k].
+        """
+        return _signatures(
+            self.token, self.weight, self.value.view(np.uint32), tokens, bounds, counted
+        )
 
 
 def fired(unpadded: UnpaddedChunk) -> Fired:
     real, observed_class = np.arange(len(unpadded.positions)), unpadded.observed_class
     token_at = np.full(unpadded.first_word_cell + unpadded.word_cells, -1, np.int16)
     token_at[real * unpadded.classes + observed_class] = token_at[unpadded.observed_cell] = real
-    parts = []
+    parts: list[Any] = []
     for weight, cell, value in unpadded.entries:
         hit = _with_token(token_at, np.asarray(cell))
-        parts.append((token_at[cell[hit]], weight[hit], value[hit]))
+        parts.append((token_at.take(cell.take(hit)), weight.take(hit), value.take(hit)))
     parts += [
-        (token, first + observed_class[token], value) for first, token, value in unpadded.rows
+        (token, first + observed_class.take(token), value) for first, token, value in unpadded.rows
     ]
     parts += [
         (real, first + observed_class, x[real, observed_class]) for first, x in unpadded.caches
     ]
-    token, weight, value = (np.concatenate(column) for column in zip(*parts, strict=True))
-    return Fired(token[value != 0], weight[value != 0], value[value != 0])
+    columns = zip(zip(*parts, strict=True), (np.int32, np.int32, np.float32), strict=True)
+    return Fired(*(np.concatenate(x, dtype=kind, casting="same_kind") for x, kind in columns))
 
 
 @compiled
@@ -32,3 +48,24 @@ def _with_token(token_at: np.ndarray, cells: np.ndarray) -> np.ndarray:
         found[size] = k
         size += np.uint64(token_at[np.uint64(cells[k])] >= 0)
     return found[:size]
+
+
+@compiled
+def _signatures(
+    token: np.ndarray,
+    weight: np.ndarray,
+    bits: np.ndarray,
+    tokens: int,
+    bounds: np.ndarray,
+    counted: np.ndarray,
+) -> np.ndarray:
+    sums, span = np.zeros(tokens, np.uint64), 0
+    for k in range(len(token)):
+        if not bounds[span] <= weight[k] < bounds[span + 1]:
+            span = int(np.searchsorted(bounds, weight[k], side="right")) - 1
+        if counted[span] and bits[k] & 0x7FFFFFFF:
+            mixed = np.uint64(weight[k] + 1) << np.uint64(32) | np.uint64(bits[k])
+            for _ in range(3):
+                mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15)
+            sums[token[k]] += mixed
+    return sums

@@ -1,15 +1,17 @@
 """Finding and counting the n-grams of a text."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from loglin_jax import threads
-from loglin_jax.core.nested import Tree
 from loglin_jax.features import keys
 from loglin_jax.features.ngrams.index import NgramIndex, link
 from loglin_jax.text.vocabulary import ABSENT, NgramList, Tokens
+
+if TYPE_CHECKING:  # it imports JAX
+    from loglin_jax.core.nested import Tree
 
 Rows = np.ndarray | slice
 _ALL: Rows = slice(None)
@@ -28,7 +30,7 @@ class _Level(NamedTuple):
 
 def index_ngrams(
     tokens: Tokens | NgramList, num_words: int, order: int, note: Note | None = None
-) -> tuple[NgramIndex, Tree]:
+) -> tuple[NgramIndex, "Tree"]:
     """Indexes every word and every n-gram of the text, and links them for the nested path."""
     histories = [keys.Tally(np.zeros(1, np.int64), np.array([len(tokens)]))]
     counts = np.bincount(tokens.ids + 1, minlength=num_words + 1)[1:]  # without ABSENT
@@ -72,7 +74,7 @@ def _levels(tokens: Tokens | NgramList, num_words: int, order: int) -> Iterator[
 
 def index_listed(
     lists: Sequence[NgramList], num_words: int
-) -> tuple[NgramIndex, Tree, list[np.ndarray]]:
+) -> tuple[NgramIndex, "Tree", list[np.ndarray]]:
     """Indexes every word, and these n-grams with their suffixes. Also gives each list's numbers.
 
     A row whose word is ABSENT stands for its history alone, and gets that history's number.

@@ -6,12 +6,11 @@ pairs the number of its history with the predicted word. So keys stay small at a
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from loglin_jax.core.forest import BLOCK, Forest
-from loglin_jax.core.nested import Tree
+from loglin_jax import threads
 from loglin_jax.features import keys
 from loglin_jax.features.interface import Mentions
 from loglin_jax.features.spans import Span
@@ -24,6 +23,12 @@ from loglin_jax.text.vocabulary import (
     count_within,
     weighted_counts,
 )
+
+if TYPE_CHECKING:  # they import JAX, which scoring does without
+    from loglin_jax.core.forest import Forest
+    from loglin_jax.core.nested import Tree
+
+TOKENS_IN_PART = 1 << 22  # of a long text
 
 
 @dataclasses.dataclass(frozen=True)
@@ -156,28 +161,45 @@ class NgramIndex:
         parts = "histories", "features"
         return cls(*([stored[f"ngram{n}.{part}"] for n in orders] for part in parts))
 
-    def tree(self) -> Tree:
+    def tree(self) -> "Tree":
         """Its n-grams, linked for the nested path, with counts of zero."""
-        words, suffixes = self.sizes[0], [np.zeros(self.sizes[0], np.int32)]
-        for n in range(1, len(self.ngrams)):
-            history, word = np.divmod(self.ngrams[n], words)
-            shorter = self.histories[n][history] // (words + 1)
-            suffixes.append(np.searchsorted(self.ngrams[n - 1], shorter * words + word))
         counts = (np.zeros(sum(map(len, x)), np.int32) for x in (self.ngrams, self.histories))
-        return link(self, suffixes, *counts)
+        return link(self, self.suffixes(), *counts)
 
-    def counted(self, tree: Tree, tokens: Tokens | NgramList) -> Tree:
+    def suffixes(self) -> list[np.ndarray]:
+        """For each order, the place of each n-gram's suffix in the order below."""
+        words = self.sizes[0]
+
+        def of_order(n: int) -> np.ndarray:
+            history = self.ngrams[n] // words
+            shorter = (self.histories[n] // (words + 1))[history]
+            return np.searchsorted(self.ngrams[n - 1], self.ngrams[n] - (history - shorter) * words)
+
+        return [np.zeros(words, np.int32), *threads.ahead(of_order, range(1, len(self.ngrams)))]
+
+    def counted(self, tree: "Tree", tokens: Tokens | NgramList) -> "Tree":
         """The tree, with this text's counts."""
-        histories = self.history_numbers(tokens)
-
-        def count(numbers: np.ndarray, size: int) -> np.ndarray:
-            return weighted_counts(numbers, tokens, size)
-
+        sizes = len(tree.ngram_count), len(tree.history_count), len(tree.history_count)
+        totals: list[Any] = [0, 0, 0]
+        for piece in _in_pieces(tokens, len(self.ngrams)):
+            histories = self.history_numbers(piece)
+            numbers = self.features(histories, piece.ids), histories, histories.max(axis=1)
+            for k, size in enumerate(sizes):
+                totals[k] += weighted_counts(numbers[k], piece, size)
         return tree._replace(
-            ngram_count=count(self.features(histories, tokens.ids), len(tree.ngram_count)),
-            history_count=count(histories, len(tree.history_count)),
-            longest_count=count(histories.max(axis=1), len(tree.history_count)),
+            ngram_count=totals[0], history_count=totals[1], longest_count=totals[2]
         )
+
+
+def _in_pieces(tokens: Tokens | NgramList, order: int) -> Iterator[Tokens | NgramList]:
+    """So that a long text needs no arrays as long as itself."""
+    if isinstance(tokens, NgramList) or len(tokens) <= TOKENS_IN_PART:
+        yield tokens
+        return
+    for start in range(0, len(tokens), TOKENS_IN_PART):
+        positions = np.arange(start, min(start + TOKENS_IN_PART, len(tokens)))
+        weights = None if tokens.weights is None else tokens.weights[positions]
+        yield NgramList(tokens.ngrams(positions, order).words, weights)
 
 
 def link(
@@ -185,8 +207,10 @@ def link(
     suffixes: list[np.ndarray],
     ngram_count: np.ndarray,
     history_count: np.ndarray,
-) -> Tree:
-    """`suffixes` has, for each order, the place of each n-gram's suffix in the order below."""
+) -> "Tree":
+    """With the `suffixes` as the index would give them."""
+    from loglin_jax.core.nested import Tree
+
     words = index.sizes[0]
     histories = _forest([table // (words + 1) for table in index.histories])
     extended = np.bincount(histories.parent, history_count)[:-1].astype(np.int32)
@@ -196,15 +220,18 @@ def link(
     return Tree(_forest(suffixes), histories, history, ngram_count, history_count, longest_count)
 
 
-def _forest(levels: list[np.ndarray]) -> Forest:
+def _forest(levels: list[np.ndarray]) -> "Forest":
     """From each node's parent's place in the level before. The first level holds the roots."""
+    from loglin_jax.core.forest import Forest, block_width
+
     starts = _starts(levels)
     parents = [level + start for level, start in zip(levels[1:], starts, strict=False)]
     roots = np.full(len(levels[0]), sum(map(len, levels)))
+    width = block_width()
     blocks = [
-        (start + offset, start + min(offset + BLOCK, len(level)))
+        (start + offset, start + min(offset + width, len(level)))
         for level, start in zip(levels[1:], starts[1:], strict=True)
-        for offset in range(0, len(level), BLOCK)
+        for offset in range(0, len(level), width)
     ]
     parent = np.concatenate([roots, *parents], dtype=np.int32)
     return Forest(parent, np.array(blocks, np.int32).reshape(-1, 2))

@@ -6,16 +6,15 @@
 its frequency in training would give such a window.
 """
 
-import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from loglin_jax.compiled import compiled
 from loglin_jax.core.general import Entries
 from loglin_jax.errors import InputError
 from loglin_jax.features import keys
 from loglin_jax.features.batching.unpadded_chunks import UnpaddedChunk
-from loglin_jax.features.compiled import compiled
 from loglin_jax.features.cutoffs import ALWAYS
 from loglin_jax.features.templates.attributes import names_words
 from loglin_jax.features.templates.contexts import fading
@@ -52,7 +51,8 @@ class CacheTable(Table):
         return np.array([word]) if names_words(self.target_name) else super().predicting(word)
 
     def emitter(self, tokens: Tokens, known: TokenContexts) -> Emitter:
-        items, boost = self._items(tokens), self.stored["boost"]
+        items = _kept(known, ("items", self.level), lambda: self._items(tokens))
+        boost = self.stored["boost"]
         reach, timeline = tokens.reach(self.template.across_lines), tokens.timeline
         fade = fading(self.template.window, self.template.half_life)
 
@@ -68,22 +68,11 @@ class CacheTable(Table):
         if self.level == "class" and not self.chain:
             return emit_every_class
 
-        # A context that training never saw can still repeat, so these are numbered afresh.
-        group = np.zeros(len(tokens), np.int32)
-        for name, offset in self.template.context:
-            attribute, before = self.contexts.attributes[name], tokens.back(offset)
-            labels = np.where(before == ABSENT, ABSENT, attribute.of.ids[before, 0])
-            group = keys.number(keys.pair(group, labels, len(attribute.labels)))[1]
-        weight_of = np.arange(self._num_items, dtype=np.int32)
-        if self.level == "word":
-            weight_of = self.target.of.ids[self.outputs.word_in, 0]
+        weight_of = self.weight_of_item()
 
-        @functools.cache
         def links(within_class: bool) -> np.ndarray:
-            classes = self.outputs.class_of[tokens.ids] * within_class
-            return tokens.visible(
-                keys.previous_equal(keys.pair(group, classes, self.outputs.classes))
-            )
+            name = "links", tuple(self.template.context), within_class
+            return _kept(known, name, lambda: self._links(tokens, within_class))
 
         links(self.level == "word")  # now, while other threads get other tables ready
 
@@ -101,11 +90,29 @@ class CacheTable(Table):
 
         return emit
 
+    def weight_of_item(self) -> np.ndarray:
+        """For each class, or each slot; ABSENT if it has none."""
+        if self.level == "word":
+            return self.target.of.ids[self.outputs.word_in, 0]
+        return np.arange(self._num_items, dtype=np.int32)
+
     def describe(self, features: np.ndarray) -> np.ndarray:
         context = " and ".join(f"{name} {offset} back" for name, offset in self.template.context)
         after = f" after the same {context}" * bool(context)
         predicted = self.target.describe(self.target_name, features)
         return predicted + f" seen{after} within {self.template.window}"
+
+    def _links(self, tokens: Tokens, within_class: bool) -> np.ndarray:
+        """From each token to the last one that had the same context, and perhaps the same class."""
+        # A context that training never saw can still repeat, so these are numbered afresh.
+        group = np.zeros(len(tokens), np.int32)
+        for name, offset in self.template.context:
+            attribute, before = self.contexts.attributes[name], tokens.back(offset)
+            labels = np.where(before == ABSENT, ABSENT, attribute.of.ids[before, 0])
+            group = keys.number(keys.pair(group, labels, len(attribute.labels)))[1]
+        if within_class:
+            group = keys.pair(group, self.outputs.class_of[tokens.ids], self.outputs.classes)
+        return tokens.visible(keys.previous_equal(group))
 
     @property
     def _num_items(self) -> int:
@@ -116,6 +123,10 @@ class CacheTable(Table):
         return (self.outputs.class_of if self.level == "class" else self.outputs.slot_of)[
             tokens.ids
         ]
+
+
+def _kept(known: TokenContexts, name: object, make: Callable[[], np.ndarray]) -> np.ndarray:
+    return known[name] if name in known else known.setdefault(name, make())
 
 
 @compiled

@@ -5,19 +5,21 @@ of the key (its number so far, the answer). Templates that begin alike share the
 """
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from loglin_jax.compiled import compiled
 from loglin_jax.feature_config import Template
 from loglin_jax.features import keys
-from loglin_jax.features.compiled import compiled
 from loglin_jax.features.templates import labelling
 from loglin_jax.features.templates.attributes import Attribute, names_words, spell
 from loglin_jax.features.templates.labelling import LabelIds, Labeller
 from loglin_jax.text.tokenizers import BOS
-from loglin_jax.text.vocabulary import ABSENT, Timeline, Tokens
+from loglin_jax.text.vocabulary import ABSENT, Tokens
+
+TOKENS_IN_PIECE = 1 << 16
 
 
 class Question(NamedTuple):
@@ -73,7 +75,7 @@ class Contexts:
     def size(self, chain: Chain) -> int:
         return len(self.tables[chain_name(chain)]) if chain else 1
 
-    def number(self, chain: Chain, tokens: Tokens, known: dict[Chain, LabelIds]) -> LabelIds:
+    def number(self, chain: Chain, tokens: Tokens, known: dict[Any, Any]) -> LabelIds:
         """[tokens, alternatives] each token's contexts. The first text to ask fills the table.
 
         `known` keeps the answers for this text.
@@ -82,18 +84,46 @@ class Contexts:
             return known[chain]
         if not chain:
             return known.setdefault(chain, LabelIds(np.zeros((len(tokens), 1), np.int32)))
-        name = chain_name(chain)
-        wanted, values = self.keys(chain, tokens, self.number(chain[:-1], tokens, known))
+        name, so_far = chain_name(chain), self.number(chain[:-1], tokens, known)
+        wanted, values = cross(so_far, self._ask(chain, tokens), self.radix(chain))
         if name in self.tables:
             ids = keys.find(self.tables[name], wanted.ravel())
         else:
             (self.tables[name], _), ids = keys.number(wanted.ravel())
         return known.setdefault(chain, LabelIds(ids.reshape(wanted.shape), values))
 
-    def keys(self, chain: Chain, tokens: Tokens, so_far: LabelIds) -> LabelIds:
-        """Every pairing of a context so far with an answer to the chain's last question."""
-        answers = self._ask(chain, tokens)
-        return cross(so_far, answers, self.radix(chain))
+    def finder(
+        self, chain: Chain, tokens: Tokens, known: dict[Any, Any]
+    ) -> Callable[[np.ndarray], LabelIds]:
+        """Positions → what `number` gives for them. A bag is too large to keep for a whole text."""
+        if not (chain and chain[-1].kind == "bag"):
+            return self.number(chain, tokens, known).take
+        name, size, so_far = (
+            chain_name(chain),
+            self.radix(chain),
+            self.number(chain[:-1], tokens, known),
+        )
+        labels = self.attributes[chain[-1].name].of
+
+        def wanted(positions: np.ndarray) -> LabelIds:
+            return cross(
+                so_far.take(positions), _bag(labels, size, tokens, positions, chain[-1]), size
+            )
+
+        if name not in self.tables:
+            pieces = np.array_split(np.arange(len(tokens)), len(tokens) // TOKENS_IN_PIECE + 1)
+            found = [keys.distinct(wanted(positions).ids.ravel()) for positions in pieces]
+            self.tables[name] = keys.distinct(np.concatenate(found))
+        if len(chain) == 1:  # then each label is a context, and needs no search
+            numbers = keys.find(self.tables[name], labels.ids.ravel()).reshape(labels.ids.shape)
+            numbered = LabelIds(numbers, labels.values)
+            return lambda positions: _bag(numbered, size, tokens, positions, chain[-1])
+
+        def find(positions: np.ndarray) -> LabelIds:
+            ids, values = wanted(positions)
+            return LabelIds(keys.find(self.tables[name], ids.ravel()).reshape(ids.shape), values)
+
+        return find
 
     def answers(self, chain: Chain, numbers: np.ndarray) -> Iterator[tuple[Chain, np.ndarray]]:
         """From the last question to the first: the chain up to it, and these contexts' answers."""
@@ -146,7 +176,8 @@ class Contexts:
             labels = self.labels.setdefault(chain_name(chain), labelling.distinct_labels(answers))
             return labelling.code(answers, labels)
         if kind == "bag":
-            return _bag(self.attributes[name], tokens, chain[-1])
+            everywhere = np.arange(len(tokens))
+            return _bag(self.attributes[name].of, self.radix(chain), tokens, everywhere, chain[-1])
         before = tokens.back(distance)
         answer = self.attributes[name].of.take(before)
         answer.ids[before == ABSENT] = ABSENT
@@ -155,25 +186,29 @@ class Contexts:
 
 def cross(first: LabelIds, second: LabelIds, second_size: int) -> LabelIds:
     """The keys of all pairs of each token's alternatives, with the products of their values."""
-    size = len(first.ids)
-    paired = keys.pair(first.ids[:, :, None], second.ids[:, None, :], second_size).reshape(size, -1)
+    shape = len(first.ids), first.ids.shape[1] * second.ids.shape[1]
+    paired = keys.pair(first.ids[:, :, None], second.ids[:, None, :], second_size).reshape(shape)
     if first.values is None and (second.values is None or first.ids.shape[1] == 1):
         return LabelIds(paired, second.values)
     products = first.full_values()[:, :, None] * second.full_values()[:, None, :]
-    return LabelIds(paired, products.reshape(size, -1))
+    return LabelIds(paired, products.reshape(shape))
 
 
-def _bag(attribute: Attribute, tokens: Tokens, question: Question) -> LabelIds:
+def _bag(
+    labels: LabelIds, num_labels: int, tokens: Tokens, positions: np.ndarray, question: Question
+) -> LabelIds:
     """The labels of the last few tokens. Each counts once, where it last stood."""
-    window, labelled = question.distance, attribute.of.take(tokens.ids)
-    reach, shape = tokens.reach(question.across_lines), (len(tokens), window, labelled.ids.shape[1])
-    ids = np.full(shape, ABSENT, np.int32)
-    values = np.ones(shape if labelled.values is not None else (0, 0, 0), np.float32)
-    every = labelled.ids, labelled.full_values()
-    _fill_bags(*every, len(attribute.labels), reach, tokens.timeline, ids, values)
-    by_token = ids.reshape(len(tokens), -1)
-    fade = np.repeat(fading(window, question.half_life), shape[2])
-    if labelled.values is not None:
+    shape = len(positions), question.distance, labels.ids.shape[1]
+    ids, no_values = np.empty(shape, np.int32), np.zeros((0, 0), np.float32)
+    values = np.ones(shape if labels.values is not None else (0, 0, 0), np.float32)
+    text = tokens.ids, tokens.reach(question.across_lines), *tokens.timeline
+    label_values = no_values if labels.values is None else labels.full_values()
+    _fill_bags(
+        np.ascontiguousarray(labels.ids), label_values, num_labels, *text, positions, ids, values
+    )
+    by_token = ids.reshape(len(positions), shape[1] * shape[2])
+    fade = np.repeat(fading(question.distance, question.half_life), shape[2])
+    if labels.values is not None:
         return LabelIds(by_token, (values.reshape(by_token.shape) * fade).astype(np.float32))
     return LabelIds(by_token, fade.astype(np.float32) if question.half_life else None)
 
@@ -183,19 +218,28 @@ def _fill_bags(
     labels: np.ndarray,
     label_values: np.ndarray,
     num_labels: int,
+    words: np.ndarray,
     reach: np.ndarray,
-    timeline: Timeline,
+    place: np.ndarray,
+    time: np.ndarray,
+    at_time: np.ndarray,
+    positions: np.ndarray,
     ids: np.ndarray,
     values: np.ndarray,
 ) -> None:
-    last_taken_by, (place, time, at_time) = np.full(num_labels, ABSENT, np.int32), timeline
-    for position in range(len(ids)):
-        for back in range(min(reach[position], ids.shape[1])):
+    last_taken_by = np.full(num_labels + 1, ABSENT, np.int32)  # the first place is ABSENT's
+    for i, position in enumerate(positions):
+        seen = min(reach[position], ids.shape[1])
+        for back in range(seen):
             on_line = back < place[position]
-            earlier = position - 1 - back if on_line else at_time[time[position] - 1 - back]
+            earlier = (
+                position - 1 - back if on_line else at_time[np.uint32(time[position] - 1 - back)]
+            )
+            word = np.uint32(words[np.uint32(earlier)])
             for k in range(labels.shape[1]):
-                label = labels[earlier, k]
-                if label != ABSENT and last_taken_by[label] != position:
-                    last_taken_by[label], ids[position, back, k] = position, label
-                    if len(values):
-                        values[position, back, k] = label_values[earlier, k]
+                label = labels[word, k]
+                ids[i, back, k] = ABSENT if last_taken_by[np.uint32(label + 1)] == i else label
+                last_taken_by[np.uint32(label + 1)] = i
+                if len(values):
+                    values[i, back, k] = label_values[word, k]
+        ids[i, seen:] = ABSENT

@@ -80,8 +80,7 @@ class TemplateIndex:
 
     def each(self, work: Callable[[Any], Any], items: Sequence[Any], tokens: Tokens) -> list[Any]:
         """On threads, if the text is long. A user's Python could not be interrupted there."""
-        by_user = any(table.template.history or table.template.function for table in self.tables)
-        if by_user or len(tokens) < 10_000:
+        if self.calls_user or len(tokens) < 10_000:
             return list(map(work, items))
         return list(threads.ahead(work, items, lead=len(items)))
 
@@ -90,7 +89,7 @@ class TemplateIndex:
         chains = [table.chain for table in self.tables if isinstance(table, PairTable)]
         for length in range(max(map(len, chains)) + 1):
             level = list(dict.fromkeys(chain[:length] for chain in chains if len(chain) >= length))
-            self.each(lambda chain: self.contexts.number(chain, tokens, known), level, tokens)
+            self.each(lambda chain: self.contexts.finder(chain, tokens, known), level, tokens)
 
     def _parts(self, chosen: np.ndarray) -> Iterator[TablePart]:
         for table, span in zip(self.tables, self.spans, strict=True):
@@ -116,6 +115,11 @@ class TemplateIndex:
     @functools.cached_property
     def lookback(self) -> int:
         return max(table.template.lookback() for table in self.tables)
+
+    @functools.cached_property
+    def calls_user(self) -> bool:
+        """Whether scoring calls a function of the user's."""
+        return any(table.template.history or table.template.function for table in self.tables)
 
     @property
     def classes(self) -> Classes | None:

@@ -1,22 +1,23 @@
 """Tables with a weight for each (context, target) that training saw: n-grams, skips, triggers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from loglin_jax.compiled import compiled, inlined
 from loglin_jax.core.general import Entries, Rows
 from loglin_jax.features import keys
 from loglin_jax.features.batching.unpadded_chunks import UnpaddedChunk
-from loglin_jax.features.compiled import compiled, inlined
 from loglin_jax.features.cutoffs import ALWAYS
 from loglin_jax.features.templates.attributes import names_words
 from loglin_jax.features.templates.labelling import LabelIds
 from loglin_jax.features.templates.table import Emitter, Table, TablePart, TokenContexts
-from loglin_jax.text.vocabulary import Tokens
+from loglin_jax.text.vocabulary import ABSENT, Tokens
 
 # A context seen with this share of the classes gets a weight for all. Its row is then quicker to
 # use whole, and can also say which classes do not follow.
 WELL_FILLED = 1 / 8
+PAIRS_AT_ONCE = 1 << 23
 
 Arrays = tuple[np.ndarray, np.ndarray, np.ndarray]
 
@@ -34,10 +35,8 @@ class PairTable(Table):
             labels, size = self.outputs.slot_of[:, None], len(self.outputs.slot_of)
         else:
             labels, size = self.target.of.ids, len(self.target.labels)
-        contexts = self.contexts.number(self.chain, tokens, known).ids
-        found, counts = keys.tally(keys.pair(contexts[:, :, None], labels[tokens.ids, None], size))
-        often = counts >= self.template.min_count
-        found, counts = found[often], counts[often]
+        find = self.contexts.finder(self.chain, tokens, known)
+        found, counts = _common_pairs(find, tokens.ids, labels, size, self.template.min_count)
         if not self.chain and self.target_name in ("word", "class"):
             found, counts = np.arange(size), np.full(size, ALWAYS, np.int32)
         elif self.level == "class":
@@ -72,14 +71,14 @@ class PairTable(Table):
         return np.flatnonzero(self.stored["targets"] == label)
 
     def emitter(self, tokens: Tokens, known: TokenContexts) -> Emitter:
-        contexts = self.contexts.number(self.chain, tokens, known)
+        find = self.contexts.finder(self.chain, tokens, known)
         table = self.stored["starts"], self.stored["targets"]
         if self.target_name not in ("word", "class"):
             by_slot = self.target.of.take(self.outputs.word_in)
             labels, size = (by_slot.ids, by_slot.full_values()), len(self.target.labels)
 
         def emit(unpadded: UnpaddedChunk, first: int) -> None:
-            here: LabelIds = contexts.take(unpadded.positions)
+            here = find(unpadded.positions)
             active = here.ids, here.full_values()
             rivals = unpadded.low, unpadded.high, unpadded.base
             if self.level == "class":
@@ -99,6 +98,29 @@ class PairTable(Table):
             targets = self.outputs.word_in[targets]
         contexts = self.contexts.describe(self.chain, self.contexts_of(features))
         return contexts + self.target.describe(self.target_name, targets)
+
+
+def _common_pairs(
+    find: Callable[[np.ndarray], LabelIds],
+    words: np.ndarray,
+    labels: np.ndarray,
+    size: int,
+    least: int,
+) -> keys.Tally:
+    """The keys of (context, label) that occur so often. Many are counted a few labels at a time."""
+    pairs = len(words) * find(np.zeros(1, int)).ids.size * labels.shape[1]
+    parts, tallies = min(pairs // PAIRS_AT_ONCE + 1, size), []
+    for part in range(max(parts, 1)):
+        own = labels if parts < 2 else np.where(labels % parts == part, labels, ABSENT)
+        positions = np.flatnonzero((own != ABSENT).any(axis=1)[words])
+        of_tokens = find(positions).ids[:, :, None], own[words[positions], None]
+        found, counts = keys.tally(keys.pair(*of_tokens, size))
+        tallies.append(
+            (found, counts) if least == 1 else (found[counts >= least], counts[counts >= least])
+        )
+    found, counts = map(np.concatenate, zip(*tallies, strict=True))
+    order = slice(None) if parts < 2 else np.argsort(found, kind="stable")
+    return keys.Tally(found[order], counts[order])
 
 
 def _complete_rows(found: np.ndarray, counts: np.ndarray, size: int) -> keys.Tally:
@@ -157,7 +179,7 @@ def _word_features(
                 runs[i, k, 0], runs[i, k, 1] = starts[contexts[i, k]], starts[contexts[i, k] + 1]
     for i in range(len(contexts)):
         for k in range(contexts.shape[1]):
-            start = stop = _first_at_least(targets, runs[i, k, 0], runs[i, k, 1], low[i])
+            start = stop = first_at_least(targets, runs[i, k, 0], runs[i, k, 1], low[i])
             while stop < runs[i, k, 1] and targets[stop] < high[i]:
                 stop += 1
             runs[i, k, 0], runs[i, k, 1] = start, stop
@@ -193,7 +215,7 @@ def _label_features(
                     place[np.uint32(targets[feature] + 1)] = feature
             else:
                 for label in labels[low[i] : high[i]].ravel():
-                    at = _first_at_least(targets, start, stop, label)
+                    at = first_at_least(targets, start, stop, label)
                     if at < stop:
                         place[targets[at] + 1] = at
             for m in range(labels.shape[1]):
@@ -227,7 +249,7 @@ def _columns(size: int) -> Arrays:
 
 
 @inlined
-def _first_at_least(ordered: np.ndarray, start: int, stop: int, wanted: int) -> int:
+def first_at_least(ordered: np.ndarray, start: int, stop: int, wanted: int) -> int:
     while start < stop:
         middle = (start + stop) >> 1
         if ordered[middle] < wanted:

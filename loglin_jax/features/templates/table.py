@@ -11,12 +11,12 @@ from loglin_jax.feature_config import Template
 from loglin_jax.features.batching.unpadded_chunks import Outputs, UnpaddedChunk
 from loglin_jax.features.templates.attributes import Attribute
 from loglin_jax.features.templates.contexts import Chain, Contexts, chain_of
-from loglin_jax.features.templates.labelling import LabelIds
 from loglin_jax.text.vocabulary import Tokens
 
 # Adds a table's features to an unpadded chunk, given the number of the table's first weight.
 Emitter = Callable[[UnpaddedChunk, int], None]
-TokenContexts = dict[Chain, LabelIds]
+# What the tables have found out about one text, and share: chains' contexts, and caches' links.
+TokenContexts = dict[Any, Any]
 
 
 @dataclasses.dataclass

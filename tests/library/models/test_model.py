@@ -58,11 +58,11 @@ def test_a_saved_model_scores_as_before(model, tmp_path):
 def test_a_failed_save_leaves_the_old_file(model, tmp_path, monkeypatch):
     (tmp_path / "model").write_text("old")
 
-    def full_disk(file, **arrays):
+    def full_disk(file, *_, **__):
         file.write(b"half")
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(np, "savez", full_disk)
+    monkeypatch.setattr(np.lib.format, "write_array", full_disk)
     with pytest.raises(OSError, match="No space"):
         model.save(tmp_path / "model")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 import loglin_jax as ll
-from loglin_jax.text import named, words
+from loglin_jax.text import named, numbering
 from loglin_jax.text.corpus import load_corpus
 from loglin_jax.text.tokenizers import Tokenizer
 
@@ -74,7 +74,7 @@ def test_a_model_given_as_text_is_named(tmp_path):
 
 
 def test_a_long_line_is_cut_between_words(tmp_path):
-    line = " ".join(f"w{number % 1000}" for number in range(words._PIECE))
+    line = " ".join(f"w{number % 1000}" for number in range(numbering._PIECE))
     assert read(tmp_path, f"<s> {line} </s> \n")[0] == f"{line} </s>"
 
 

@@ -85,9 +85,11 @@ def test_a_text_too_large_to_index_is_refused(tmp_path, monkeypatch):
 
 
 def test_a_model_too_large_to_fit_is_refused_with_a_cap_that_works(tmp_path, monkeypatch):
-    text = samples.write(tmp_path / "text", samples.random_lines(0, 40, 30))
+    lines = samples.random_lines(0, 40, 30)
+    text = samples.write(tmp_path / "text", lines)
     config = ll.Config(ll.Data(train=text, valid=text))
-    monkeypatch.setattr(machine, "installed_memory", lambda: memory.LIBRARIES + 250 * memory.NESTED)
+    room = memory.to_fit(config, sum(len(line.split()) + 1 for line in lines), 251)
+    monkeypatch.setattr(machine, "installed_memory", lambda: room)
     with pytest.raises(ll.InputError, match=r"Fitting .* features\.max_weights to 200 "):
         ll.train(config)
     assert ll.train(config.replace({"features.max_weights": 200})).result.num_features == 200

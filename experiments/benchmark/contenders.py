@@ -1,0 +1,60 @@
+"""What the benchmark's jobs share."""
+
+import dataclasses
+import importlib.util
+import sys
+from pathlib import Path
+from typing import Any
+
+from ..studies.lab import Lab
+from .timing import Call
+
+
+@dataclasses.dataclass
+class Contenders:
+    calls: dict[str, Call]
+    notes: list[str] = dataclasses.field(default_factory=list)
+    gave_up: list[dict[str, Any]] = dataclasses.field(default_factory=list)  # rows, timed already
+
+    def has(self, module: str, package: str) -> bool:
+        """Whether a peer is installed. If not, it notes so."""
+        if importlib.util.find_spec(module) is None:
+            self.notes.append(f"{package} is skipped. Install it with: pip install {package}")
+        return importlib.util.find_spec(module) is not None
+
+
+@dataclasses.dataclass(frozen=True)
+class Bench(Lab):
+    earlier: str | None  # the Python that has another release
+
+    def releases(self) -> dict[str, str]:
+        """Each one's Python, by its name in the table."""
+        return {"loglin": sys.executable} | ({"earlier": self.earlier} if self.earlier else {})
+
+    def training(self, name: str, changes: dict[str, Any] | None = None, **more: Any) -> Call:
+        """It leaves the model in the folder, as NAME.npz."""
+        config = self.config(name, changes or {}).to_dict()
+        return Call("commands", "train", {"config": config, "workdir": self.folder / name, **more})
+
+    def model(self, name: str) -> Path:
+        """Trained now, unless another job has left it."""
+        if not (path := self.folder / f"{name}.npz").exists():
+            self.training(name).run()
+        return path
+
+    def command(self, python: str, verb: str, name: str, *flags: str, **more: Any) -> Call:
+        """A command on a shipped config, as any release takes it, in a fresh folder."""
+        data = self.config(name, {}).data
+        texts = {split: getattr(data, split) for split in ("train", "valid", "test")}
+        own = [f"--config.data.{split}={paths[0]}" for split, paths in texts.items() if paths]
+        arguments = {"arguments": [verb, f"--config={name}", *own, *flags], "folder": self.folder}
+        return Call("commands", "into_folder", arguments | more, python)
+
+    def held_out(self, words: int) -> Path:
+        path, sources = (
+            self.folder / f"{words}.txt",
+            [self.text("ptb", x) for x in ("valid", "test")],
+        )
+        size = words // 100 if self.miniature else words
+        Call("texts", "repeated", {"sources": sources, "words": size, "path": path}).run()
+        return path

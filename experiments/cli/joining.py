@@ -1,0 +1,42 @@
+"""Joining the processes that share one run."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from loglin_jax.errors import InputError
+
+from .base import Given
+
+FLAGS = "distributed coordinator_address num_processes process_id"
+
+
+@contextlib.contextmanager
+def joined(given: Given) -> Iterator[int | None]:
+    """This process's number, or None if it is on its own. SLURM or MPI may stand for the flags."""
+    told: list[Any] = [given[name].value if name in given else None for name in FLAGS.split()]
+    if not told[0] and told[1:] == [None] * 3:
+        yield None
+        return
+    import jax
+
+    try:
+        jax.distributed.initialize(*told[1:])
+    except (ValueError, IndexError):
+        raise InputError(
+            "It is not clear which processes to join. Start them with srun or mpirun, or give each "
+            "--coordinator_address=HOST:PORT, --num_processes and its own --process_id, from 0 up."
+        ) from None
+    output = os.dup(1)
+    os.dup2(2, 1)  # the library that connects them reports there, and would spoil --json
+    try:
+        yield jax.process_index()
+    except (InputError, OSError, FloatingPointError, KeyboardInterrupt) as error:
+        # On its way out, JAX would wait minutes for the others, which may be waiting for this one.
+        print(f"loglin: {str(error) or 'Interrupted.'}", file=sys.stderr, flush=True)
+        os._exit(2 if isinstance(error, InputError) else 1 if str(error) else 130)
+    finally:
+        os.dup2(output, 1)
+        os.close(output)

@@ -1,0 +1,134 @@
+"""From lines to their words, and to numbers for those words, a block of lines at a time."""
+
+import array
+import collections
+import itertools
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from loglin_jax.config import MAX_WORD_LENGTH
+from loglin_jax.errors import InputError
+from loglin_jax.text.tokenizers import BOS, EOS, Tokenizer
+
+if TYPE_CHECKING:
+    from loglin_jax.text.splitting import Splitter
+
+# Longer lines are tokenised piece by piece, so that their words are never all strings at once.
+_PIECE = 1 << 16
+_PIECES = re.compile(rf"(?s).{{1,{_PIECE}}}\S*")
+CHARACTERS_IN_BLOCK = 1 << 18
+REPAYS_NUMBA = 1 << 23  # after so many characters, the compiled loop is worth that import
+_MARKER_END = re.compile(">(?<=s>)")  # quicker than looking for "s>", since s is so common
+_WIDE_SPACES = re.compile("[\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]")
+
+
+class NumberedLines(NamedTuple):
+    ids: np.ndarray  # [words]
+    lengths: np.ndarray  # [lines] words on each, blank ones too
+    characters: np.ndarray  # [lines] with one space after each word
+
+
+class Numbering:
+    """Numbers words in order of appearance. `check` is told how many there are, and may refuse."""
+
+    def __init__(self, tokenizer: Tokenizer, check: Callable[[int], None] | None = None) -> None:
+        self.numbers: dict[str, int] = collections.defaultdict(itertools.count().__next__)
+        self._tokenizer, self._check = tokenizer, check or (lambda _: None)
+        self._splitter: Splitter | None = None
+
+    def blocks(self, lines: Iterable[str], name: str) -> Iterator[NumberedLines]:
+        first, read = 1, 0
+        for block, size in _in_blocks(lines):
+            # A long line goes piece by piece, so that one which is past a limit is soon refused.
+            is_plain = self._tokenizer.name == "whitespace" and size < 8 * CHARACTERS_IN_BLOCK
+            repays = read >= (CHARACTERS_IN_BLOCK if "numba" in sys.modules else REPAYS_NUMBA)
+            quick = self._all_at_once(block) if is_plain and repays else None
+            yield quick or self._word_by_word(block, name, first)
+            first, read = first + len(block), read + size
+
+    def since(self, count: int) -> list[str]:
+        """The words that came after the first so many."""
+        return list(itertools.islice(reversed(self.numbers), len(self.numbers) - count))[::-1]
+
+    def _word_by_word(self, lines: list[str], name: str, first: int) -> NumberedLines:
+        ids, sizes = array.array("i"), []
+        for number, line in enumerate(lines, first):
+            start, characters = len(ids), 0
+            for piece, words in _tokenize(line, self._tokenizer, name, number):
+                ids.extend(map(self.numbers.__getitem__, words))
+                characters += len(" ".join(piece.split())) + 1
+                self._check(len(self.numbers))
+            sizes.append((len(ids) - start, characters))
+        return NumberedLines(np.frombuffer(ids, np.intc), *np.array(sizes, np.int64).T)
+
+    def _all_at_once(self, lines: list[str]) -> NumberedLines | None:
+        """The same, if spaces separate the words and nothing needs a closer look."""
+        from loglin_jax.text.splitting import NO_BREAKS, Splitter
+
+        text = "\0".join([*lines, ""])
+        size, text = len(text), text.lower() if self._tokenizer.lowercase else text
+        if len(text) != size or _MARKER_END.search(text) or text.count("\0") > len(lines):
+            return None
+        text = text if text.isascii() else _WIDE_SPACES.sub(" ", text)
+        splitter = self._splitter = self._splitter or Splitter()
+        splitter.split(_encoded(" ".join([*self.since(splitter.count), ""])), NO_BREAKS)
+        ids, sizes, new = splitter.split(_encoded(text), 0)
+        if max(map(len, new), default=0) > MAX_WORD_LENGTH:
+            return None  # so that it is refused, with its line's number
+        collections.deque(map(self.numbers.__getitem__, new), 0)
+        self._check(len(self.numbers))
+        return NumberedLines(ids, *sizes.T)
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
+def _in_blocks(lines: Iterable[str]) -> Iterator[tuple[list[str], int]]:
+    """With how many characters each has."""
+    block, size = list[str](), 0
+    for line in lines:
+        block.append(line)
+        if (size := size + len(line) + 1) > CHARACTERS_IN_BLOCK:
+            yield block, size
+            block, size = [], 0
+    if block:
+        yield block, size
+
+
+def sentences(lines: Iterable[str], tokenizer: Tokenizer, name: str) -> Iterator[list[str]]:
+    """The words of each line, blank ones too."""
+    return (sentence(line, tokenizer, name, number) for number, line in enumerate(lines, 1))
+
+
+def sentence(line: str, tokenizer: Tokenizer, name: str, number: int) -> list[str]:
+    if len(line) <= MAX_WORD_LENGTH and "s>" not in line and "S>" not in line:
+        return tokenizer(line)  # there is nothing to check
+    return [word for _, words in _tokenize(line, tokenizer, name, number) for word in words]
+
+
+def _tokenize(
+    line: str, tokenizer: Tokenizer, name: str, number: int
+) -> Iterator[tuple[str, list[str]]]:
+    """The line in pieces, each with its words, without the sentence markers at its ends."""
+    if marked := "s>" in line or "S>" in line:
+        line = re.sub(r"^<s>|</s>$", "", line.strip(), flags=re.I * tokenizer.lowercase)
+    pieces = _PIECES.findall(line.strip()) if len(line) > _PIECE else [line]
+    for index, piece in enumerate(pieces):
+        words = tokenizer.between_words + tokenizer(piece) if index else tokenizer(piece)
+        if marked and (BOS in words or EOS in words):
+            counts = " If these are counts, set data.format=counts." * words[-1].isdecimal()
+            raise InputError(
+                f"{name}, line {number}: {BOS} or {EOS} stands inside the line. "
+                f"Put each sentence on a line of its own.{counts}"
+            )
+        if len(piece) > MAX_WORD_LENGTH and max(map(len, words), default=0) > MAX_WORD_LENGTH:
+            raise InputError(
+                f"{name}, line {number}: a word is longer than the limit of {MAX_WORD_LENGTH:,} "
+                "characters. Remove it, or train with data.tokenizer set to characters or chinese."
+            )
+        yield piece, words

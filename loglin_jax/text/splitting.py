@@ -1,0 +1,99 @@
+"""Cutting UTF-8 at ASCII spaces and numbering the words, in one compiled loop."""
+
+import numpy as np
+
+from loglin_jax.compiled import inlined, without_allocation
+
+_IS_SPACE = np.array([code < 128 and chr(code).isspace() for code in range(256)])
+_ODD, _HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
+NO_BREAKS = 255  # UTF-8 never has it
+
+
+class Splitter:
+    """Numbers words in order of appearance. It compares their bytes, so two are never confused."""
+
+    def __init__(self) -> None:
+        self.count, self._bytes = 0, 0  # of the words so far, each with a space after it
+        self._make_room(0, 0)
+
+    def split(self, text: bytes, line_end: int) -> tuple[np.ndarray, np.ndarray, list[str]]:
+        """Each word's number; [lines, 2] words and characters; and the words that are new.
+
+        The text must end with a space or with `line_end`. A word counts one character more.
+        """
+        most_words, before = len(text) // 2, self._bytes
+        if self.count + most_words >= len(self._words) or before + len(text) > len(self._spelt):
+            known = self._spelt[:before].tobytes()
+            self._make_room(2 * (self.count + most_words), 2 * (before + len(text)))
+            self.count = self._bytes = 0
+            self._number(known, NO_BREAKS)
+        ids, lines = self._number(text, line_end)
+        return (
+            ids,
+            lines,
+            self._spelt[before : self._bytes].tobytes().decode(errors="surrogatepass").split(),
+        )
+
+    def _make_room(self, words: int, size: int) -> None:
+        self._slots = np.zeros(2 << words.bit_length(), np.int32)  # 1 + a word's number
+        self._words = np.zeros((words, 3), np.int64)  # its key, its size and where it is spelt
+        self._spelt = np.zeros(size, np.uint8)
+
+    def _number(self, text: bytes, line_end: int) -> tuple[np.ndarray, np.ndarray]:
+        ids, lines = (
+            np.empty(len(text) // 2, np.int32),
+            np.empty((text.count(line_end), 2), np.int64),
+        )
+        table = self._slots, self._words, self._spelt, self.count, self._bytes
+        found = _number(np.frombuffer(text, np.uint8), line_end, ids, lines, *table)
+        words, self.count, self._bytes = found
+        return ids[:words], lines
+
+
+@without_allocation
+def _number(
+    text: np.ndarray,
+    line_end: int,
+    ids: np.ndarray,
+    lines: np.ndarray,
+    slots: np.ndarray,
+    words: np.ndarray,
+    spelt: np.ndarray,
+    count: int,
+    used: int,
+) -> tuple[int, int, int]:
+    found, breaks, first_on_line, characters, size, key = 0, 0, 0, 0, 0, 0
+    for at in range(len(text)):
+        code = text[at]
+        if not _IS_SPACE[code] and code != line_end:
+            # Up to eight bytes, the key is the word itself.
+            key, size = (key << 8) + (key >> 56 & 0xFF) * 0x1F3D5B79 + code, size + 1
+            characters += code >> 6 != 2
+            continue
+        if size:
+            slot = (np.uint64(key) * _ODD >> _HALF) * np.uint64(len(slots)) >> _HALF
+            while slots[slot] and not _is_same(words[slots[slot] - 1], key, size, text, at, spelt):
+                slot = slot + np.uint64(1) & np.uint64(len(slots) - 1)
+            if not slots[slot]:
+                words[count, 0], words[count, 1], words[count, 2] = key, size, used
+                for k in range(size):
+                    spelt[used + k] = text[at - size + k]
+                spelt[used + size], slots[slot] = ord(" "), count + 1
+                count, used = count + 1, used + size + 1
+            ids[np.uint64(found)] = slots[slot] - 1
+            found, characters, size, key = found + 1, characters + 1, 0, 0
+        if code == line_end:
+            lines[breaks, 0], lines[breaks, 1] = found - first_on_line, characters
+            breaks, first_on_line, characters = breaks + 1, found, 0
+    return found, count, used
+
+
+@inlined
+def _is_same(
+    word: np.ndarray, key: int, size: int, text: np.ndarray, end: int, spelt: np.ndarray
+) -> bool:
+    is_same = (word[0] == key) & (word[1] == size)
+    if size > 8 and is_same:
+        for k in range(size):
+            is_same &= spelt[np.uint64(word[2] + k)] == text[np.uint64(end - size + k)]
+    return is_same

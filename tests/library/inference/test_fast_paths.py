@@ -1,0 +1,182 @@
+"""The compiled ways of numbering and scoring give what the plain ones do."""
+
+import dataclasses
+import itertools
+import subprocess
+import sys
+from pathlib import Path
+
+import every_template as sample
+import numpy as np
+import pytest
+import samples
+from numpy.testing import assert_allclose, assert_array_equal
+
+import loglin_jax as ll
+from loglin_jax.features.ngrams.hashed import HashedNgrams
+from loglin_jax.models import archives, ngram_model, template_model
+from loglin_jax.text import numbering
+from loglin_jax.text.tokenizers import Tokenizer
+from loglin_jax.text.vocabulary import ABSENT, NgramList, Tokens
+from loglin_jax.text.words import number_words
+
+STORED = Path(__file__).parents[2] / "stored"
+NGRAMS, RICH = STORED / "format1/reg.l2=0.3", STORED / "format1_factored/optim.name=adagrad"
+SPACES = [chr(code) for code in range(0x3001) if chr(code).isspace()]
+
+
+def odd_lines(seed):
+    """Short and long words that begin or end alike, of many scripts, between all kinds of space."""
+    rng = np.random.default_rng(seed)
+    stems = ["a", "ab", "Σ", "é", "中", "😀", "abcdefgh", "\u200b", "<unk>", "\x7f", "\ud800"]
+    words = ["".join(rng.choice(stems, rng.integers(1, 4))) for _ in range(300)]
+    lines = [
+        "".join(f"{rng.choice(words)}{rng.choice(SPACES)}" for _ in range(rng.integers(9)))
+        for _ in range(300)
+    ]
+    rare = ["<s> a b </s>", "İ ab", "a\0b a", "x" * 900]
+    return [
+        line for k, line in enumerate(lines) for line in [line, *rare[k // 60 :][: k % 60 == 0]]
+    ]
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(numbering, "CHARACTERS_IN_BLOCK", 200)
+    monkeypatch.setattr(numbering, "REPAYS_NUMBA", 0)
+
+
+@pytest.mark.parametrize("lowercase", [False, True])
+def test_words_are_numbered_as_python_splits_them(lowercase, small_blocks, monkeypatch):
+    quick, at_once = [], numbering.Numbering._all_at_once
+    monkeypatch.setattr(
+        numbering.Numbering, "_all_at_once", lambda *a: quick.append(at_once(*a)) or quick[-1]
+    )
+    lines = odd_lines(0)
+    found = number_words([("text", lines)], Tokenizer(lowercase=lowercase))
+    bare = [x.removeprefix("<s>").removesuffix("</s>") for x in lines if x.strip()]
+    split = [(line.lower() if lowercase else line).split() for line in bare]
+    assert found.types == list(dict.fromkeys(itertools.chain(*split)))
+    assert [found.types[k] for k in found.ids] == list(itertools.chain(*split))
+    assert found.lengths.tolist() == list(map(len, split))
+    assert found.characters.tolist() == [len(" ".join(line.split())) + 1 for line in bare]
+    assert sum(map(bool, quick)) > 20 and None in quick
+
+
+@pytest.mark.parametrize("bad, said", [("a </s> b", "inside the line"), ("x" * 21, "longer")])
+def test_a_bad_line_in_a_late_block_is_named(bad, said, small_blocks, monkeypatch):
+    monkeypatch.setattr(numbering, "MAX_WORD_LENGTH", 20)
+    with pytest.raises(ll.InputError, match=f"text, line 301: .*{said}"):
+        number_words([("text", [*["a b c"] * 300, bad])], Tokenizer())
+
+
+def random_ngram_model(seed, order):
+    """As after pruning, many histories are no n-grams. Its weights are random."""
+    rng, (vocabulary, tokens) = np.random.default_rng(seed), samples.encode(LINES)
+    rows = tokens.ngrams(rng.choice(len(tokens), 300), order).words
+    rows[np.arange(order) > rng.integers(order, size=(300, 1))] = ABSENT
+    return ngram_model.listing(vocabulary, Tokenizer(), NgramList(rows), rng.normal(size=300) / 4)
+
+
+LINES = samples.random_lines(1, 200, 12)
+
+
+@pytest.mark.parametrize("order", [1, 2, 3, 7])
+@pytest.mark.parametrize("bos", [True, False])
+def test_the_hash_table_scores_as_the_sorted_keys_do(order, bos):
+    model = random_ngram_model(order, order)
+    ids = samples.encode(LINES[::2] + samples.random_lines(2, 40, 14), model.vocabulary)[1].ids
+    tokens = Tokens.of(ids, np.array([5, 1, len(ids) - 6]), len(model.vocabulary), bos)
+    expected = model.log_probs(tokens, np.arange(len(ids)))
+    assert "_hashed" not in vars(model)
+    hashed = HashedNgrams(model.index, model.weights, model.log_normalisers)
+    assert_array_equal(hashed.log_probs(tokens), expected)
+    for k, (place, depth) in enumerate(zip(tokens.place, tokens.depth, strict=True)):
+        line = tuple(ids[k - place : k].tolist())
+        assert hashed.log_prob_after(line, bool(bos or depth > place), int(ids[k])) == expected[k]
+
+
+def test_a_table_grows_if_histories_are_no_ngrams():
+    vocabulary, _ = samples.encode(LINES)
+    rows = np.random.default_rng(0).integers(2, len(vocabulary), (300, 6)).astype(np.int32)
+    model = ngram_model.listing(vocabulary, Tokenizer(), NgramList(rows), np.full(300, 0.3))
+    tokens = Tokens.of(rows[:, ::-1].ravel(), np.full(300, 6), len(vocabulary))
+    hashed = HashedNgrams(model.index, model.weights, model.log_normalisers)
+    assert len(hashed._keys) > 2 * len(model.weights)
+    assert_array_equal(hashed.log_probs(tokens), model.log_probs(tokens, np.arange(1800)))
+
+
+@pytest.mark.parametrize("folder", [NGRAMS, RICH], ids=["ngrams", "rich"])
+def test_a_long_text_gets_the_figures_of_a_short_one(folder, request, monkeypatch):
+    lines = [*samples.random_lines(3, 60, 10), "", "w1 <unk>"]
+
+    def figures():
+        model = ll.load(folder / "model.npz")
+        evaluation = dataclasses.astuple(model.evaluate(sentences=lines))
+        return [*evaluation[:-1], *model.score_batch(lines)]
+
+    expected = figures()
+    request.getfixturevalue("small_blocks")
+    monkeypatch.setattr(ngram_model, "HASHED_FROM", 1000)
+    assert_allclose(figures(), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("classes", [1, 3])
+def test_going_token_by_token_gives_what_chunks_do(classes, tmp_path, monkeypatch):
+    templates = {k: x for k, x in sample.TEMPLATES.items() if not (x.history or x.function)}
+    task = ll.prepare(sample.config(tmp_path, classes, templates))
+    weights = np.random.default_rng(0).normal(0, 0.3, len(task.features))
+    lm = task.model({"sparse": weights}).lm
+    ids = samples.encode([*sample.TRAIN, *sample.lines(3, 9), "<unk> Ann"], lm.vocabulary)[1].ids
+    for bos in True, False:
+        tokens = Tokens.of(ids, np.array([3, len(ids) - 3]), len(lm.vocabulary), bos)
+        by_token, every = lm.text_log_probs(tokens), lm.next_log_probs(tokens.part(3, 40))
+        assert "_scorer" in vars(lm)
+        with monkeypatch.context() as patch:
+            patch.setattr(template_model.TemplateModel, "_goes_by_token", lambda *_: False)
+            assert_allclose(by_token, lm.text_log_probs(tokens), atol=1e-6)
+            assert_allclose(every, lm.next_log_probs(tokens.part(3, 40)), atol=1e-6)
+
+
+@pytest.mark.parametrize("folder", [NGRAMS, RICH], ids=["ngrams", "rich"])
+def test_a_batch_advances_as_its_states_do_one_by_one(folder):
+    model = ll.load(folder / "model.npz")
+    contexts = [*samples.random_lines(4, 70), "", "w1 w2\nw3"]
+    states = [model.begin(context, bos) for context in contexts for bos in (True, False)]
+    words = list(itertools.islice(itertools.cycle(["w1", "</s>", "stranger", " w2 ", "w3"]), 144))
+    scores, after = model.advance_batch(states, words)
+    expected, states_after = zip(*map(model.advance, states, words), strict=True)
+    assert_allclose(scores, expected, atol=1e-12)
+    assert after == list(states_after)
+    assert model.advance_batch([], [])[0].shape == (0,)
+    with pytest.raises(ll.InputError, match="144 states and 1 words"):
+        model.advance_batch(states, ["w1"])
+    with pytest.raises(ll.InputError, match="another model's"):
+        model.advance_batch([ll.State((999,), False)], ["w1"])
+
+
+def test_scoring_a_line_by_ngrams_imports_neither_jax_nor_numba(tmp_path):
+    ll.load(NGRAMS / "model.npz").save(tmp_path / "model.npz")
+    code = "import sys; from loglin_jax.experiments import main; status = main.run(sys.argv[1:]); "
+    code += "sys.exit(status or len({'jax', 'numba'} & set(sys.modules)))"
+    command = [sys.executable, "-c", code, "score", f"--model={tmp_path}/model.npz", "--text=-"]
+    assert b"w1 w2" in subprocess.check_output(command, input=b"w1 w2\n")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="files are not mapped there")
+def test_a_large_model_is_mapped_and_checked_until_it_has_passed(tmp_path, monkeypatch):
+    monkeypatch.setattr(archives, "MAPPED_FROM", 0)
+    monkeypatch.setattr(archives.platformdirs, "user_cache_path", lambda _: tmp_path)
+    checks, check = [], archives.zipfile.ZipFile.testzip
+    monkeypatch.setattr(archives.zipfile.ZipFile, "testzip", lambda x: checks.append(x) or check(x))
+    old, path = ll.load(RICH / "model.npz"), tmp_path / "model.npz"  # whose arrays are not aligned
+    old.save(path)
+    first, second = ll.load(path), ll.load(path)
+    assert len(checks) == 2 and second.score("w1 w2") == old.score("w1 w2")
+    start = path.read_bytes().index(old.weights.tobytes())
+    with open(path, "r+b") as file:
+        file.seek(start)
+        file.write(np.ones(1, old.weights.dtype).tobytes())
+    assert first.weights[0] == second.weights[0] == 1 != old.weights[0]  # both see the file itself
+    with pytest.raises(ll.InputError, match="damaged"):
+        ll.load(path)
