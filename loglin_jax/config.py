@@ -222,7 +222,7 @@ class Config(Settings):
                 parts[name] = part = self.from_dict(shared, copy.deepcopy(self._changes_of(name)))
                 if part.data != self.data or part.mixture or part.reg.center:
                     raise InputError(
-                        "It cannot have a data, a mixture or a reg.center of its own. "
+                        "It cannot set any data key, a mixture or reg.center for itself. "
                         "Train it apart, and use mix."
                     )
             except InputError as error:

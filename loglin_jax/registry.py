@@ -110,10 +110,10 @@ def how_to_supply(kind: str) -> str:
 def find(kind: str, name: str, built_in: Iterable[str] = ()) -> Registered:
     if f"{kind} {name}" not in REGISTERED:
         known = [*built_in, *names(kind)]
-        advice = f"{suggest(name, known, cutoff=0.6 * (len(known) < 9))} " if known else ""
-        raise InputError(
-            f"The {kind} {name} is missing. {advice}Is it your own? {how_to_supply(kind)}"
-        )
+        advice = [suggest(name, known, cutoff=0.6 * (len(known) < 9))] if known else []
+        # Only a likely slip of the finger comes first.
+        advice.insert(int("?" in "".join(advice)), f"Is it your own? {how_to_supply(kind)}")
+        raise InputError(f"The {kind} {name} is missing. {' '.join(advice)}")
     return REGISTERED[f"{kind} {name}"]
 
 

@@ -91,7 +91,7 @@ def _from_sums(sums: _Sums, characters: int | None, tokenizer: Tokenizer) -> Eva
 
 
 def _caveat(unknown: int, tokenizer: Tokenizer) -> str | None:
-    unpaid = [f"the spelling of unknown words ({unknown:,} here)"] * bool(unknown)
+    unpaid = [f"the spelling of unknown words and <unk> ({unknown:,} here)"] * bool(unknown)
     unpaid += ["where the spaces are"] * tokenizer.drops_spaces + ["case"] * tokenizer.lowercase
     unpaid += ["whatever your tokeniser leaves out"] * bool(tokenizer.function)
     if not unpaid:

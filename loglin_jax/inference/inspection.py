@@ -86,17 +86,20 @@ def summarise_word(models: Mapping[str, LogLinearModel], word: str, top: int | N
     if not any(word in model for model in models.values()):
         raise InputError(f"{word} is not in the model's vocabulary. It is scored as <unk>.")
     attributes, both = dict[str, list[str]](), (list[Feature](), list[Feature]())
-    neighbours = []
+    neighbours = dict[object, list[Neighbour]]()
     for start, model in models.items():
         if word in model:
-            neighbours += _neighbours(model, model.vocabulary.ids[word], top or NEIGHBOURS, start)
+            near = _neighbours(model, model.vocabulary.ids[word], top or NEIGHBOURS, start)
+            # Parts may share their vectors.
+            neighbours.setdefault(tuple((x.word, x.cosine) for x in near), near)
             labels, *mentions = model.index.mentions(model.vocabulary.ids[word])
             attributes |= {start + name: held for name, held in labels.items()}
             for found, numbers in zip(both, mentions, strict=True):
                 strongest = numbers[_largest(np.abs(model.weights[numbers]), top)]
                 found += features(model, strongest, None, start)
     ranked = (sorted(found, key=lambda feature: -abs(feature.weight))[:top] for found in both)
-    return WordSummary(word, attributes, next(ranked), next(ranked), neighbours)
+    nearest = [x for near in neighbours.values() for x in near]
+    return WordSummary(word, attributes, next(ranked), next(ranked), nearest)
 
 
 def _neighbours(model: LogLinearModel, word: int, top: int, start: str) -> list[Neighbour]:

@@ -13,7 +13,7 @@ from loglin_jax import registry
 from loglin_jax.config import ENCODERS, Dense
 from loglin_jax.core import encoders
 from loglin_jax.core.dense import Encoder, History
-from loglin_jax.errors import InputError
+from loglin_jax.errors import InputError, suggest
 from loglin_jax.registry import Registered
 
 BUILT_IN = {
@@ -29,6 +29,11 @@ def encoder_of(settings: Dense) -> Encoder:
     found = BUILT_IN.get(name) or registry.find("encoder", name, ENCODERS)
     assert found.init
     to_make, to_apply = (inspect.signature(x).parameters for x in (found.init, found.function))
+    known = [*list(to_make)[3:], *list(to_apply)[2:]]
+    if not any(x.kind == x.VAR_KEYWORD for x in to_make.values()):
+        for key in sorted(settings.args.keys() - known):
+            advice = suggest(key, known) if known else f"Drop dense.args.{key}."
+            raise InputError(f"The {label} has no argument {key}. {advice}")
     for_init = {k: x for k, x in settings.args.items() if k in to_make or k not in to_apply}
     for_apply = {k: x for k, x in settings.args.items() if k in to_apply}
     init = registry.bind(f"init of the {label}", found.init, 3, "dense", for_init)
@@ -42,7 +47,17 @@ def encoder_of(settings: Dense) -> Encoder:
 def check_encoder(settings: Dense) -> None:
     encoder = encoder_of(settings)
     if settings.encoder not in BUILT_IN:
-        check_reach(encoder, settings.size, f"encoder {settings.encoder}")
+        label = f"encoder {settings.encoder}"
+        check_reach(encoder, settings.size, label)
+        zeros, encoded = (
+            np.zeros((2, settings.size), "f4"),
+            _with_made_up_params(encoder, settings.size),
+        )
+        if settings.dropout and not np.isfinite(encoded(zeros, np.arange(2))).all():
+            raise InputError(
+                f"The {label} is not finite for a vector of zeros, which dropout makes. "
+                "Add a small number to what it divides by."
+            )
 
 
 def check_reach(encoder: Encoder, size: int, label: str) -> None:
@@ -50,8 +65,13 @@ def check_reach(encoder: Encoder, size: int, label: str) -> None:
     window, encoded = encoder.window, _with_made_up_params(encoder, size)
     row, places = 2 * window + 3, np.arange(4 * window + 7)
     vectors = _random(len(places), size)
-    if (whole := encoded(vectors, places)).shape != vectors.shape or not np.isfinite(whole).all():
-        raise InputError(f"The {label} must give finite numbers, in the shape of history.vectors.")
+    if (whole := encoded(vectors, places)).shape != vectors.shape:
+        raise InputError(
+            f"The {label} must give the shape of history.vectors, {vectors.shape}, and gave "
+            f"{whole.shape}."
+        )
+    if not np.isfinite(whole).all():
+        raise InputError(f"The {label} must give finite numbers. Check what it divides by.")
     # NaN spreads along any path, however faint. Other words show a path through a comparison.
     for depth, other in itertools.product([window - 1, 0], [np.nan, -1 - vectors]):
         seen = ((row - depth <= places) & (places <= row))[:, None]
@@ -62,7 +82,8 @@ def check_reach(encoder: Encoder, size: int, label: str) -> None:
         ):
             raise InputError(
                 f"The {label} looks at words outside its history. Reach other rows only by "
-                f"history.back, at most {window - 1} places in all, or raise dense.window."
+                f"history.back. It may go {window - 1} places in all, or more with a wider "
+                "dense.window."
             )
 
 

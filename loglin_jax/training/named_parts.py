@@ -161,7 +161,9 @@ def transformation(settings: Optim | DenseOptim, steps: int) -> optax.GradientTr
         made = registry.bind(label, from_optax, 1, section, settings.args)(rates(settings, steps))
     else:
         if name in BUILT_IN_OPTIMIZERS:
-            raise InputError(f"{name} cannot train a dense term. Set {section}.name to adamw.")
+            raise InputError(
+                f"{name} cannot train a dense term. Set {section}.name to muon or adamw."
+            )
         others = [*BUILT_IN_OPTIMIZERS * (part == "sparse"), *known]
         function = registry.find("optimizer", name, others).function
         if (settings.rate, settings.schedule) != (Optim.rate, Optim.schedule):

@@ -12,6 +12,7 @@ from pathlib import Path
 import jax.numpy as jnp
 import numpy as np
 
+from loglin_jax.config import Dense
 from loglin_jax.files import write_json
 from loglin_jax.optim.checkpoints import Checkpoints
 from loglin_jax.optim.records import Step
@@ -26,7 +27,10 @@ def last_stage(
     task: Task, identity: str, folders: Folders, curve: Curve
 ) -> tuple[Task, tuple[str, ...]]:
     """The task of the sparse weights, with any dense term trained and fixed; and notes on that."""
-    if task.indexed.dense or not task.encoder:
+    if not task.encoder:
+        idle = task.config.dense != Dense()
+        return task, ("dense.size is 0, so the other dense keys do nothing.",) * idle
+    if task.indexed.dense:
         return task, ()
     import filelock
 

@@ -244,7 +244,8 @@ def init_mine(key, size, window, spread=0.0):
         (lambda h: h.back(h.vectors, -1), "outside its history"),
         (lambda h: jax.numpy.roll(h.vectors, 1, axis=0), "outside its history"),
         (lambda h: h.vectors.mean(axis=0), "outside its history"),
-        (lambda h: h.vectors[None], "in the shape"),
+        (lambda h: h.vectors[None], "must give the shape"),
+        (lambda h: h.vectors / abs(h.vectors), "a vector of zeros"),
     ],
 )
 def test_a_users_encoder_is_held_to_its_window(others, refusal, monkeypatch, tmp_path):
@@ -266,7 +267,7 @@ def test_a_users_encoder_is_held_to_its_window(others, refusal, monkeypatch, tmp
     with pytest.raises(ll.InputError, match="other answers"):
         ll.load(tmp_path / "model.npz")
     registry.REGISTERED.clear()
-    with pytest.raises(ll.InputError, match="encoder mine is missing"):
+    with pytest.raises(ll.InputError, match=r"encoder mine is missing\. Is it your own"):
         ll.load(tmp_path / "model.npz")
 
 
@@ -274,7 +275,10 @@ def test_a_users_encoder_is_held_to_its_window(others, refusal, monkeypatch, tmp
     "changes, message",
     [
         ({"dense.encoder": "recurent"}, "Did you mean recurrent"),
-        ({"dense.args.layer": 1}, "no argument layer"),
+        (
+            {"dense.args.layer": 1},
+            "The encoder recurrent has no argument layer. Did you mean layers",
+        ),
         ({"dense.args.history": 1}, "no argument history"),
         ({"dense.args.layers": 0}, "dense.args.layers must be"),
         ({"dense.optim.name": "owlqn"}, "cannot train a dense term"),
