@@ -188,6 +188,8 @@ def test_neighbours_and_exported_vectors(made, tmp_path):
     found = model.inspect_word("w1", top=3).neighbours
     assert [each.word for each in found] == sorted(apart, key=apart.get)[1:4]
     assert found[0].cosine == pytest.approx(1 - apart[found[0].word], abs=1e-5)
+    twice = ll.mix([model, model], weights=[0.5, 0.5]).inspect_word("w1", top=3).neighbours
+    assert [each.word for each in twice] == [each.word for each in found]
 
 
 @pytest.mark.parametrize("classes, seed", [(1, 0), (2, 1), (40, 2), (300, 3)])

@@ -50,6 +50,7 @@ def figures(result):
 def test_the_term_learns_and_the_run_reports_its_models_own_figures(config, unbroken):
     (model, result, curve), steps = unbroken
     unigrams = ll.train(config.replace({"dense.size": 0, "features.order": 1})).result
+    assert [any("dense.size is 0" in x for x in run.notes) for run in (unigrams, result)] == [1, 0]
     assert min(step.valid_perplexity for step in curve[:6]) < 0.8 * unigrams.valid.perplexity
     assert [step.iteration for step in steps] == list(range(1, result.iterations + 1))
     assert result.dense_scale == pytest.approx(model.params["dense"]["scale"])
