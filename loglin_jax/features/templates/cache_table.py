@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from loglin_jax.compiled import compiled
+from loglin_jax.compiled import compiled, prefetch
 from loglin_jax.core.general import Entries
 from loglin_jax.errors import InputError
 from loglin_jax.features import keys
@@ -20,6 +20,8 @@ from loglin_jax.features.templates.attributes import names_words
 from loglin_jax.features.templates.contexts import fading
 from loglin_jax.features.templates.table import Emitter, Table, TablePart, TokenContexts
 from loglin_jax.text.vocabulary import ABSENT, Timeline, Tokens
+
+FETCHED, INTS_IN_LINE = 2048, 16
 
 
 class CacheTable(Table):
@@ -143,8 +145,13 @@ def _recent(
     most = len(positions) * min(len(fade), num_items)
     token, item = np.empty(most, np.int32), np.empty(most, np.int32)
     amount = np.empty(most, np.float32)
-    place, size = np.full(num_items, -1, np.int32), 0
+    place, size, fetched = np.full(num_items, -1, np.int32), 0, 0
     for i, position in enumerate(positions):
+        # Each link would wait on memory, so the window is fetched first, once for a run of tokens.
+        if not 0 <= position - fetched < INTS_IN_LINE:
+            fetched = position
+            for at in range(position, max(position - min(len(fade), FETCHED), 0), -INTS_IN_LINE):
+                prefetch(previous, at), prefetch(items, at), prefetch(time, at)
         token_start, earliest = size, time[position] - min(reach[position], len(fade))
         earlier = previous[position]
         while earlier != ABSENT and time[earlier] >= earliest:

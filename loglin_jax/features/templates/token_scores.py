@@ -15,7 +15,7 @@ from loglin_jax.features.templates.cache_table import CacheTable
 from loglin_jax.features.templates.contexts import Chain, chain_name, fading
 from loglin_jax.features.templates.index import TemplateIndex
 from loglin_jax.features.templates.labelling import LabelIds
-from loglin_jax.features.templates.pair_table import first_at_least
+from loglin_jax.features.templates.pair_listing import first_at_least
 from loglin_jax.text.vocabulary import ABSENT, Tokens
 
 TOKENS_TOGETHER = 32
