@@ -10,6 +10,8 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+NUMBERS_IN_LINE = 16  # of 4 bytes, which one `prefetch` brings
+
 # Its function writes machine code, and is called without its first argument.
 _intrinsic: Callable[[Any], Any] = intrinsic
 

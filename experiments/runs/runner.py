@@ -100,6 +100,8 @@ class Runner:
         self._corpus: tuple[object, Corpus] | None = None
         self._setup: tuple[object, Setup] | None = None
         self.processes: Processes | None = None  # if they share each run
+        # For a folder that is in use. A companion would hold up the others, and be deaf to Ctrl-C.
+        self._may_wait = True
 
     def corpus(self, config: Config) -> Corpus:
         if config.reg.center:
@@ -141,9 +143,8 @@ class Runner:
         """It shares this one's corpus and index; and with a `stream`, other companions' chunks."""
         assert self._setup
         other, (identity, setup) = Runner(progress, on_step, self.tensorboard), self._setup
-        if stream:
-            setup = setup._replace(source=setup.source.in_step(stream))  # type: ignore[union-attr]
-        other._corpus, other._setup = self._corpus, (identity, setup)
+        other._setup = identity, setup.in_step(stream) if stream else setup
+        other._corpus, other._may_wait = self._corpus, False
         return other
 
     def finished(self, config: Config, folder: Path) -> Result | None:
@@ -173,7 +174,7 @@ class Runner:
         from loglin_jax.training.pipeline import run
 
         setup = self.setup(config)
-        with run_files.claimed(folder, wait=in_sweep):
+        with run_files.claimed(folder, wait=in_sweep and self._may_wait):
             if result := self.finished(config, folder):  # another process may have been quicker
                 return result
             for name in run_files.RESULT, run_files.EVALUATIONS:  # of a run that lost a file

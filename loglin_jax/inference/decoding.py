@@ -13,9 +13,12 @@ from loglin_jax.text.vocabulary import FOREIGN_STATE, UNK_ID, Tokens
 
 # Each word comes with a copy of its state, so a large batch goes in parts.
 STATES_AT_ONCE = 1024
+NO_STATE = "That is not a state. Make one from any text with model.begin(text)."
 
 
 def advance(model: LanguageModel, state: State, word: str) -> tuple[float, State]:
+    if not isinstance(state, State):
+        raise InputError(NO_STATE)
     number = model.vocabulary.ids.get(word) if isinstance(word, str) else None
     number = _number(model, word) if number is None else number
     log_prob = model.log_prob_after(state.ids, state.bos, number)
@@ -28,6 +31,8 @@ def advance_batch(
     if isinstance(states, State) or isinstance(words, str):
         raise InputError("Give a list of states and a list of words. For one of each, use advance.")
     states, numbers = list(states), [_number(model, word) for word in words]
+    if not all(isinstance(state, State) for state in states):
+        raise InputError(NO_STATE)
     if len(states) != len(numbers):
         raise InputError(
             f"There are {len(states):,} states and {len(numbers):,} words. Give one for each."

@@ -12,6 +12,7 @@ import numpy as np
 from loglin_jax.core.processes import ALONE, Processes
 from loglin_jax.errors import warn
 from loglin_jax.files import atomic_writer
+from loglin_jax.lockstep import Stream
 from loglin_jax.optim.records import Step
 
 SECONDS_APART = 60.0
@@ -34,13 +35,15 @@ class Checkpoints:
         identity: str = "",
         to_end: bool = False,
         processes: Processes = ALONE,
+        stream: Stream | None = None,
     ) -> None:
         """With `to_end`, the last state is saved too, so that the fit is never done twice.
 
-        Of the `processes` that share the fit, all read the file and the first writes it.
+        Of the `processes` that share the fit, all read the file and the first writes it. Fits
+        that share a `stream` save at the same steps, so that they can carry on in step.
         """
         self._path, self._identity, self._due = path, identity, time.monotonic() + SECONDS_APART
-        self._to_end, self._processes = to_end, processes
+        self._to_end, self._processes, self._stream = to_end, processes, stream
 
     def restore(self, state: Any) -> tuple[Any, list[Step]]:
         """The saved state, shaped like this one, and the curve so far; or else this one."""
@@ -72,6 +75,8 @@ class Checkpoints:
         """Saves them if it is time to."""
         began = time.monotonic()
         is_due = self._to_end if is_last else began >= self._due
+        if self._stream and not is_last:
+            is_due = next(self._stream("whether to save", lambda _: iter([is_due])))
         if self._path and is_due and self._processes.number == 0:
             with atomic_writer(self._path) as file:
                 leaves = map(_as_array, _flatten(state)[0])

@@ -19,6 +19,7 @@ from loglin_jax.errors import InputError
 from loglin_jax.files import PathLike
 from loglin_jax.inference.evaluation import Evaluation
 from loglin_jax.inference.language_model import LanguageModel
+from loglin_jax.lockstep import Stream
 from loglin_jax.models.baselines import Counts
 from loglin_jax.models.cache_model import CacheModel
 from loglin_jax.models.function_record import FunctionRecord
@@ -98,6 +99,11 @@ class Setup(NamedTuple):
     notes: tuple[str, ...]
     before_adapting: float | None = None  # the old model's validation perplexity
     processes: Processes = ALONE
+    stream: Stream | None = None
+
+    def in_step(self, stream: Stream) -> "Setup":
+        """For one of several runs that share their chunks."""
+        return self._replace(source=self.source.in_step(stream), stream=stream)  # type: ignore[union-attr]
 
     def among(self, processes: Processes) -> "Setup":
         """For a run that they share."""
@@ -159,19 +165,17 @@ def run(
         figures = {"nats": _training_loss(lm, corpus), "notes": notes}
     else:
         task, notes = stages.last_stage(setup.task(config), identity, folders, curve)
-        model, figures = _fitted(
-            task, curve, Checkpoints(checkpoint, identity, processes=setup.processes)
-        )
+        saved = Checkpoints(checkpoint, identity, processes=setup.processes, stream=setup.stream)
+        model, figures = _fitted(task, curve, saved)
         figures["notes"] += notes
         del task
 
-    held_out, valid_log_probs = _held_out(model.lm, corpus)
     train_perplexity = float(np.exp(figures.pop("nats") / corpus.total_weight))
-    scored = [split.perplexity for split in (held_out.valid, held_out.test) if split]
-    if not np.isfinite([train_perplexity, *scored, figures.get("objective", 0)]).all():
-        raise FloatingPointError("The model's perplexity is not finite. Lower optim.rate.")
+    _require_finite(train_perplexity, figures.get("objective", 0))
     if "objective" in figures:
         _refuse_divergence(config, train_perplexity, len(corpus.vocabulary))
+    held_out, valid_log_probs = _held_out(model.lm, corpus)
+    _require_finite(*(split.perplexity for split in (held_out.valid, held_out.test) if split))
     if before := setup.before_adapting:
         figures["notes"] += (f"Before adapting, validation perplexity was {before:.2f}.",)
         if before < held_out.valid.perplexity:
@@ -243,6 +247,11 @@ def _training_loss(lm: Any, corpus: Corpus) -> float:
             lm.text_log_probs(counted) * (1 if counted.weights is None else counted.weights)
         )
     return -lm.log_probs(counted, np.arange(len(counted))) @ counted.weights
+
+
+def _require_finite(*figures: float) -> None:
+    if not np.isfinite(figures).all():
+        raise FloatingPointError("The model's perplexity is not finite. Lower optim.rate.")
 
 
 def _refuse_divergence(config: Config, perplexity: float, words: int) -> None:

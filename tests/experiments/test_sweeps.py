@@ -1,26 +1,32 @@
 import base64
+import collections
 import csv
+import itertools
 import json
 import re
 import shutil
 import signal
 import threading
 import time
+import types
 from pathlib import Path
 
 import numpy as np
 import pytest
 import samples
-from loglin_jax.experiments.runs import runner
+from loglin_jax.experiments.runs import run_files, runner
 
 import loglin_jax as ll
 from loglin_jax import experiments, machine, threads
 from loglin_jax.features.templates.indexed_text import IndexedText
+from loglin_jax.optim import checkpoints
+from loglin_jax.optim.checkpoints import Checkpoints
 from loglin_jax.optim.records import Step
 from loglin_jax.training import memory, preparing
 from loglin_jax.training import pipeline as training
 
 SWEEP = ("sweep", "--config=ngram", "--config.data.train=text", "--workdir=out")
+IN_BATCHES = ("--config.optim.name=adagrad", "--config.optim.patience=none")
 
 
 @pytest.fixture(autouse=True)
@@ -210,11 +216,7 @@ def test_curves_reach_tensorboard_as_the_run_goes(loglin):
 def test_runs_in_minibatches_share_their_chunks_as_far_as_memory_allows(
     spare_runs, parties, loglin, monkeypatch
 ):
-    batches = (
-        "--config.optim.name=adagrad",
-        "--config.optim.epochs=2",
-        "--config.optim.patience=none",
-    )
+    batches = (*IN_BATCHES, "--config.optim.epochs=2")
     room = (memory.LIBRARIES + 1e6 + spare_runs * memory.IN_STEP) / runner.USED_MEMORY
     monkeypatch.setattr(machine, "installed_memory", lambda: room)
     built = spy(monkeypatch, IndexedText, "fill")
@@ -224,3 +226,29 @@ def test_runs_in_minibatches_share_their_chunks_as_far_as_memory_allows(
     assert len(built) - by_one == parties * by_one
     both = (ll.load(f"{x}/model.npz").weights for x in ("one", "out/reg.l2=3"))
     assert np.array_equal(*both)
+
+
+def test_runs_that_go_together_save_at_the_same_steps(loglin, monkeypatch):
+    """Or else they could not carry on together. Here their clocks disagree."""
+    saved, offer, clock = collections.defaultdict(list), Checkpoints.offer, itertools.count(step=7)
+
+    def noting(self, state, *rest, **more):
+        self._path.unlink(missing_ok=True)
+        offer(self, state, *rest, **more)
+        saved[self._path] += [state.steps] * self._path.exists()
+
+    monkeypatch.setattr(checkpoints, "time", types.SimpleNamespace(monotonic=clock.__next__))
+    monkeypatch.setattr(checkpoints, "MOST_SHARE", 1)
+    monkeypatch.setattr(Checkpoints, "offer", noting)
+    assert loglin(*SWEEP, *IN_BATCHES, "--grid=reg.l2=1,2,3")[0] == 0
+    first, second, third = saved.values()
+    assert len(first) > 1 and first == second == third
+
+
+def test_a_folder_in_use_does_not_hold_up_the_runs_that_go_with_it(loglin):
+    assert loglin(*SWEEP, *IN_BATCHES, "--grid=reg.l2=1")[0] == 0
+    with run_files.claimed(Path("out/reg.l2=3")):
+        status, output, errors = loglin(*SWEEP, *IN_BATCHES, "--grid=reg.l2=1,2,3")
+    assert status == 1 and "Another process is working in" in output + errors
+    assert [row["status"] for row in table()] == ["done", "done", "failed"]
+    assert loglin(*SWEEP, *IN_BATCHES, "--grid=reg.l2=1,2,3")[0] == 0

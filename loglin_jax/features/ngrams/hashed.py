@@ -18,8 +18,9 @@ import numpy as np
 
 from loglin_jax import threads
 from loglin_jax.compiled import compiled, inlined, prefetch, without_allocation
+from loglin_jax.errors import InputError
 from loglin_jax.features.ngrams.index import NgramIndex
-from loglin_jax.text.vocabulary import Tokens
+from loglin_jax.text.vocabulary import FOREIGN_STATE, Tokens
 
 TOKENS_IN_JOB, TOKENS_IN_BLOCK = 1 << 16, 128
 SLOTS_PER_NODE, MOST_FILLED = 1.7, 0.8
@@ -164,10 +165,13 @@ def _log_prob_after(
     bos: bool,
     word: int,
 ) -> float:
+    for k in range(len(ids)):
+        if not 0 <= ids[k] < words:
+            raise InputError(FOREIGN_STATE)
     score = values[_deepest(keys, words, word, ids, len(ids), bos), SCORE]
     if not len(ids):
         return score - (values[words, LOG_NORMALISER] if bos else without_history)
-    latest = min(np.uint32(ids[len(ids) - 1]), words)  # another model's state may have any number
+    latest = np.int64(ids[len(ids) - 1])
     return score - values[_deepest(keys, words, latest, ids, len(ids) - 1, bos), LOG_NORMALISER]
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from loglin_jax.compiled import compiled, prefetch
+from loglin_jax.compiled import NUMBERS_IN_LINE, compiled, prefetch
 from loglin_jax.core.general import Entries
 from loglin_jax.errors import InputError
 from loglin_jax.features import keys
@@ -21,7 +21,7 @@ from loglin_jax.features.templates.contexts import fading
 from loglin_jax.features.templates.table import Emitter, Table, TablePart, TokenContexts
 from loglin_jax.text.vocabulary import ABSENT, Timeline, Tokens
 
-FETCHED, INTS_IN_LINE = 2048, 16
+LONGEST_FETCHED_WINDOW = 2048
 
 
 class CacheTable(Table):
@@ -148,9 +148,9 @@ def _recent(
     place, size, fetched = np.full(num_items, -1, np.int32), 0, 0
     for i, position in enumerate(positions):
         # Each link would wait on memory, so the window is fetched first, once for a run of tokens.
-        if not 0 <= position - fetched < INTS_IN_LINE:
-            fetched = position
-            for at in range(position, max(position - min(len(fade), FETCHED), 0), -INTS_IN_LINE):
+        if not 0 <= position - fetched < NUMBERS_IN_LINE:
+            fetched, back = position, min(len(fade), LONGEST_FETCHED_WINDOW, position)
+            for at in range(position, position - back, -NUMBERS_IN_LINE):
                 prefetch(previous, at), prefetch(items, at), prefetch(time, at)
         token_start, earliest = size, time[position] - min(reach[position], len(fade))
         earlier = previous[position]

@@ -9,7 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from loglin_jax.compiled import ArrayList, array_at, compiled, inlined, prefetch, without_allocation
+from loglin_jax.compiled import (
+    NUMBERS_IN_LINE,
+    ArrayList,
+    array_at,
+    compiled,
+    inlined,
+    prefetch,
+    without_allocation,
+)
 from loglin_jax.features.batching.unpadded_chunks import UnpaddedChunk
 from loglin_jax.features.templates.cache_table import CacheTable
 from loglin_jax.features.templates.contexts import Chain, chain_name, fading
@@ -19,6 +27,7 @@ from loglin_jax.features.templates.pair_listing import first_at_least
 from loglin_jax.text.vocabulary import ABSENT, Tokens
 
 TOKENS_TOGETHER = 32
+LONGEST_FETCHED_ROW = 320
 # A field that is named after an array holds that array's number in the list. `labels` and `values`
 # are those of an attribute, and have `width` for each word.
 _LABELS = "labels values width"
@@ -151,9 +160,8 @@ def _add_scores(
             for k in range(bounds[table.question], bounds[table.question + 1]):
                 start, stop = starts[contexts[k]], starts[contexts[k] + 1]
                 prefetch(targets, (start + stop) >> 1)
-                for ahead in range(
-                    start, min(stop, start + 320 if table.of_classes else start + 1), 16
-                ):
+                fetched = min(stop, start + (LONGEST_FETCHED_ROW if table.of_classes else 1))
+                for ahead in range(start, fetched, NUMBERS_IN_LINE):
                     prefetch(own, ahead)
             for k in range(bounds[table.question], bounds[table.question + 1]):
                 i, start, stop = tokens[k], starts[contexts[k]], starts[contexts[k] + 1]

@@ -151,8 +151,11 @@ def test_a_batch_advances_as_its_states_do_one_by_one(folder):
     assert model.advance_batch([], [])[0].shape == (0,)
     with pytest.raises(ll.InputError, match="144 states and 1 words"):
         model.advance_batch(states, ["w1"])
-    with pytest.raises(ll.InputError, match="another model's"):
-        model.advance_batch([ll.State((999,), False)], ["w1"])
+    for wrong, message in (ll.State((999, 2), False), "another model's"), ("w1", "model.begin"):
+        with pytest.raises(ll.InputError, match=message):
+            model.advance(wrong, "w1")
+        with pytest.raises(ll.InputError, match=message):
+            model.advance_batch([wrong], ["w1"])
 
 
 def test_scoring_a_line_by_ngrams_imports_neither_jax_nor_numba(tmp_path):

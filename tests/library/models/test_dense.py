@@ -269,7 +269,7 @@ def test_a_users_encoder_is_held_to_its_window(others, refusal, monkeypatch, tmp
     with pytest.raises(ll.InputError, match="other answers"):
         ll.load(tmp_path / "model.npz")
     registry.REGISTERED.clear()
-    with pytest.raises(ll.InputError, match=r"encoder mine is missing\. Is it your own"):
+    with pytest.raises(ll.InputError, match=r"encoder mine is missing\. .*Is it your own"):
         ll.load(tmp_path / "model.npz")
 
 
