@@ -196,8 +196,10 @@ def test_flags_come_from_a_file_too(loglin):
     assert load_config("run/config.json").reg.l2 == 3
 
 
-def test_a_run_that_diverges_has_failed(loglin):
+def test_a_run_that_diverges_has_failed(loglin, recwarn):
     steps = "--config.optim.name=adagrad", "--config.optim.rate=1000", "--config.reg.l2=0"
-    status, output, errors = loglin(*TRAIN, *steps)
+    Path("odd").write_text("w1 stranger w2\n")
+    status, output, errors = loglin(*TRAIN, *steps, "--config.data.test=odd")
+    assert "no <unk>" not in errors + str([each.message for each in recwarn])
     assert (status, output) == (1, "") and "Lower optim.rate" in errors
     assert not Path("run/result.json").exists()
