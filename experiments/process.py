@@ -17,9 +17,10 @@ from typing import Any
 
 import platformdirs
 
+from loglin_jax.machine import LONG_TEXT
+
 # From glibc's malloc.h.
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -3, -4, -8
-LONG_TEXT = 4_000_000  # tokens
 CACHE_BYTES = 50_000_000
 
 
@@ -100,7 +101,7 @@ def _keep_freed_memory() -> None:
 
 
 def suit_allocation_to(tokens: int) -> None:
-    """With a long text, memory matters more than time, and blocks that are kept would double it."""
+    """With a long text, blocks that are kept would double the memory in use."""
     if prepare_process.cache_info().currsize and platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL("libc.so.6")
         libc.mallopt(M_MMAP_MAX, 65536 * (tokens > LONG_TEXT))

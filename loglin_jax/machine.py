@@ -7,6 +7,8 @@ import psutil
 
 from loglin_jax.errors import InputError
 
+LONG_TEXT = 4_000_000  # tokens, past which memory matters more than time
+
 
 def installed_memory(root: Path = Path("/")) -> float:
     """This machine's memory, or the least that a container or a job such as SLURM's allows."""

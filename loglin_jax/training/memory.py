@@ -9,12 +9,13 @@ from loglin_jax.features.ngrams.index import TOKENS_IN_PART
 
 LIBRARIES = 400e6
 # For each token of the training text.
-TEXT, READING, COUNTING, CONTEXT, BAG_PLACE = 14, 36, 60, 5, 22
+TEXT, READING, COUNTING, CONTEXT, BAG_PLACE = 14, 36, 60, 5, 16
 SMOOTHING = 75  # for each n-gram, while Kneser-Ney is estimated
 # For each weight: its key and count, its gradient, and what the optimiser keeps for it.
-NESTED, GENERAL_FULL_BATCH, MINIBATCH = 250, 230, 49
+NESTED, GENERAL_FULL_BATCH, MINIBATCH = 250, 230, 37
+FREED = 24  # more in minibatches, which the command keeps for reuse unless the text is long
 INDEX = 12  # how much of that is the index's, which runs can share
-IN_STEP = 150e6  # a run's own scratch arrays
+IN_STEP = 300e6  # a run's own scratch arrays
 # More for each weight: with a named penalty or loss, and with an optimiser that is not ours.
 FULL_BATCH_PARTS, MINIBATCH_PENALTY, WHOLE_UPDATE = 200, 40, 20
 # A dense term's first stage: for each number of a word's vector, each cell of a batch, and each
@@ -28,8 +29,8 @@ def to_index(config: Config, tokens: int, ngrams: int) -> float:
     counting = tokens * COUNTING + ngrams * SMOOTHING
     if config.baseline.name or config.is_nested():
         return LIBRARIES + counting
-    places = _places(config)
-    return LIBRARIES + max(counting, tokens * (CONTEXT * sum(places) + BAG_PLACE * max(places)))
+    places = [t.window if t.bag else 1 for t in config.features.templates.values()]
+    return LIBRARIES + max(counting, tokens * (CONTEXT * len(places) + BAG_PLACE * max(places)))
 
 
 def to_fit(config: Config, tokens: int, weights: int) -> float:
@@ -39,20 +40,16 @@ def to_fit(config: Config, tokens: int, weights: int) -> float:
         return LIBRARIES + tokens * TEXT + weights * (NESTED + FULL_BATCH_PARTS * named)
     each = GENERAL_FULL_BATCH + FULL_BATCH_PARTS * named
     if config.optim.uses_batches():
-        each = MINIBATCH + MINIBATCH_PENALTY * bool(config.reg.name)
+        each = MINIBATCH + FREED * (tokens <= machine.LONG_TEXT)
+        each += MINIBATCH_PENALTY * bool(config.reg.name)
         each += WHOLE_UPDATE * (config.optim.name not in BUILT_IN_OPTIMIZERS)
     dense = (AFTER_DENSE_STAGE + tokens * config.dense.size * 4) * config.has_dense()
-    return LIBRARIES + tokens * sum(_places(config)) * CONTEXT + weights * each + dense
+    return LIBRARIES + tokens * len(config.features.templates) * CONTEXT + weights * each + dense
 
 
 def for_another_run(config: Config, weights: int) -> float:
     """That goes in step with one on the same index, in minibatches."""
-    return IN_STEP + to_fit(config, 0, weights) - to_fit(config, 0, 0) - weights * INDEX
-
-
-def _places(config: Config) -> list[int]:
-    """How many contexts each template holds for a token."""
-    return [t.window if t.bag else 1 for t in config.features.templates.values()]
+    return IN_STEP + to_fit(config, 0, weights) - to_fit(config, 0, 0) - weights * (INDEX + FREED)
 
 
 def check_index(config: Config, tokens: int, ngrams: int = 0) -> None:
