@@ -12,6 +12,13 @@ from pathlib import Path
 from typing import Any
 
 HERE = Path(__file__).parent
+START = """
+import json, resource, runpy, sys
+found = runpy.run_path(sys.argv[1])[sys.argv[2]](**json.loads(sys.argv[3]))
+print(json.dumps([found, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss]))
+"""
+# A process's peak memory starts at its parent's, so a small one stands between.
+SHELL = "sh", "-c", '"$@"; exit $?', "sh"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,20 +33,18 @@ class Call:
     def run(self) -> dict[str, Any]:
         """What it returned, with its `seconds` and `peak_mb`. Nothing compiled is reused."""
         # By its path, so that a peer does not wait for our package to be imported.
-        start = f"import json, runpy, sys; f = runpy.run_path(sys.argv[1])[{self.function!r}]; "
-        start += "print(json.dumps(f(**json.loads(sys.argv[2]))))"
-        arguments = json.dumps(self.arguments, default=os.fspath)
-        command = [self.python, "-P", "-c", start, str(HERE / f"{self.script}.py"), arguments]
+        script, arguments = (
+            HERE / f"{self.script}.py",
+            json.dumps(self.arguments, default=os.fspath),
+        )
+        command = [*SHELL, self.python, "-P", "-c", START, str(script), self.function, arguments]
         environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
         began = time.perf_counter()
-        with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
-            assert process.stdout
-            output = process.stdout.read()
-            _, status, usage = os.wait4(process.pid, 0)
-        if status:
+        done = subprocess.run(command, stdout=subprocess.PIPE, env=environment, check=False)
+        if done.returncode:
             raise OSError(f"The benchmark's {self.script}.{self.function} failed.")
-        peak_mb = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-        found = json.loads(output.splitlines()[-1])
+        found, peak = json.loads(done.stdout.splitlines()[-1])
+        peak_mb = peak * (1 if sys.platform == "darwin" else 1024) / 1e6
         return {"seconds": time.perf_counter() - began, "peak_mb": peak_mb} | found
 
 

@@ -20,10 +20,12 @@ PER_DEVICE, REPLICATED = PartitionSpec(AXIS), PartitionSpec()
 COMPILER_OPTIONS: Any = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 # For a network, whose products of matrices do gain from XLA's threads.
 DENSE_OPTIONS: Any = {}
-if jax.__version_info__[:2] == (0, 10):  # later versions have other options
+_IS_TRIED_VERSION = jax.__version_info__[:2] == (0, 10)  # others have other options
+if _IS_TRIED_VERSION:
     for options in COMPILER_OPTIONS, DENSE_OPTIONS:
         options["xla_cpu_use_fusion_emitters"] = True
     COMPILER_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = ""
+    COMPILER_OPTIONS["xla_cpu_prefer_vector_width"] = 512
 
 
 @functools.cache
@@ -34,6 +36,19 @@ def mesh() -> Mesh:
 def block_size(on_cpu: int) -> int:
     """Loops take blocks that fit a processor's cache. An accelerator wants fewer, longer ones."""
     return on_cpu if jax.default_backend() == "cpu" else on_cpu * 16
+
+
+def compiles_loops() -> bool:
+    """Whether `as_one_kernel` is known to work here, and a long loop of tiny steps to be quick."""
+    return _IS_TRIED_VERSION and jax.default_backend() == "cpu"
+
+
+def as_one_kernel(function: Callable[..., jax.Array], *arguments: Any) -> jax.Array:
+    """Calls it as one piece of machine code. XLA would dispatch each operation of each step."""
+    from jax.experimental.xla_metadata import set_xla_metadata
+
+    result = jax.jit(function)(*arguments)
+    return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
 
 
 def has_float64() -> bool:

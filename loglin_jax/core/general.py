@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from loglin_jax.core import devices
 from loglin_jax.core.definition import Array
 from loglin_jax.core.linear import linear_map
 from loglin_jax.core.losses import TokenLoss, summed_loss
@@ -102,6 +103,8 @@ def scatter(total: jax.Array, error: jax.Array, chunk: Chunk) -> jax.Array:
         return _add(total, entries.weight, _take(error, entries.cell) * entries.value)
 
     def add_rows(total: jax.Array, rows: Rows) -> jax.Array:
+        if devices.compiles_loops() and len(total) >= classes:
+            return devices.as_one_kernel(_add_rows_in_turn, total, class_error, rows)
         slopes = _take(class_error, rows.token)[:, None] * rows.value[:, :, None]
         return _add_rows(total, rows.first_weight.ravel(), slopes.reshape(-1, slopes.shape[-1]))
 
@@ -187,3 +190,19 @@ def _add_rows(vector: jax.Array, starts: Array, rows: jax.Array) -> jax.Array:
     layout = jax.lax.ScatterDimensionNumbers((1,), (), (0,))
     rows = rows.astype(vector.dtype)
     return jax.lax.scatter_add(vector, starts[:, None], rows, layout, mode="promise_in_bounds")
+
+
+def _add_rows_in_turn(total: jax.Array, class_error: jax.Array, rows: Rows) -> jax.Array:
+    """On a processor this adds whole vectors, where a scatter adds one number at a time."""
+    classes, pack = class_error.shape[1], rows.value.shape[1]
+
+    def part(array: Array, start: Any, size: int = 1) -> jax.Array:
+        return jax.lax.dynamic_slice(array.ravel(), start, [size], allow_negative_indices=False)
+
+    def add(k: jax.Array, total: jax.Array) -> jax.Array:
+        first, token = part(rows.first_weight, [k]), part(rows.token, [jax.lax.div(k, pack)])
+        slopes = part(class_error, token * classes, classes) * part(rows.value, [k])
+        row = part(total, first, classes) + slopes.astype(total.dtype)
+        return jax.lax.dynamic_update_slice(total, row, first, allow_negative_indices=False)
+
+    return jax.lax.fori_loop(0, rows.value.size, add, total)

@@ -6,6 +6,8 @@ from loglin_jax.compiled import inlined, without_allocation
 
 _IS_SPACE = np.array([code < 128 and chr(code).isspace() for code in range(256)])
 _ODD, _HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
+# The table grows only as it must, so that it stays in the processor's cache.
+FIRST_WORDS = (1 << 14) - 1
 NO_BREAKS = 255  # UTF-8 never has it
 
 
@@ -14,32 +16,31 @@ class Splitter:
 
     def __init__(self) -> None:
         self.count, self._bytes = 0, 0  # of the words so far, each with a space after it
-        self._make_room(0, 0)
+        self._spelt = np.zeros(0, np.uint8)
+        self._make_room(FIRST_WORDS)
 
     def split(self, text: bytes, line_end: int) -> tuple[np.ndarray, np.ndarray, list[str]]:
         """Each word's number; [lines, 2] words and characters; and the words that are new.
 
         The text must end with a space or with `line_end`. A word counts one character more.
         """
-        most_words, before = len(text) // 2, self._bytes
-        if self.count + most_words >= len(self._words) or before + len(text) > len(self._spelt):
+        before = self._bytes
+        if before + len(text) > len(self._spelt):
+            self._spelt = np.pad(self._spelt, (0, before + len(text)))
+        while not (found := self._number(text, line_end)):
             known = self._spelt[:before].tobytes()
-            self._make_room(2 * (self.count + most_words), 2 * (before + len(text)))
+            self._make_room(4 * len(self._words) + 3)
             self.count = self._bytes = 0
             self._number(known, NO_BREAKS)
-        ids, lines = self._number(text, line_end)
-        return (
-            ids,
-            lines,
-            self._spelt[before : self._bytes].tobytes().decode(errors="surrogatepass").split(),
-        )
+        new = self._spelt[before : self._bytes].tobytes().decode(errors="surrogatepass")
+        return *found, new.split()
 
-    def _make_room(self, words: int, size: int) -> None:
+    def _make_room(self, words: int) -> None:
         self._slots = np.zeros(2 << words.bit_length(), np.int32)  # 1 + a word's number
         self._words = np.zeros((words, 3), np.int64)  # its key, its size and where it is spelt
-        self._spelt = np.zeros(size, np.uint8)
 
-    def _number(self, text: bytes, line_end: int) -> tuple[np.ndarray, np.ndarray]:
+    def _number(self, text: bytes, line_end: int) -> tuple[np.ndarray, np.ndarray] | None:
+        """None if the table is full."""
         ids, lines = (
             np.empty(len(text) // 2, np.int32),
             np.empty((text.count(line_end), 2), np.int64),
@@ -47,7 +48,7 @@ class Splitter:
         table = self._slots, self._words, self._spelt, self.count, self._bytes
         found = _number(np.frombuffer(text, np.uint8), line_end, ids, lines, *table)
         words, self.count, self._bytes = found
-        return ids[:words], lines
+        return (ids[:words], lines) if words >= 0 else None
 
 
 @without_allocation
@@ -75,6 +76,8 @@ def _number(
             while slots[slot] and not _is_same(words[slots[slot] - 1], key, size, text, at, spelt):
                 slot = slot + np.uint64(1) & np.uint64(len(slots) - 1)
             if not slots[slot]:
+                if count == len(words):
+                    return -1, count, used
                 words[count, 0], words[count, 1], words[count, 2] = key, size, used
                 for k in range(size):
                     spelt[used + k] = text[at - size + k]

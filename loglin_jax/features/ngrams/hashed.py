@@ -140,12 +140,13 @@ def _log_probs(
                     count += 1
             tried, count = count, 0
             for k in range(tried):
-                slot = _slot(keys, wanted[k])
-                if keys[slot] != _EMPTY:
-                    node = _node(slot, words)
-                    nodes[np.uint64(live[k])], live[np.uint64(count)] = node, live[k]
-                    prefetch(values, node)
-                    count += 1
+                slot, token = _slot(keys, wanted[k]), np.uint64(live[k])
+                is_found = keys[slot] != _EMPTY  # a branch on it could not be foreseen
+                nodes[token] += is_found * (_node(slot, words) - nodes[token])
+                live[np.uint64(count)] = token
+                count += is_found
+        for k in range(stop - before):
+            prefetch(values, nodes[k])
         at_start = values[words, LOG_NORMALISER]
         for k in range(start, stop):
             log_normaliser = values[np.uint64(nodes[max(k - before - 1, 0)]), LOG_NORMALISER]

@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import loglin_jax as ll
 from loglin_jax.features.ngrams.hashed import HashedNgrams
 from loglin_jax.models import archives, ngram_model, template_model
-from loglin_jax.text import numbering
+from loglin_jax.text import numbering, splitting
 from loglin_jax.text.tokenizers import Tokenizer
 from loglin_jax.text.vocabulary import ABSENT, NgramList, Tokens
 from loglin_jax.text.words import number_words
@@ -44,6 +44,7 @@ def odd_lines(seed):
 def small_blocks(monkeypatch):
     monkeypatch.setattr(numbering, "CHARACTERS_IN_BLOCK", 200)
     monkeypatch.setattr(numbering, "REPAYS_NUMBA", 0)
+    monkeypatch.setattr(splitting, "FIRST_WORDS", 1)
 
 
 @pytest.mark.parametrize("lowercase", [False, True])
