@@ -94,8 +94,11 @@ def softmaxes(scores: jax.Array, chunk: Chunk) -> jax.Array:
     return jnp.where(chunk.mask, class_log_p + _take(word_scores, chunk.observed_cell) - log_z, 0)
 
 
-def scatter(total: jax.Array, error: jax.Array, chunk: Chunk) -> jax.Array:
-    """`total` plus, for each feature that fires, its value times the `error` of its cell."""
+def scatter(total: jax.Array, error: jax.Array, chunk: Chunk, in_turn: bool = False) -> jax.Array:
+    """`total` plus, for each feature that fires, its value times the `error` of its cell.
+
+    `in_turn` is quicker, but is not meant for `vmap` or for derivatives.
+    """
     _, tokens, classes = chunk.cache_values.shape
     class_error = error[: tokens * classes].reshape(tokens, classes)
 
@@ -103,7 +106,8 @@ def scatter(total: jax.Array, error: jax.Array, chunk: Chunk) -> jax.Array:
         return _add(total, entries.weight, _take(error, entries.cell) * entries.value)
 
     def add_rows(total: jax.Array, rows: Rows) -> jax.Array:
-        if devices.compiles_loops() and len(total) >= classes:
+        # XLA aborts on such a loop if a row is the whole of its array, and so needs no index.
+        if in_turn and devices.compiles_loops() and tokens > 1 and len(total) > classes:
             return devices.as_one_kernel(_add_rows_in_turn, total, class_error, rows)
         slopes = _take(class_error, rows.token)[:, None] * rows.value[:, :, None]
         return _add_rows(total, rows.first_weight.ravel(), slopes.reshape(-1, slopes.shape[-1]))
@@ -140,7 +144,7 @@ def add_gradient(
         return summed_loss(softmaxes(scores, chunk), chunk.counts, token_loss)
 
     value, error = jax.value_and_grad(loss)(_plus(gather(weights, chunk), chunk.offsets))
-    return scatter(total, error, chunk), value
+    return scatter(total, error, chunk, in_turn=True), value
 
 
 def add_mixed_gradient(
