@@ -36,6 +36,9 @@ def cost_beyond_l1_and_l2(penalty: Any) -> Callable[[Any], jax.Array] | None:
     return lambda weights: penalty.cost(weights) - Penalty.cost(penalty, weights)
 
 
+ROW = 1024
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Strengths:
@@ -56,8 +59,21 @@ class Strengths:
 
     @jax.jit
     def cost(self, weights: jax.Array) -> jax.Array:
-        parts = jax.lax.split(weights, self.sizes)
-        return Penalty(list(self.l1), list(self.l2)).cost(list(parts))
+        """In rows, most of which lie within one stretch. A sum for each would compile slowly."""
+        rows, stops = (
+            jnp.pad(weights, (0, -len(weights) % ROW)).reshape(-1, ROW),
+            np.cumsum(self.sizes),
+        )
+        starts = np.arange(len(rows))[:, None] * ROW
+
+        def stretch_at(places: np.ndarray) -> np.ndarray:
+            return np.searchsorted(stops[:-1], places, side="right")
+
+        is_plain = stretch_at(starts) == stretch_at(starts + ROW - 1)
+        mixed, both = np.flatnonzero(~is_plain), (jnp.asarray(self.l1), jnp.asarray(self.l2))
+        by_row = Penalty(*(x[stretch_at(starts)] * is_plain for x in both))
+        by_weight = Penalty(*(x[stretch_at(starts[mixed] + np.arange(ROW))] for x in both))
+        return by_row.cost(rows) + by_weight.cost(rows[mixed])
 
 
 class ExtraPenalty(NamedTuple):

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from loglin_jax import core
-from loglin_jax.core.penalty import lower_bound
+from loglin_jax.core.penalty import Strengths, lower_bound
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -47,3 +47,13 @@ def test_the_lower_bound_from_any_point_is_below_the_objective_at_every_point(l1
     best_bound = jax.vmap(lower_bound, (0, 0, 0, None))(points, loss, gradient, penalty).max()
     assert best_bound <= minimum + 1e-9
     assert best_bound > minimum - 1e-2 or (l1, l2) == (0, 0)
+
+
+@pytest.mark.parametrize("sizes", [(3,), (0, 5, 0), (1024, 1024), (700, 0, 1, 3000, 2443, 9)])
+def test_strengths_by_stretch_cost_what_strengths_by_weight_do(sizes):
+    rng = np.random.default_rng(0)
+    (l1, l2), weights = rng.random((2, len(sizes))), rng.normal(size=sum(sizes))
+    cost, slope = jax.value_and_grad(Strengths(sizes, l1, l2).cost)(weights)
+    l1, l2 = np.repeat(l1, sizes), np.repeat(l2, sizes)
+    assert cost == pytest.approx(l1 @ abs(weights) + l2 @ weights**2 / 2, rel=1e-5)
+    assert_allclose(slope, l1 * np.sign(weights) + l2 * weights, rtol=1e-5)
