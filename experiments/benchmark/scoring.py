@@ -13,7 +13,9 @@ WARM_UP_LINES = 100
 
 def load(model: str, peer: bool) -> dict[str, Any]:
     """The time is that of reading the file, once the library is imported."""
-    importlib.import_module("kenlm" if peer else "loglin_jax.core")
+    ours = "loglin_jax.models.loading", "loglin_jax.models.backoff_model"
+    for module in ["kenlm"] if peer else ours:
+        importlib.import_module(module)
     began = time.perf_counter()
     loaded = _open(model, peer)
     seconds = time.perf_counter() - began

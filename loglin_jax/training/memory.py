@@ -15,13 +15,14 @@ SMOOTHING = 75  # for each n-gram, while Kneser-Ney is estimated
 NESTED, GENERAL_FULL_BATCH, MINIBATCH = 250, 230, 37
 FREED = 24  # more in minibatches, which the command keeps for reuse unless the text is long
 INDEX = 12  # how much of that is the index's, which runs can share
+CHUNKS = 350e6  # that wait to be added up, on the general path
 IN_STEP = 300e6  # a run's own scratch arrays
 # More for each weight: with a named penalty or loss, and with an optimiser that is not ours.
 FULL_BATCH_PARTS, MINIBATCH_PENALTY, WHOLE_UPDATE = 200, 40, 20
 # A dense term's first stage: for each number of a word's vector, each cell of a batch, and each
 # number of a row that the encoder works on.
 VECTOR, CELL, ROW = 40, 70, 400
-AFTER_DENSE_STAGE = 250e6  # what it leaves in use
+AFTER_DENSE_STAGE = 450e6  # what it leaves in use
 
 
 def to_index(config: Config, tokens: int, ngrams: int) -> float:
@@ -44,7 +45,8 @@ def to_fit(config: Config, tokens: int, weights: int) -> float:
         each += MINIBATCH_PENALTY * bool(config.reg.name)
         each += WHOLE_UPDATE * (config.optim.name not in BUILT_IN_OPTIMIZERS)
     dense = (AFTER_DENSE_STAGE + tokens * config.dense.size * 4) * config.has_dense()
-    return LIBRARIES + tokens * len(config.features.templates) * CONTEXT + weights * each + dense
+    contexts = tokens * len(config.features.templates) * CONTEXT
+    return LIBRARIES + CHUNKS + contexts + weights * each + dense
 
 
 def for_another_run(config: Config, weights: int) -> float:

@@ -217,7 +217,8 @@ def test_runs_in_minibatches_share_their_chunks_as_far_as_memory_allows(
     spare_runs, parties, loglin, monkeypatch
 ):
     batches = (*IN_BATCHES, "--config.optim.epochs=2")
-    room = (memory.LIBRARIES + 1e6 + spare_runs * memory.IN_STEP) / runner.USED_MEMORY
+    for_one = memory.LIBRARIES + memory.CHUNKS + 1e6
+    room = (for_one + spare_runs * memory.IN_STEP) / runner.USED_MEMORY
     monkeypatch.setattr(machine, "installed_memory", lambda: room)
     built = spy(monkeypatch, IndexedText, "fill")
     assert loglin("train", *SWEEP[1:3], *batches, "--config.reg.l2=3", "--workdir=one")[0] == 0
