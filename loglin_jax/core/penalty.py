@@ -60,11 +60,8 @@ class Strengths:
     @jax.jit
     def cost(self, weights: jax.Array) -> jax.Array:
         """In rows, most of which lie within one stretch. A sum for each would compile slowly."""
-        rows, stops = (
-            jnp.pad(weights, (0, -len(weights) % ROW)).reshape(-1, ROW),
-            np.cumsum(self.sizes),
-        )
-        starts = np.arange(len(rows))[:, None] * ROW
+        rows = jnp.pad(weights, (0, -len(weights) % ROW)).reshape(-1, ROW)
+        starts, stops = np.arange(len(rows))[:, None] * ROW, np.cumsum(self.sizes)
 
         def stretch_at(places: np.ndarray) -> np.ndarray:
             return np.searchsorted(stops[:-1], places, side="right")

@@ -36,14 +36,10 @@ def to_index(config: Config, tokens: int, ngrams: int) -> float:
 
 def to_fit(config: Config, tokens: int, weights: int) -> float:
     """Known once the features have been counted."""
-    named = bool(config.reg.name or config.loss.name)
+    each = _for_each_weight(config)
     if config.is_nested():
-        return LIBRARIES + tokens * TEXT + weights * (NESTED + FULL_BATCH_PARTS * named)
-    each = GENERAL_FULL_BATCH + FULL_BATCH_PARTS * named
-    if config.optim.uses_batches():
-        each = MINIBATCH + FREED * (tokens <= machine.LONG_TEXT)
-        each += MINIBATCH_PENALTY * bool(config.reg.name)
-        each += WHOLE_UPDATE * (config.optim.name not in BUILT_IN_OPTIMIZERS)
+        return LIBRARIES + tokens * TEXT + weights * each
+    each += FREED * (config.optim.uses_batches() and tokens <= machine.LONG_TEXT)
     dense = (AFTER_DENSE_STAGE + tokens * config.dense.size * 4) * config.has_dense()
     contexts = tokens * len(config.features.templates) * CONTEXT
     return LIBRARIES + CHUNKS + contexts + weights * each + dense
@@ -51,7 +47,17 @@ def to_fit(config: Config, tokens: int, weights: int) -> float:
 
 def for_another_run(config: Config, weights: int) -> float:
     """That goes in step with one on the same index, in minibatches."""
-    return IN_STEP + to_fit(config, 0, weights) - to_fit(config, 0, 0) - weights * (INDEX + FREED)
+    return IN_STEP + weights * (_for_each_weight(config) - INDEX)
+
+
+def _for_each_weight(config: Config) -> float:
+    parts = FULL_BATCH_PARTS * bool(config.reg.name or config.loss.name)
+    if config.is_nested():
+        return NESTED + parts
+    if not config.optim.uses_batches():
+        return GENERAL_FULL_BATCH + parts
+    whole = WHOLE_UPDATE * (config.optim.name not in BUILT_IN_OPTIMIZERS)
+    return MINIBATCH + MINIBATCH_PENALTY * bool(config.reg.name) + whole
 
 
 def check_index(config: Config, tokens: int, ngrams: int = 0) -> None:
