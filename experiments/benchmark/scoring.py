@@ -13,7 +13,7 @@ WARM_UP_LINES = 100
 
 def load(model: str, peer: bool) -> dict[str, Any]:
     """The time is that of reading the file, once the library is imported."""
-    ours = "loglin_jax.models.loading", "loglin_jax.models.backoff_model"
+    ours = "loglin_jax.core", "loglin_jax.models.loading", "loglin_jax.models.backoff_model"
     for module in ["kenlm"] if peer else ours:
         importlib.import_module(module)
     began = time.perf_counter()
