@@ -15,7 +15,8 @@ import optax
 from loglin_jax.core.devices import block_size
 from loglin_jax.core.penalty import Penalty, Strengths
 
-BLOCK = 1 << 14
+BLOCK = 1 << 15
+_FORWARD: Any = {"allow_negative_indices": False}
 
 
 def _width(size: int) -> int:
@@ -50,44 +51,46 @@ def update(
 ) -> tuple[jax.Array, Any, jax.Array]:
     """The new weights and state, and the gradient cleared for the next batch.
 
-    The solver must treat each weight on its own.
+    The solver must treat each weight on its own, and each array of its state may follow only from
+    itself and the gradient.
     """
     width = _width(len(weights))
+    arrays, layout = jax.tree.flatten((weights, state, gradient))
 
-    def window(arrays: Any, start: jax.Array) -> Any:
-        return jax.tree.map(
-            lambda x: jax.lax.dynamic_slice_in_dim(x, start, width) if x.ndim else x, arrays
-        )
+    def stepped(parts: list[jax.Array], penalty: Penalty) -> list[jax.Array]:
+        weights, state, gradient = layout.unflatten(parts)
+        updates, state = solver.update(gradient, state, weights, penalty=penalty, **extra)
+        new = optax.apply_updates(weights, updates), state, jnp.zeros_like(gradient)
+        return jax.tree.leaves(new)
 
-    def first_of(block: Blocks) -> jax.Array:
-        return jnp.minimum(block.start, len(weights) - width)
-
-    def stepped(arrays: Any, block: Blocks) -> Any:
-        block_weights, block_state, block_gradient = old = window(arrays, first_of(block))
-        # Counters, such as Adam's, advance once for all the blocks.
-        block_state = jax.tree.map(lambda x, y: x if x.ndim else y, block_state, state)
-        updates, block_state = solver.update(
-            block_gradient, block_state, block_weights, penalty=block.penalty, **extra
-        )
-        new = (
-            optax.apply_updates(block_weights, updates),
-            block_state,
-            jnp.zeros_like(block_gradient),
-        )
-        places = first_of(block) + jnp.arange(width, dtype=block.start.dtype)
-        inside = (block.start <= places) & (places < block.stop)
-        return jax.tree.map(lambda x, y: jnp.where(inside, x, y) if x.ndim else x, new, old)
-
-    def visit(arrays: Any, block: Blocks) -> tuple[Any, None]:
-        def put(whole: jax.Array, part: jax.Array) -> jax.Array:
+    def visit(old: list[jax.Array], block: Blocks) -> tuple[list[jax.Array], None]:
+        new, first = [], jnp.minimum(block.start, len(weights) - width)
+        for k, whole in enumerate(old):
+            # Counters, such as Adam's, advance once for all the blocks.
+            parts = [
+                _window(x, first, width) if x.ndim else start
+                for x, start in zip(old, arrays, strict=True)
+            ]
+            part = stepped(parts, block.penalty)[k]
             if not whole.ndim:
-                return part
-            return jax.lax.dynamic_update_slice_in_dim(whole, part, first_of(block), axis=0)
+                new.append(part)
+                continue
+            places = first + jnp.arange(width, dtype=first.dtype)
+            part = jnp.where((block.start <= places) & (places < block.stop), part, parts[k])
+            new.append(jax.lax.dynamic_update_slice(whole, part, [first], **_FORWARD))
+            first = _after(new[-1], first)
+        return new, None
 
-        # A branch is not fused with the writes, so they can be made in place.
-        parts = jax.lax.cond(
-            block.stop > 0, stepped, lambda a, b: window(a, first_of(b)), arrays, block
-        )
-        return jax.tree.map(put, arrays, parts), None
+    return layout.unflatten(jax.lax.scan(visit, arrays, blocks)[0])
 
-    return jax.lax.scan(visit, (weights, state, gradient), blocks)[0]
+
+def _window(array: jax.Array, first: jax.Array, width: int) -> jax.Array:
+    return jax.lax.dynamic_slice(array, [first], [width], **_FORWARD)
+
+
+def _after(written: jax.Array, first: jax.Array) -> jax.Array:
+    """The same place, but known only once that array is written.
+
+    XLA writes an array in place only if it can tell that all who read it have finished.
+    """
+    return jnp.where(_window(written, first, 1)[0] > jnp.inf, 0, first)
