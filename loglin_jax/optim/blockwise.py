@@ -58,7 +58,7 @@ def update(
     arrays, layout = jax.tree.flatten((weights, state, gradient))
 
     def stepped(parts: list[jax.Array], penalty: Penalty) -> list[jax.Array]:
-        weights, state, gradient = layout.unflatten(parts)
+        weights, state, gradient = jax.tree.unflatten(layout, parts)
         updates, state = solver.update(gradient, state, weights, penalty=penalty, **extra)
         new = optax.apply_updates(weights, updates), state, jnp.zeros_like(gradient)
         return jax.tree.leaves(new)
@@ -81,7 +81,7 @@ def update(
             first = _after(new[-1], first)
         return new, None
 
-    return layout.unflatten(jax.lax.scan(visit, arrays, blocks)[0])
+    return jax.tree.unflatten(layout, jax.lax.scan(visit, arrays, blocks)[0])
 
 
 def _window(array: jax.Array, first: jax.Array, width: int) -> jax.Array:

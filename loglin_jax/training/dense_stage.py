@@ -101,7 +101,6 @@ class _Batches:
         unpadded.offsets = np.append(
             np.tile(self._unigrams["class"], unpadded.chunk_size), of_words
         )
-        unpadded.entries.append(general.Entries(*np.zeros((3, 0), np.int32)))
         (chunk,) = self.packer.pack([unpadded])
         about = self._settings, self._outputs, chunk, self.packer, self.rows
         return chunk, dense_inputs.padded(tokens, positions, *about)

@@ -14,12 +14,10 @@ def log_probs(unpadded: UnpaddedChunk, weights: np.ndarray, outputs: Outputs) ->
     cells = np.zeros(unpadded.first_word_cell + unpadded.word_cells, np.float32)
     if unpadded.offsets is not None:
         cells += unpadded.offsets
-    for weight, cell, value in unpadded.entries:
-        _add_entries(cells, weights, weight, cell, value)
+    _add_entries(cells, weights, *unpadded.entries.filled)
     by_class = cells[: unpadded.first_word_cell].reshape(unpadded.chunk_size, -1)
-    for first, token, value in unpadded.rows:
-        _add_rows(by_class, weights, first, token, value)
-    for start, values in unpadded.caches:
+    _add_rows(by_class, weights, *unpadded.rows.filled)
+    for start, values in zip(*unpadded.caches.filled, strict=True):
         by_class += weights[start : start + outputs.classes] * values
     return from_scores(cells, unpadded.chunk_size, outputs)
 

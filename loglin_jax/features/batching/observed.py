@@ -1,6 +1,6 @@
 """Picks out of an unpadded chunk the features of the words that really came next."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,16 +27,13 @@ def fired(unpadded: UnpaddedChunk) -> Fired:
     real, observed_class = np.arange(len(unpadded.positions)), unpadded.observed_class
     token_at = np.full(unpadded.first_word_cell + unpadded.word_cells, -1, np.int16)
     token_at[real * unpadded.classes + observed_class] = token_at[unpadded.observed_cell] = real
-    parts: list[Any] = []
-    for weight, cell, value in unpadded.entries:
-        hit = _with_token(token_at, np.asarray(cell))
-        parts.append((token_at.take(cell.take(hit)), weight.take(hit), value.take(hit)))
-    parts += [
-        (token, first + observed_class.take(token), value) for first, token, value in unpadded.rows
-    ]
-    parts += [
-        (real, first + observed_class, x[real, observed_class]) for first, x in unpadded.caches
-    ]
+    weight, cell, value = unpadded.entries.filled
+    hit = _with_token(token_at, cell)
+    parts = [(token_at.take(cell.take(hit)), weight.take(hit), value.take(hit))]
+    first, token, value = unpadded.rows.filled
+    parts.append((token, first + observed_class.take(token), value))
+    for first, values in zip(*unpadded.caches.filled, strict=True):
+        parts.append((real, first + observed_class, values[real, observed_class]))
     columns = zip(zip(*parts, strict=True), (np.int32, np.int32, np.float32), strict=True)
     return Fired(*(np.concatenate(x, dtype=kind, casting="same_kind") for x, kind in columns))
 

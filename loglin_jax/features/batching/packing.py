@@ -3,21 +3,20 @@
 import math
 import threading
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from loglin_jax.compiled import compiled
 from loglin_jax.core.devices import block_size
 from loglin_jax.core.general import Chunk, Entries, Rows
-from loglin_jax.features.batching.unpadded_chunks import Outputs, UnpaddedChunk
-from loglin_jax.text.vocabulary import count_within
+from loglin_jax.features.batching.columns import Columns, aligned
+from loglin_jax.features.batching.unpadded_chunks import Capacities, Outputs, UnpaddedChunk
 
 ENTRIES_IN_GROUP, PACKS_IN_GROUP, ROWS_IN_PACK = 1 << 14, 128, 4
 # Smaller chunks spend their time on calls. Larger ones no longer fit in the processor's cache.
 CELLS_IN_CHUNK = 1 << 20
 MAX_TOKENS_IN_CHUNK = 4096
 MOST_TOKENS = 1 << 14  # they are numbered in 16 bits
-_TYPES = np.int32, np.int32, np.float32
 
 
 class Packer:
@@ -27,6 +26,7 @@ class Packer:
         """A chunk holds `chunk_size` tokens. A size grows to `slack` times what is needed."""
         self.chunk_size, self._slack, self._lock = chunk_size, slack, threading.Lock()
         self._sizes: dict[str, int] = {}
+        self.capacities = Capacities()  # with which a chunk will seldom have to be copied
 
     @classmethod
     def suited_to(cls, outputs: Outputs, word_counts: np.ndarray) -> "Packer":
@@ -36,39 +36,28 @@ class Packer:
         return cls(int(np.clip(2 ** round(math.log2(fitting)), 1, most)), slack=1.3)
 
     def pack(self, unpadded_chunks: Sequence[UnpaddedChunk]) -> list[Chunk]:
-        """Chunks of one shape."""
-        rows = [_in_packs(unpadded.rows, self.chunk_size) for unpadded in unpadded_chunks]
-        entries = max(
-            sum(len(part.value) for part in unpadded.entries) for unpadded in unpadded_chunks
-        )
+        """Chunks of one shape. They take over the memory of the unpadded ones."""
+        packs = [self._packs_by_token(unpadded) for unpadded in unpadded_chunks]
+        cells, entries, rows, caches = np.max(
+            [(x.word_cells, len(x.entries), len(x.rows), len(x.caches)) for x in unpadded_chunks], 0
+        ).tolist()
         with self._lock:
-            cells, _ = self._shape(
-                "cells", max(unpadded.word_cells for unpadded in unpadded_chunks), 1, 1
-            )
+            cells, _ = self._shape("cells", cells, 1, 1)
             entry_shape = self._shape("entries", entries, block_size(ENTRIES_IN_GROUP), 2)
-            packs = max(len(packed.token) for packed in rows)
-            row_shape = self._shape("rows", packs, block_size(PACKS_IN_GROUP), 2)
+            row_shape = self._shape("rows", max(map(np.sum, packs)), block_size(PACKS_IN_GROUP), 2)
+            self.capacities = Capacities(math.prod(entry_shape), 2 * rows, caches)
         chunks = []
-        for unpadded, (first_weight, token, value) in zip(unpadded_chunks, rows, strict=True):
-            columns = zip(zip(*unpadded.entries, strict=True), _TYPES, strict=True)
+        for unpadded, own_packs in zip(unpadded_chunks, packs, strict=True):
             owner = np.repeat(
                 np.arange(len(unpadded.low), dtype=np.int32), unpadded.high - unpadded.low
             )
-            cache_values = _aligned(
-                (len(unpadded.caches), self.chunk_size, unpadded.classes), np.float32
-            )
-            for values, (_, listed) in zip(cache_values, unpadded.caches, strict=True):
-                values[:] = listed
-            used = sum(len(part.value) for part in unpadded.entries), len(token)
+            used = len(unpadded.entries), own_packs.sum()
+            cache_first_weight, cache_values = unpadded.caches.filled
             chunk = Chunk(
-                Entries(*(_grouped(parts, entry_shape, kind) for parts, kind in columns)),
-                Rows(
-                    _grouped([first_weight], (*row_shape, ROWS_IN_PACK), np.int32),
-                    _grouped([token], row_shape, np.int32),
-                    _grouped([value], (*row_shape, ROWS_IN_PACK), np.float32),
-                ),
+                Entries(*_grouped(unpadded.entries, entry_shape)),
+                _in_packs(unpadded.rows, own_packs, row_shape),
                 (-(-np.array(used) // [entry_shape[1], row_shape[1]])).astype(np.int32),
-                np.array([first for first, _ in unpadded.caches], np.int32),
+                cache_first_weight,
                 cache_values,
                 _padded(owner, cells, self.chunk_size),
                 _padded(unpadded.observed_class, self.chunk_size, 0),
@@ -88,6 +77,9 @@ class Packer:
                 self._sizes[name] = math.ceil(needed * slack)
             return self._sizes[name]
 
+    def _packs_by_token(self, unpadded: UnpaddedChunk) -> np.ndarray:
+        return -(-np.bincount(unpadded.rows.filled[1], minlength=self.chunk_size) // ROWS_IN_PACK)
+
     def _shape(self, name: str, needed: int, group: int, spare: float) -> tuple[int, int]:
         """[groups, their size]. No loop visits unused groups, so there may be many to `spare`."""
         if max(needed, 1) > self._sizes.get(name, 0):
@@ -106,39 +98,42 @@ def with_clean_padding(chunk: Chunk) -> Chunk:
     return chunk
 
 
-def _in_packs(parts: Sequence[Rows], chunk_size: int) -> Rows:
-    """Each token's rows, ROWS_IN_PACK at a time."""
-    nothing = [np.zeros(0, kind) for kind in _TYPES]
-    first_weight, token, value = map(np.concatenate, zip(nothing, *parts, strict=True))
-    order = np.argsort(token.astype(np.int16), kind="stable")
-    counts = np.bincount(token, minlength=chunk_size)
-    packs = -(-counts // ROWS_IN_PACK)
-    used = count_within(packs * ROWS_IN_PACK) < np.repeat(counts, packs * ROWS_IN_PACK)
-    firsts, values = np.zeros(len(used), np.int32), np.zeros(len(used), np.float32)
-    firsts[used], values[used] = first_weight[order], value[order]
-    shape = -1, ROWS_IN_PACK
-    return Rows(
-        firsts.reshape(shape), np.repeat(np.arange(chunk_size), packs), values.reshape(shape)
+def _in_packs(rows: Columns, packs: np.ndarray, shape: tuple[int, int]) -> Rows:
+    """Each token's rows, ROWS_IN_PACK at a time. It has so many `packs`."""
+    packed = Columns(
+        ((np.int32, ROWS_IN_PACK), np.int32, (np.float32, ROWS_IN_PACK)), math.prod(shape)
     )
+    first_weights, tokens, values = packed.add(packs.sum())
+    first_weights[:], tokens[:], values[:] = 0, np.repeat(np.arange(len(packs)), packs), 0
+    places = (np.cumsum(packs) - packs) * ROWS_IN_PACK
+    _place(*rows.filled, places, first_weights.ravel(), values.ravel())
+    return Rows(*_grouped(packed, shape))
 
 
-def _grouped(parts: Sequence[Any], shape: tuple[int, ...], kind: type) -> np.ndarray:
-    """The parts end to end, with zeros to the end of their last group. The rest is never read."""
-    result = _aligned(shape, kind)
-    flat, end = result.reshape(-1, *shape[2:]), sum(map(len, parts))
-    np.concatenate(parts, out=flat[:end], casting="unsafe")
-    flat[end : end + -end % shape[1]] = 0
-    return result
+@compiled
+def _place(
+    first_weight: np.ndarray,
+    token: np.ndarray,
+    value: np.ndarray,
+    places: np.ndarray,
+    first_weights: np.ndarray,
+    values: np.ndarray,
+) -> None:
+    """Puts each row in its token's next place."""
+    for k in range(len(token)):
+        place = places[token[k]]
+        first_weights[place], values[place], places[token[k]] = first_weight[k], value[k], place + 1
+
+
+def _grouped(columns: Columns, shape: tuple[int, int]) -> list[np.ndarray]:
+    """With zeros to the end of their last group. The rest is never read."""
+    arrays, end = columns.at_length(math.prod(shape)), len(columns)
+    for array in arrays:
+        array[end : end + -end % shape[1]] = 0
+    return [array.reshape(*shape, *array.shape[1:]) for array in arrays]
 
 
 def _padded(values: np.ndarray, size: int, padding: int, kind: type = np.int32) -> np.ndarray:
-    result = _aligned((size,), kind)
+    result = aligned((size,), kind)
     result[: len(values)], result[len(values) :] = values, padding
     return result
-
-
-def _aligned(shape: tuple[int, ...], kind: type) -> np.ndarray:
-    """Of a 4-byte type. JAX uses an array without copying it if it starts at a multiple of 64."""
-    size = math.prod(shape)
-    spare: np.ndarray = np.empty(size + 16, kind)
-    return spare[-spare.ctypes.data % 64 // 4 :][:size].reshape(shape)

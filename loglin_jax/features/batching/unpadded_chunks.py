@@ -1,10 +1,11 @@
 """The features that fire for some tokens, as the tables list them."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
 
-from loglin_jax.core.general import Entries, Rows
+from loglin_jax.features.batching.columns import Columns
 from loglin_jax.features.interface import OutputFeatures
 from loglin_jax.text.vocabulary import Tokens, count_within
 
@@ -28,6 +29,14 @@ class Outputs(NamedTuple):
         return len(self.first_slot) - 1
 
 
+class Capacities(NamedTuple):
+    """How many of each a chunk has room for from the start."""
+
+    entries: int = 0
+    rows: int = 0
+    caches: int = 0
+
+
 class UnpaddedChunk:
     """A chunk in the making, to which each table adds the features that fire."""
 
@@ -38,6 +47,7 @@ class UnpaddedChunk:
         outputs: Outputs,
         chunk_size: int,
         every_word: bool = False,
+        capacities: Capacities = Capacities(),  # noqa: B008
     ) -> None:
         """A token's rivals are the words of its class, or else `every_word`."""
         self.positions, self.chunk_size, self.every_word = positions, chunk_size, every_word
@@ -57,21 +67,37 @@ class UnpaddedChunk:
         self.base = (self.first_word_cell + np.cumsum(self.high - self.low) - self.high).astype(
             np.int32
         )
+        self.class_base = (
+            np.arange(len(words), dtype=np.int32) * self.classes
+        )  # the same, of classes
         self.observed_cell = self.base + outputs.slot_of[words]
-        self.entries: list[Entries] = []
-        self.rows: list[Rows] = []
-        self.caches: list[tuple[int, np.ndarray]] = []  # first weight, and [tokens, classes] values
         self.offsets: np.ndarray | None = None  # [cells]
+        self._capacities = capacities
+
+    @functools.cached_property
+    def entries(self) -> Columns:
+        """Weight, cell and value."""
+        return Columns((np.int32, np.int32, np.float32), self._capacities.entries)
+
+    @functools.cached_property
+    def rows(self) -> Columns:
+        """First weight, token and value."""
+        return Columns((np.int32, np.int32, np.float32), self._capacities.rows)
+
+    @functools.cached_property
+    def caches(self) -> Columns:
+        """First weight, and [tokens, classes] values."""
+        values = np.float32, (self.chunk_size, self.classes)
+        return Columns((np.int32, values), self._capacities.caches)
 
 
 def options(unpadded: UnpaddedChunk, outputs: Outputs) -> dict[str, OutputFeatures]:
     """An unpadded chunk of one token and every word, in the definition's layout."""
-    classes, columns = np.arange(unpadded.classes), list(unpadded.entries)
-    for rows in unpadded.rows:
-        weights = np.add.outer(rows.first_weight, classes).ravel()
-        values = np.repeat(rows.value, len(classes))
-        columns.append(Entries(weights, np.resize(classes, len(weights)), values))
-    columns += [Entries(first + classes, classes, values[0]) for first, values in unpadded.caches]
+    classes, columns = np.arange(unpadded.classes), [unpadded.entries.filled]
+    for first, _, value in zip(*unpadded.rows.filled, strict=True):
+        columns.append((first + classes, classes, np.full(len(classes), value)))
+    for first, values in zip(*unpadded.caches.filled, strict=True):
+        columns.append((first + classes, classes, values[0]))
     weight, cell, value = (np.concatenate(column) for column in zip(*columns, strict=True))
     of_class, of_word = cell < len(classes), cell >= len(classes)
     word = outputs.word_in[cell[of_word] - len(classes)]

@@ -11,9 +11,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from loglin_jax.compiled import NUMBERS_IN_LINE, compiled, prefetch
-from loglin_jax.core.general import Entries
 from loglin_jax.errors import InputError
 from loglin_jax.features import keys
+from loglin_jax.features.batching.columns import Arrays
 from loglin_jax.features.batching.unpadded_chunks import UnpaddedChunk
 from loglin_jax.features.cutoffs import ALWAYS
 from loglin_jax.features.templates.attributes import names_words
@@ -61,16 +61,16 @@ class CacheTable(Table):
         by_time = items if tokens.aside is None else items[timeline.at_time]
 
         def emit_every_class(unpadded: UnpaddedChunk, first: int) -> None:
-            values = np.ones((unpadded.chunk_size, unpadded.classes), np.float32)
-            _add_class_counts(
-                unpadded.positions, items, reach, timeline, by_time, fade, boost, values
-            )
-            unpadded.caches.append((first, np.log(values, out=values)))
+            firsts, (values,) = unpadded.caches.add(1)
+            firsts[0], values[len(unpadded.positions) :] = first, 1
+            _count_classes(unpadded.positions, items, reach, timeline, by_time, fade, boost, values)
+            np.log(values, out=values)
 
         if self.level == "class" and not self.chain:
             return emit_every_class
 
         weight_of = self.weight_of_item()
+        time = timeline.time[:0] if tokens.aside is None else timeline.time
 
         def links(within_class: bool) -> np.ndarray:
             name = "links", tuple(self.template.context), within_class
@@ -80,15 +80,11 @@ class CacheTable(Table):
 
         def emit(unpadded: UnpaddedChunk, first: int) -> None:
             previous = links(self.level == "word" and not unpadded.every_word)
-            token, item, recent = _recent(
-                unpadded.positions, previous, items, reach, timeline.time, fade, len(boost)
-            )
-            cell = item + (
-                unpadded.base[token] if self.level == "word" else token * unpadded.classes
-            )
-            weight = weight_of[item]
-            value = np.log(1 + boost[item] * recent) * (weight != ABSENT)
-            unpadded.entries.append(Entries(first + np.maximum(weight, 0), cell, value))
+            found = _recent(unpadded.positions, previous, items, reach, time, fade, len(boost))
+            base = unpadded.base if self.level == "word" else unpadded.class_base
+            _, _, value = entries = unpadded.entries.add(len(found[0]))
+            _as_entries(found, base, first, weight_of, boost, entries)
+            np.log(value, out=value)
 
         return emit
 
@@ -140,9 +136,12 @@ def _recent(
     time: np.ndarray,
     fade: np.ndarray,
     num_items: int,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """(token, item, faded count) over the earlier tokens of each one's group."""
-    most = len(positions) * min(len(fade), num_items)
+) -> Arrays:
+    """(token, item, faded count) over the earlier tokens of each one's group.
+
+    `time` is empty if it is the same as position. Unsigned indices spare a check.
+    """
+    most = len(positions) * min(len(fade), num_items) + 1
     token, item = np.empty(most, np.int32), np.empty(most, np.int32)
     amount = np.empty(most, np.float32)
     place, size, fetched = np.full(num_items, -1, np.int32), 0, 0
@@ -151,22 +150,41 @@ def _recent(
         if not 0 <= position - fetched < NUMBERS_IN_LINE:
             fetched, back = position, min(len(fade), LONGEST_FETCHED_WINDOW, position)
             for at in range(position, position - back, -NUMBERS_IN_LINE):
-                prefetch(previous, at), prefetch(items, at), prefetch(time, at)
-        token_start, earliest = size, time[position] - min(reach[position], len(fade))
-        earlier = previous[position]
-        while earlier != ABSENT and time[earlier] >= earliest:
-            seen = items[earlier]
-            if place[seen] < token_start:
-                place[seen] = size
-                token[size], item[size], amount[size] = i, seen, 0
-                size += 1
-            amount[place[seen]] += fade[time[position] - time[earlier] - 1]
-            earlier = previous[earlier]
+                prefetch(previous, at), prefetch(items, at)
+        token_start, now = size, time[position] if len(time) else position
+        earlier, furthest = previous[position], min(reach[position], len(fade))
+        while earlier != ABSENT:
+            distance = now - (time[np.uint32(earlier)] if len(time) else earlier)
+            if distance > furthest:
+                break
+            # Each is written and only then kept, since a branch could not be foreseen.
+            seen, end = np.uint32(items[np.uint32(earlier)]), np.uint64(size)
+            token[end], item[end], amount[end] = i, seen, 0
+            is_new = place[seen] < token_start
+            own = place[seen] + is_new * (size - place[seen])
+            amount[np.uint64(own)] += fade[np.uint64(distance - 1)]
+            place[seen], size, earlier = own, size + is_new, previous[np.uint32(earlier)]
     return token[:size], item[:size], amount[:size]
 
 
 @compiled
-def _add_class_counts(
+def _as_entries(
+    found: Arrays,
+    base: np.ndarray,
+    first: int,
+    weight_of: np.ndarray,
+    boost: np.ndarray,
+    out: Arrays,
+) -> None:
+    """From what `_recent` found. The values still lack their logarithm."""
+    (token, items, recent), (weight, cell, value) = found, out
+    for k, item in enumerate(items):
+        weight[k], cell[k] = first + max(weight_of[item], 0), base[token[k]] + item
+        value[k] = np.float32(1) + boost[item] * recent[k] if weight_of[item] != ABSENT else 1
+
+
+@compiled
+def _count_classes(
     positions: np.ndarray,
     classes: np.ndarray,
     reach: np.ndarray,
@@ -176,7 +194,7 @@ def _add_class_counts(
     boost: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Adds boost × faded count for every class. The window slides where positions run on."""
+    """1 + boost × faded count for every class. The window slides where positions run on."""
     recent, window = np.zeros(len(boost)), len(fade)
     decay = fade[1] if window > 1 else 1.0
     place, time, _ = timeline
@@ -208,4 +226,4 @@ def _add_class_counts(
             for back in range(on_line, seen):
                 recent[np.uint32(by_time[np.uint32(now - 1 - back)])] += fade[np.uint32(back)]
         for c in range(len(boost)):
-            out[i, c] += boost[c] * recent[c]
+            out[i, c] = 1 + boost[c] * recent[c]

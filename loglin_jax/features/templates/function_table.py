@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from loglin_jax.core.general import Entries
 from loglin_jax.features.batching.unpadded_chunks import UnpaddedChunk
 from loglin_jax.features.templates.attributes import spell
 from loglin_jax.features.templates.contexts import histories
@@ -46,8 +45,8 @@ class FunctionTable(Table):
                 for label, value in ask(history, words[slot]).items()
                 if label in number
             ]
-            weight, cell, value = np.array(found).reshape(-1, 3).T
-            unpadded.entries.append(Entries(weight.astype(np.int32), cell.astype(np.int32), value))
+            weight, cell, value = unpadded.entries.add(len(found))
+            weight[:], cell[:], value[:] = np.array(found).reshape(-1, 3).T
 
         return emit
 

@@ -134,9 +134,8 @@ class IndexedText:
         return self._stream((id(self.tokens), self._offsets, name), from_job)
 
     def _unpadded(self, positions: np.ndarray, packer: Packer) -> UnpaddedChunk:
-        return self.fill(
-            UnpaddedChunk(self.tokens, positions, self.index.outputs, packer.chunk_size)
-        )
+        about = self.tokens, positions, self.index.outputs, packer.chunk_size
+        return self.fill(UnpaddedChunk(*about, capacities=packer.capacities))
 
 
 def _cut(positions: np.ndarray, size: int) -> list[np.ndarray]:

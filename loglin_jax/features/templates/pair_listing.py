@@ -7,11 +7,11 @@ before they read it. Their indices are unsigned, which spares the check for nega
 import numpy as np
 
 from loglin_jax.compiled import compiled, inlined, prefetch
+from loglin_jax.features.batching.columns import Arrays
 
 AHEAD = 16  # runs
 SEARCHES_AT_ONCE = 256
 
-Arrays = tuple[np.ndarray, np.ndarray, np.ndarray]
 # For each context of each token: the token, the context's value, and where its features start
 # and stop.
 Runs = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
@@ -20,7 +20,8 @@ Runs = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 @compiled
 def runs_of(contexts: np.ndarray, values: np.ndarray, starts: np.ndarray) -> Runs:
     """`contexts` and `values` are [tokens, alternatives]."""
-    (token, context, value), size = _columns(contexts.size + 1), np.uint64(0)
+    token, context = np.empty(contexts.size, np.int32), np.empty(contexts.size, np.int32)
+    value, size = np.empty(contexts.size, np.float32), np.uint64(0)
     for i in range(len(contexts)):
         for k in range(contexts.shape[1]):
             # Each is written and only then kept, since a branch could not be foreseen.
@@ -33,24 +34,20 @@ def runs_of(contexts: np.ndarray, values: np.ndarray, starts: np.ndarray) -> Run
 
 
 @compiled
-def of_classes(runs: Runs, targets: np.ndarray, first: int, classes: int) -> tuple[Arrays, Arrays]:
-    """The entries; and as (first weight, token, value), the rows that have every class."""
+def take_rows(runs: Runs, first: int, classes: int, out: Arrays) -> int:
+    """Empties the runs that have every class, and lists them as (first weight, token, value)."""
     token, value, start, stop = runs
-    (row_weight, row_token, row_value), size = _columns(len(token) + 1), np.uint64(0)
+    (row_weight, row_token, row_value), size = out, np.uint64(0)
     for run in range(len(token)):
         row_weight[size], row_token[size] = first + start[run], token[run]
         row_value[size], is_full = value[run], stop[run] - start[run] == classes
         size += np.uint64(is_full)
         stop[run] -= is_full * classes
-    base = (np.arange(token[-1] + 1 if len(token) else 0) * classes).astype(np.int32)
-    rows = row_weight[:size], row_token[:size], row_value[:size]
-    return _spell_out(runs, targets, first, base), rows
+    return int(size)
 
 
 @compiled
-def of_words(
-    runs: Runs, targets: np.ndarray, first: int, low: np.ndarray, high: np.ndarray, base: np.ndarray
-) -> Arrays:
+def narrow_to_rivals(runs: Runs, targets: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
     """Of each run, only the features of the token's rivals fire."""
     token, _, start, stop = runs
     for block in range(0, len(token), SEARCHES_AT_ONCE):
@@ -61,7 +58,6 @@ def of_words(
             while end < stop[run] and targets[end] < above:
                 end += np.uint64(1)
             stop[run] = end
-    return _spell_out(runs, targets, first, base)
 
 
 @compiled
@@ -99,11 +95,11 @@ def of_labels(
     labels: np.ndarray,
     label_values: np.ndarray,
     num_labels: int,
-) -> Arrays:
-    """Many words may share a label, so each rival looks its own up."""
+    out: Arrays,
+) -> int:
+    """Many words may share a label, so each rival looks its own up. Returns how many fire."""
     tokens, values, starts, stops = runs
-    most = (high - low)[tokens].sum() * labels.shape[1]
-    (weight, cell, value), size = _columns(most + 1), np.uint64(0)
+    (weight, cell, value), size = out, np.uint64(0)
     # Where a label was last found. It holds for this context only if it lies in the context's run.
     place = np.full(num_labels + 1, -1, np.int32)
     for run, i in enumerate(tokens):
@@ -124,13 +120,19 @@ def of_labels(
                 weight[size], cell[size] = first + at, shift + np.int64(slot)
                 value[size] = amount * label_values[slot, m]
                 size += np.uint64((start <= at) & (at < stop))
-    return weight[:size], cell[:size], value[:size]
+    return int(size)
 
 
 @compiled
-def _spell_out(runs: Runs, targets: np.ndarray, first: int, base: np.ndarray) -> Arrays:
+def total_length(runs: Runs) -> int:
+    _, _, start, stop = runs
+    return int((stop - start).sum())
+
+
+@compiled
+def spell_out(runs: Runs, targets: np.ndarray, first: int, base: np.ndarray, out: Arrays) -> None:
     token, amount, start, stop = runs
-    (weight, cell, value), size = _columns(np.int64((stop - start).sum())), np.uint64(0)
+    (weight, cell, value), size = out, np.uint64(0)
     for run in range(len(token)):
         _fetch_ahead(targets, start, stop, run)
         shift, own = base[np.uint32(token[run])], amount[run]
@@ -138,7 +140,6 @@ def _spell_out(runs: Runs, targets: np.ndarray, first: int, base: np.ndarray) ->
             weight[size], cell[size] = first + np.int64(feature), shift + targets[feature]
             value[size] = own
             size += np.uint64(1)
-    return weight, cell, value
 
 
 @inlined
@@ -146,11 +147,6 @@ def _fetch_ahead(targets: np.ndarray, start: np.ndarray, stop: np.ndarray, run: 
     later = np.uint64(min(run + AHEAD, len(start) - 1))
     prefetch(targets, start[later])
     prefetch(targets, stop[later])
-
-
-@compiled
-def _columns(size: int) -> Arrays:
-    return np.empty(size, np.int32), np.empty(size, np.int32), np.empty(size, np.float32)
 
 
 @inlined

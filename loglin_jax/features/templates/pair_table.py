@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from loglin_jax.core.general import Entries, Rows
 from loglin_jax.features import keys
 from loglin_jax.features.batching.unpadded_chunks import UnpaddedChunk
 from loglin_jax.features.cutoffs import ALWAYS
@@ -77,16 +76,24 @@ class PairTable(Table):
 
         def emit(unpadded: UnpaddedChunk, first: int) -> None:
             here = find(unpadded.positions)
-            table = pair_listing.runs_of(here.ids, here.full_values(), starts), targets, first
-            rivals = unpadded.low, unpadded.high, unpadded.base
+            runs = pair_listing.runs_of(here.ids, here.full_values(), starts)
+            entries, rows, base = unpadded.entries, unpadded.rows, unpadded.base
+            rivals = unpadded.low, unpadded.high
             if self.level == "class":
-                entries, rows = pair_listing.of_classes(*table, unpadded.classes)
-                unpadded.rows.append(Rows(*rows))
+                room = rows.room(here.ids.size)
+                rows.keep(pair_listing.take_rows(runs, first, unpadded.classes, room))
+                base = unpadded.class_base
             elif self.target_name == "word":
-                entries = pair_listing.of_words(*table, *rivals)
+                pair_listing.narrow_to_rivals(runs, targets, *rivals)
             else:
-                entries = pair_listing.of_labels(*table, *rivals, *labels, size)
-            unpadded.entries.append(Entries(*entries))
+                room = entries.room(
+                    (unpadded.high - unpadded.low)[runs[0]].sum() * labels[0].shape[1]
+                )
+                about = targets, first, *rivals, base, *labels, size
+                return entries.keep(pair_listing.of_labels(runs, *about, room))
+            pair_listing.spell_out(
+                runs, targets, first, base, entries.add(pair_listing.total_length(runs))
+            )
 
         return emit
 

@@ -1,0 +1,53 @@
+"""Arrays that tables fill in place, and that JAX can then use without a copy."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+Arrays = tuple[np.ndarray, ...]
+
+
+class Columns:
+    """Arrays of one length, which grow at their ends."""
+
+    def __init__(self, kinds: Sequence[Any], capacity: int = 0) -> None:
+        self._kinds, self._size = kinds, 0
+        self._arrays = tuple(aligned((capacity,), kind) for kind in kinds)
+
+    def __len__(self) -> int:
+        return self._size
+
+    @property
+    def filled(self) -> Arrays:
+        return tuple(array[: self._size] for array in self._arrays)
+
+    def room(self, count: int) -> Arrays:
+        """The next places, to write in. None of them counts until it is kept."""
+        needed = self._size + count
+        return tuple(array[self._size :] for array in self.at_length(needed, spare=needed))
+
+    def keep(self, count: int) -> None:
+        self._size += count
+
+    def add(self, count: int) -> Arrays:
+        """The next places, all of which must be written."""
+        places = self.room(count)
+        self.keep(count)
+        return places
+
+    def at_length(self, length: int, spare: int = 0) -> Arrays:
+        """What is filled, and after it whatever the memory held."""
+        if length > len(self._arrays[0]):
+            filled = self.filled
+            self._arrays = tuple(aligned((length + spare,), kind) for kind in self._kinds)
+            for array, old in zip(self._arrays, filled, strict=True):
+                array[: self._size] = old
+        return tuple(array[:length] for array in self._arrays)
+
+
+def aligned(shape: tuple[int, ...], kind: Any) -> np.ndarray:
+    """JAX uses an array without copying it if it starts at a multiple of 64."""
+    spare = np.empty(math.prod(shape) * np.dtype(kind).itemsize + 64, np.uint8)
+    return np.ndarray(shape, kind, spare, -spare.ctypes.data % 64)
