@@ -54,13 +54,13 @@ class LabelIds(NamedTuple):
     values: np.ndarray | None = None  # broadcasts to the same shape; None means 1
 
     def take(self, things: np.ndarray) -> "LabelIds":
+        ids = self.ids.take(things, axis=0)
         if self.values is None or self.values.ndim == 1:
-            return LabelIds(self.ids[things], self.values)
-        return LabelIds(self.ids[things], self.values[things])
+            return LabelIds(ids, self.values)
+        return LabelIds(ids, self.values.take(things, axis=0))
 
     def full_values(self) -> np.ndarray:
-        values = np.float32(1) if self.values is None else self.values
-        return np.ascontiguousarray(np.broadcast_to(values, self.ids.shape), np.float32)
+        return np.full(self.ids.shape, 1 if self.values is None else self.values, np.float32)
 
 
 def distinct_labels(answers: Iterable[Labels]) -> list[str]:
