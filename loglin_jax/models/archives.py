@@ -9,6 +9,7 @@ import hashlib
 import mmap
 import os
 import struct
+import time
 import zipfile
 import zlib
 from collections.abc import Callable, Mapping
@@ -18,11 +19,38 @@ from typing import Any, BinaryIO
 import numpy as np
 import platformdirs
 
+from loglin_jax.errors import InputError
+
 MAPPED_FROM = 1 << 24  # bytes
+SECONDS_BETWEEN_CHECKS = 0.001
 ALIGNMENT = 64  # which JAX needs in order not to copy an array
 # Of the zip format: the fixed part of a member's header, its field for large sizes, and padding's.
 _HEADER, _ZIP64, _PADDING = struct.Struct("<26xHH"), 20, struct.Struct("<HH")
 _PADDING_ID = 0xD935
+
+
+class MappedFile:
+    """Whoever writes into it changes the arrays of all who have it open."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._path, self._opened = os.path.realpath(file.name), os.fstat(file.fileno())
+        self._next_check = 0.0
+
+    def require_unchanged(self) -> None:
+        if (now := time.monotonic()) < self._next_check:  # a check costs as much as an `advance`
+            return
+        with contextlib.suppress(OSError):  # a file that is deleted or replaced stays as it was
+            new, old = os.stat(self._path), self._opened
+            is_changed = (new.st_size, new.st_mtime_ns) != (old.st_size, old.st_mtime_ns)
+            if is_changed and os.path.samestat(new, old):
+                raise InputError(
+                    f"{self._path} was written over while this model had it open. Load it again. "
+                    "Replace an open model with mv, not with cp."
+                )
+        self._next_check = now + SECONDS_BETWEEN_CHECKS
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()  # a copy of the arrays needs no file
 
 
 def write(file: BinaryIO, arrays: Mapping[str, np.ndarray]) -> None:
@@ -39,28 +67,29 @@ def write(file: BinaryIO, arrays: Mapping[str, np.ndarray]) -> None:
 
 def read(
     file: BinaryIO, archive: Any, check: Callable[[dict[str, np.ndarray]], None]
-) -> dict[str, np.ndarray]:
-    """All that `numpy.load` found in the file. `check` may raise, and may read every number.
+) -> tuple[dict[str, np.ndarray], MappedFile | None]:
+    """All that `numpy.load` found in the file, and the file if those arrays lie in it.
 
-    A large file is checked, by that and by its checksums, only until it has passed once.
+    `check` may raise, and may read every number. A large file is checked, by that and by its
+    checksums, only until it has passed once.
     """
     status = os.fstat(file.fileno())
-    if status.st_size < MAPPED_FROM or os.name == "nt":  # Windows cannot replace a mapped file
+    is_mapped = status.st_size >= MAPPED_FROM and os.name != "nt"  # Windows could not replace it
+    if not (is_mapped and (arrays := _in_place(file, archive))):
         check(arrays := dict(archive))
-        return arrays
-    whole = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
-    arrays = {name: _in_place(whole, archive, name) for name in archive}
+        return arrays, None
+    mapped = MappedFile(file)
     state = f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
     with contextlib.suppress(OSError):
         if _record_of(file).read_bytes() == state.encode():
-            return arrays
+            return arrays, mapped
     if archive.zip.testzip():
         raise zipfile.BadZipFile
     check(arrays)
     with contextlib.suppress(OSError):  # without a cache, it is checked each time
         _record_of(file).parent.mkdir(parents=True, exist_ok=True)
         _record_of(file).write_bytes(state.encode())
-    return arrays
+    return arrays, mapped
 
 
 def checksum(array: np.ndarray) -> int:
@@ -76,17 +105,20 @@ def checksum(array: np.ndarray) -> int:
     return summing.crc
 
 
-def _in_place(whole: mmap.mmap, archive: Any, name: str) -> np.ndarray:
-    """Or else a copy, if some other writer has packed it or not aligned it."""
-    member = archive.zip.getinfo(f"{name}.npy")
-    start = member.header_offset + _HEADER.size
-    start += sum(_HEADER.unpack(whole[member.header_offset : start]))
-    whole.seek(start)
-    if member.compress_type or start % ALIGNMENT or np.lib.format.read_magic(whole) != (1, 0):
-        return archive[name]
-    shape, by_columns, kind = np.lib.format.read_array_header_1_0(whole)
-    flat = np.frombuffer(memoryview(whole)[whole.tell() : start + member.file_size], kind)
-    return flat.reshape(shape, order="F" if by_columns else "C")
+def _in_place(file: BinaryIO, archive: Any) -> dict[str, np.ndarray]:
+    """None of them, if some other writer has packed them or not aligned them."""
+    whole, arrays = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), {}
+    for name in archive:
+        member = archive.zip.getinfo(f"{name}.npy")
+        start = member.header_offset + _HEADER.size
+        start += sum(_HEADER.unpack(whole[member.header_offset : start]))
+        whole.seek(start)
+        if member.compress_type or start % ALIGNMENT or np.lib.format.read_magic(whole) != (1, 0):
+            return {}
+        shape, by_columns, kind = np.lib.format.read_array_header_1_0(whole)
+        flat = np.frombuffer(memoryview(whole)[whole.tell() : start + member.file_size], kind)
+        arrays[name] = flat.reshape(shape, order="F" if by_columns else "C")
+    return arrays
 
 
 def _record_of(file: BinaryIO) -> Path:

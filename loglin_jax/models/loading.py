@@ -8,6 +8,7 @@ from loglin_jax.config import Config
 from loglin_jax.feature_config import Features
 from loglin_jax.files import PathLike
 from loglin_jax.models import model_file
+from loglin_jax.models.archives import MappedFile
 from loglin_jax.models.backoff_model import BackoffModel
 from loglin_jax.models.cache_model import CacheModel
 from loglin_jax.models.function_record import FunctionRecord
@@ -23,7 +24,7 @@ def load(path: PathLike) -> Model:
     """Reads a model file or an ARPA file. No code from the file is run."""
     with model_file.making_sense_of(path):
         if not _is_arpa(path):
-            return _restore(model_file.read(path), path)
+            return _restore(*model_file.read(path), path)
     lm = BackoffModel.read(path)
     return Model(Config(features=Features(lm.lookback + 1)), lm, FunctionRecord({}, {}))
 
@@ -42,7 +43,7 @@ def _is_arpa(path: PathLike) -> bool:
         return not os.fspath(path).endswith(".npz") and file.read(4) != b"PK\3\4"
 
 
-def _restore(stored: Mapping[str, Any], path: PathLike) -> Model:
+def _restore(stored: Mapping[str, Any], file: MappedFile | None, path: PathLike) -> Model:
     model_file.require(stored["words"][:2] == [EOS, UNK])
     config = Config.from_dict(stored["config"])
     of_unknown = stored.get("unknown_symbol", UNK), stored.get("left_out", 0)
@@ -55,17 +56,18 @@ def _restore(stored: Mapping[str, Any], path: PathLike) -> Model:
         model_file.require(
             len(frequencies) == len(vocabulary), abs(weights.sum() - 1) < 1e-9, weights.min() >= 0
         )
-        models = [_restore(model_file.under(stored, f"part{k}/"), path) for k in range(len(names))]
+        models = [
+            _restore(model_file.under(stored, f"part{k}/"), file, path) for k in range(len(names))
+        ]
         parts = tuple(Part(*x) for x in zip(names, weights.tolist(), models, strict=True))
         mixture = Mixture(vocabulary, tokenizer, tuple(x.lm for x in models), weights, frequencies)
         return Model(config, mixture, functions, parts)
     if stored["kind"] == "templates":
         from loglin_jax.models.template_model import TemplateModel
 
-        return Model(
-            config, TemplateModel.restore(config, vocabulary, tokenizer, stored), functions
-        )
+        templates = TemplateModel.restore(config, vocabulary, tokenizer, stored)
+        return Model(config, templates, functions, file=file)
     kind = BackoffModel if stored["kind"] == BackoffModel.kind else NgramModel
     ngrams = kind.restore(vocabulary, tokenizer, stored)
     lm = CacheModel.around(ngrams, **stored["cache"]) if "cache" in stored else ngrams
-    return Model(config, lm, functions)
+    return Model(config, lm, functions, file=file)

@@ -44,7 +44,7 @@ def mix_on(
     names = [f"model {k}" if isinstance(x, Model) else str(x) for k, x in enumerate(models, 1)]
     loaded = [x if isinstance(x, Model) else load(x) for x in models]
     leader = _with_the_tokenizer(loaded, names)
-    loaded = [dataclasses.replace(model, lm=model.lm.normalised()) for model in loaded]  # type: ignore[arg-type]
+    loaded = [model.with_lm(model.lm.normalised()) for model in loaded]
     lm = Mixture.of([model.lm for model in loaded], leader.lm.tokenizer)
     if given is None:
         lm = lm.fitted(lm.vocabulary.encode(number_words(sources, lm.tokenizer)))

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,6 +25,7 @@ from loglin_jax.inference.evaluation import Evaluation, evaluate
 from loglin_jax.inference.inspection import Feature
 from loglin_jax.inference.state import State, one_word, state_of
 from loglin_jax.models import approximation, arpa, model_file
+from loglin_jax.models.archives import MappedFile
 from loglin_jax.models.cache_model import NOT_LOG_LINEAR, CacheModel
 from loglin_jax.models.function_record import FunctionRecord
 from loglin_jax.models.mixture import Mixture
@@ -41,6 +42,7 @@ if TYPE_CHECKING:  # these import JAX, numba and rapidfuzz, which n-gram scoring
     from loglin_jax.models.template_model import TemplateModel
 
 Kind: TypeAlias = "NgramModel | TemplateModel | CacheModel | Mixture"
+Answer = TypeVar("Answer")
 FEATURES_AT_ONCE = 1 << 17
 
 
@@ -61,20 +63,38 @@ class Model:
     """
 
     config: Config
-    lm: Kind  # what gives the probabilities
+    _lm: Kind
     functions: FunctionRecord
     parts: tuple[Part, ...] = ()  # if it is a mixture
+    file: MappedFile | None = None  # if its arrays lie in one
 
     def __repr__(self) -> str:
         size = f"{len(self.parts)} parts" if self.parts else f"{len(self.weights):,} weights"
         return f"<Model of {len(self.vocabulary):,} words and {size}>"
 
     def __contains__(self, word: object) -> bool:
-        return word in self.lm
+        return word in self._lm
+
+    @property
+    def lm(self) -> Kind:
+        """What gives the probabilities. Not public."""
+        return self.if_unchanged(self._lm)
+
+    def with_lm(self, lm: Any) -> "Model":
+        """Not public."""
+        return dataclasses.replace(self, _lm=lm)
+
+    def if_unchanged(self, answer: Answer) -> Answer:
+        """Refuses it if the model's file has been written over by now. Not public."""
+        if self.file:
+            self.file.require_unchanged()
+        for part in self.parts:
+            part.model.if_unchanged(answer)
+        return answer
 
     @property
     def vocabulary(self) -> Vocabulary:
-        return self.lm.vocabulary
+        return self._lm.vocabulary
 
     @property
     def weights(self) -> np.ndarray:
@@ -114,7 +134,7 @@ class Model:
     def with_weights(self, weights: ArrayLike) -> "Model":
         """A model with the same features and these weights, exactly normalised."""
         checked = checked_weights(weights, len(self.weights))
-        return dataclasses.replace(self, lm=self.lm.with_weights(checked))  # type: ignore[union-attr]
+        return self.with_lm(self.lm.with_weights(checked))  # type: ignore[union-attr]
 
     def tokenize(self, text: str) -> list[str]:
         return self.lm.tokenize(text)
@@ -126,7 +146,7 @@ class Model:
 
         `layout` is the files' `encoding`, `format`, `column` and `group`.
         """
-        return evaluate(self.lm, sources_of(text, sentences, Layout(**layout)))
+        return self.if_unchanged(evaluate(self.lm, sources_of(text, sentences, Layout(**layout))))
 
     def compare(
         self,
@@ -142,7 +162,8 @@ class Model:
         sources = [
             (name, list(lines)) for name, lines in sources_of(text, sentences, Layout(**layout))
         ]
-        return comparison.compare([self.lm, other.lm], sources, top)
+        found = comparison.compare([self.lm, other.lm], sources, top)
+        return self.if_unchanged(other.if_unchanged(found))
 
     def score(self, sentence: str, bos: bool = True, eos: bool = True) -> float:
         """log₁₀ p of one sentence."""
@@ -161,7 +182,7 @@ class Model:
         blocks = scoring.score_lines(
             self.lm, checked_lines(lines), bos=bos, eos=eos, one_text=one_text
         )
-        return scoring.totals(blocks)
+        return self.if_unchanged(scoring.totals(blocks))
 
     def score_stream(
         self, lines: Iterable[str], bos: bool = True, eos: bool = True, *, one_text: bool = False
@@ -169,7 +190,7 @@ class Model:
         """`full_scores` of each line, reading only a few blocks of them ahead."""
         sentences = self.lm.sentences(lines)
         blocks = scoring.score_sentences(self.lm, sentences, bos=bos, eos=eos, one_text=one_text)
-        return itertools.chain.from_iterable(block.by_word() for block in blocks)
+        return itertools.chain.from_iterable(x.by_word() for x in map(self.if_unchanged, blocks))
 
     def begin(self, context: str = "", bos: bool = True) -> State:
         """The state at the start of a sentence, or after these first words of one."""
@@ -245,7 +266,7 @@ class Model:
         """Sentences that go on from the prompt."""
         _check_counts(count=count, top=top, max_words=max_words)
         sentences = generation.sentences(self.lm, prompt, temperature, top, max_words, seed)
-        return list(itertools.islice(sentences, count))
+        return self.if_unchanged(list(itertools.islice(sentences, count)))
 
     def score_nbest(
         self,
@@ -265,7 +286,7 @@ class Model:
         else:
             numbered = ((f"Row {number}", *row) for number, row in enumerate(nbest, 1))
             rows, name = checked(numbered), "the list"
-        return Nbest(self.lm, rows, score_weights or {}, one_text, name)
+        return self.if_unchanged(Nbest(self.lm, rows, score_weights or {}, one_text, name))
 
     def inspect(self, top: int = 5) -> list[inspection.TemplateSummary]:
         """Each template's size, and its `top` weights in each direction."""
@@ -321,7 +342,7 @@ class Model:
     ) -> "Model":
         """The model of n-grams alone, of this order and at most this size, that is most like it."""
         _check_counts(order=order, max_ngrams=max_ngrams)
-        lm = approximation.approximate(self.lm, order, max_ngrams, progress)
+        lm = self.if_unchanged(approximation.approximate(self.lm, order, max_ngrams, progress))
         config = self.config.outline(lm.lookback + 1)
         return Model(config, lm, FunctionRecord.of(config, lm.vocabulary.words))
 

@@ -81,15 +81,16 @@ def _opened(path: PathLike) -> Iterator[tuple[dict[str, Any], Any, BinaryIO]]:
             yield header, archive, file
 
 
-def read(path: PathLike) -> dict[str, Any]:
-    """With each array's checksum as `NAME.crc`."""
+def read(path: PathLike) -> tuple[dict[str, Any], archives.MappedFile | None]:
+    """What is stored, with each array's checksum as `NAME.crc`; and the file, if it is mapped."""
     with _opened(path) as (header, archive, file):
-        stored = header | archives.read(file, archive, _require_finite_weights)
+        arrays, mapped = archives.read(file, archive, _require_finite_weights)
+        stored = header | arrays
         stored |= {x.filename.removesuffix("npy") + "crc": x.CRC for x in archive.zip.infolist()}
         del stored["header"]
         if any(list(stored[name].shape) != x for name, x in header.get("shapes", {}).items()):
             raise ValueError
-        return {"kind": _kind_in_format_1(stored)} | stored
+        return {"kind": _kind_in_format_1(stored)} | stored, mapped
 
 
 def read_config(path: PathLike) -> Config:

@@ -70,7 +70,7 @@ def load_center(config: Config, corpus: Corpus) -> Model:
     lm = old.log_linear
     if len(corpus.vocabulary) > len(lm.vocabulary) or isinstance(lm, BackoffModel):
         lm = lm.grown(corpus, unknown_cost(lm))
-    return dataclasses.replace(old, lm=lm)
+    return old.with_lm(lm)
 
 
 def load_corpus_to_adapt(

@@ -236,7 +236,7 @@ def _fitted(task: Task, curve: Curve, checkpoints: Checkpoints) -> tuple[Model, 
         "indistinct_share": measured.indistinct_share,
     }
     if limit:
-        model = dataclasses.replace(model, lm=model.log_linear.without_zeros())
+        model = model.with_lm(model.log_linear.without_zeros())
     return model, figures
 
 

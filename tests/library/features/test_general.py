@@ -103,7 +103,7 @@ def test_an_explanation_lists_just_the_features_that_fire(model):
 def test_dropping_zero_weights_changes_no_probability(model):
     weights = model.weights * (np.random.default_rng(0).random(len(model.weights)) < 0.2)
     whole = model.with_weights(weights)
-    small = dataclasses.replace(whole, lm=whole.lm.without_zeros())
+    small = whole.with_lm(whole.lm.without_zeros())
     assert len(small.weights) < len(weights) / 4
     assert {f for f in small.features() if f.weight} == {f for f in whole.features() if f.weight}
     assert_allclose(log_probs(small, NEW_TEXT), log_probs(whole, NEW_TEXT), atol=1e-12)

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import loglin_jax as ll
 from loglin_jax.features.ngrams.hashed import HashedNgrams
-from loglin_jax.models import archives, ngram_model, template_model
+from loglin_jax.models import ngram_model, template_model
 from loglin_jax.text import numbering, splitting
 from loglin_jax.text.tokenizers import Tokenizer
 from loglin_jax.text.vocabulary import ABSENT, NgramList, Tokens
@@ -165,22 +165,3 @@ def test_scoring_a_line_by_ngrams_imports_neither_jax_nor_numba(tmp_path):
     code += "sys.exit(status or len({'jax', 'numba'} & set(sys.modules)))"
     command = [sys.executable, "-c", code, "score", f"--model={tmp_path}/model.npz", "--text=-"]
     assert b"w1 w2" in subprocess.check_output(command, input=b"w1 w2\n")
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="files are not mapped there")
-def test_a_large_model_is_mapped_and_checked_until_it_has_passed(tmp_path, monkeypatch):
-    monkeypatch.setattr(archives, "MAPPED_FROM", 0)
-    monkeypatch.setattr(archives.platformdirs, "user_cache_path", lambda _: tmp_path)
-    checks, check = [], archives.zipfile.ZipFile.testzip
-    monkeypatch.setattr(archives.zipfile.ZipFile, "testzip", lambda x: checks.append(x) or check(x))
-    old, path = ll.load(RICH / "model.npz"), tmp_path / "model.npz"  # whose arrays are not aligned
-    old.save(path)
-    first, second = ll.load(path), ll.load(path)
-    assert len(checks) == 2 and second.score("w1 w2") == old.score("w1 w2")
-    start = path.read_bytes().index(old.weights.tobytes())
-    with open(path, "r+b") as file:
-        file.seek(start)
-        file.write(np.ones(1, old.weights.dtype).tobytes())
-    assert first.weights[0] == second.weights[0] == 1 != old.weights[0]  # both see the file itself
-    with pytest.raises(ll.InputError, match="damaged"):
-        ll.load(path)

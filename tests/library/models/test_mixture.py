@@ -1,6 +1,5 @@
 """Mixtures, and back-off models that stand in for other kinds."""
 
-import dataclasses
 import itertools
 from pathlib import Path
 
@@ -153,5 +152,5 @@ def test_a_smaller_approximation_keeps_to_its_size_and_loses_more(tmp_path, monk
 
 def test_a_cache_is_left_out_of_an_approximation():
     cached = ll.load(CACHED)
-    expected = dataclasses.replace(cached, lm=cached.lm.ngrams).score_batch(DEV)
+    expected = cached.with_lm(cached.lm.ngrams).score_batch(DEV)
     assert_allclose(cached.approximate().score_batch(DEV), expected, atol=1e-6)
