@@ -82,8 +82,7 @@ def generate(given: Given, changes: Changes) -> int:
     from loglin_jax.inference import generation
 
     options = given.temperature, given.top, given.max_words, given.seed
-    model = loglin_jax.load(given.model)
-    endless = map(model.if_unchanged, generation.sentences(model.lm, given.prompt, *options))
+    endless = generation.sentences(loglin_jax.load(given.model).lm, given.prompt, *options)
     sentences = itertools.islice(endless, given.count)
     for line in [as_json(list(sentences))] if given.json else sentences:
         print(line, flush=True)

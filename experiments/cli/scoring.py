@@ -35,13 +35,10 @@ def score(given: Given, changes: Changes) -> int:
     refuse_overwriting(given.output, [given.model, *given.text])
     if given.output and given.json:
         raise InputError("--output writes a table. For JSON, drop it and redirect the output.")
-    model, layout = loglin_jax.load(given.model), layout_of(given)
+    lm, layout = loglin_jax.load(given.model).lm, layout_of(given)
     options = {"marked": not given.fragment, "one_text": given.one_text, "batch": given.batch}
     unit: Any = "word" if layout.group else "sentence" if given.json or not given.words else "token"
-    files = (
-        map(model.if_unchanged, scored_rows(model.lm, path, layout, unit, **options))
-        for path in as_paths(given.text)
-    )
+    files = (scored_rows(lm, path, layout, unit, **options) for path in as_paths(given.text))
     if given.output:
         _write_sheet(given.output, (row for file in files for block in file for row in block))
         return 0

@@ -97,7 +97,8 @@ def softmaxes(scores: jax.Array, chunk: Chunk) -> jax.Array:
 def scatter(total: jax.Array, error: jax.Array, chunk: Chunk, in_turn: bool = False) -> jax.Array:
     """`total` plus, for each feature that fires, its value times the `error` of its cell.
 
-    `in_turn` is quicker, but is not meant for `vmap` or for derivatives.
+    `in_turn` adds the rows in one compiled loop, which is quicker but suits neither `vmap` nor
+    derivatives.
     """
     _, tokens, classes = chunk.cache_values.shape
     class_error = error[: tokens * classes].reshape(tokens, classes)

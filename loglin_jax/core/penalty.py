@@ -36,7 +36,7 @@ def cost_beyond_l1_and_l2(penalty: Any) -> Callable[[Any], jax.Array] | None:
     return lambda weights: penalty.cost(weights) - Penalty.cost(penalty, weights)
 
 
-ROW = 1024
+BLOCK = 1024  # weights whose cost is found with one pair of strengths
 
 
 @jax.tree_util.register_dataclass
@@ -59,18 +59,18 @@ class Strengths:
 
     @jax.jit
     def cost(self, weights: jax.Array) -> jax.Array:
-        """In rows, most of which lie within one stretch. A sum for each would compile slowly."""
-        rows = jnp.pad(weights, (0, -len(weights) % ROW)).reshape(-1, ROW)
-        starts, stops = np.arange(len(rows))[:, None] * ROW, np.cumsum(self.sizes)
+        """Σ l1 |θ| + ½ Σ l2 θ², in blocks, since a sum for each stretch would compile slowly."""
+        blocks = jnp.pad(weights, (0, -len(weights) % BLOCK)).reshape(-1, BLOCK)
+        starts, stops = np.arange(len(blocks))[:, None] * BLOCK, np.cumsum(self.sizes)
 
         def stretch_at(places: np.ndarray) -> np.ndarray:
             return np.searchsorted(stops[:-1], places, side="right")
 
-        is_plain = stretch_at(starts) == stretch_at(starts + ROW - 1)
+        is_plain = stretch_at(starts) == stretch_at(starts + BLOCK - 1)
         mixed, both = np.flatnonzero(~is_plain), (jnp.asarray(self.l1), jnp.asarray(self.l2))
-        by_row = Penalty(*(x[stretch_at(starts)] * is_plain for x in both))
-        by_weight = Penalty(*(x[stretch_at(starts[mixed] + np.arange(ROW))] for x in both))
-        return by_row.cost(rows) + by_weight.cost(rows[mixed])
+        by_block = Penalty(*(x[stretch_at(starts)] * is_plain for x in both))
+        by_weight = Penalty(*(x[stretch_at(starts[mixed] + np.arange(BLOCK))] for x in both))
+        return by_block.cost(blocks) + by_weight.cost(blocks[mixed])
 
 
 class ExtraPenalty(NamedTuple):

@@ -94,7 +94,8 @@ def compare(
 def _scored(model: LanguageModel, sources: Sequence[tuple[str, list[str]]]) -> _Scored:
     words = number_words(sources, model.tokenizer)
     tokens = model.vocabulary.encode(words)
-    log_probs = model.text_log_probs(tokens)
+    with model.unchanged():
+        log_probs = model.text_log_probs(tokens)
     figures = Evaluation.of(log_probs, tokens, model.tokenizer)
     return _Scored(model, words, tokens, -log_probs, figures)
 

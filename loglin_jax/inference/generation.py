@@ -23,9 +23,9 @@ def sentences(
     state, rng = state_of(model, prompt), np.random.default_rng(seed)
     (start,) = model.sentences(prompt.split("\n")[-1:], "The prompt")
     while True:
-        yield model.tokenizer.join(
-            start + sample_ending(model, state, rng, temperature, top, max_words)
-        )
+        with model.unchanged():
+            ending = sample_ending(model, state, rng, temperature, top, max_words)
+        yield model.tokenizer.join(start + ending)
 
 
 def sample_text(model: LanguageModel, size: int) -> Tokens:

@@ -1,12 +1,14 @@
 """All that scoring, predicting, sampling and rescoring need of a model."""
 
 import abc
+import contextlib
 import dataclasses
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
+from loglin_jax.mapped_file import MappedFile
 from loglin_jax.text import numbering
 from loglin_jax.text import words as text_words
 from loglin_jax.text.reading import clean
@@ -23,6 +25,24 @@ class LanguageModel(abc.ABC):
 
     vocabulary: Vocabulary
     tokenizer: Tokenizer
+
+    mapped_files: ClassVar[tuple[MappedFile, ...]] = ()  # in which its arrays lie
+
+    def watch(self, files: Iterable[MappedFile]) -> None:
+        vars(self)["mapped_files"] = tuple(dict.fromkeys([*self.mapped_files, *files]))
+
+    def require_unchanged(self) -> None:
+        for file in self.mapped_files:
+            file.require_unchanged()
+
+    @contextlib.contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Refuses to start, or to finish, once one of its files has changed."""
+        self.require_unchanged()
+        try:
+            yield
+        finally:
+            self.require_unchanged()
 
     @property
     @abc.abstractmethod

@@ -126,8 +126,9 @@ def _as_one_text(model: LanguageModel, blocks: Iterable[Block]) -> Iterator[Bloc
 
 def _scored(model: LanguageModel, state: State, block: Block) -> Block:
     text = state.continued(model, block.ids, block.sizes)
-    orders = model.matched_orders(*text) if block.words else None
-    return block._replace(log_probs=model.text_log_probs(*text), orders=orders)
+    with model.unchanged():
+        orders = model.matched_orders(*text) if block.words else None
+        return block._replace(log_probs=model.text_log_probs(*text), orders=orders)
 
 
 def with_asides(
@@ -144,7 +145,10 @@ def with_asides(
             yield block, tokens.with_asides(np.pad(hidden, (len(state.ids), 0))), places
             state = state.after(model, block.ids[~hidden].tolist())
 
-    return threads.ahead(lambda x: x[0]._replace(log_probs=model.log_probs(*x[1:])), texts())
+    with model.unchanged():
+        yield from threads.ahead(
+            lambda x: x[0]._replace(log_probs=model.log_probs(*x[1:])), texts()
+        )
 
 
 def check_one_text(one_text: bool, marked: bool) -> None:
@@ -165,7 +169,8 @@ def log_probs_after(
     model: LanguageModel, state: State, ids: np.ndarray, sizes: np.ndarray
 ) -> np.ndarray:
     """ln p of each token of sequences that lie end to end, and that each follow `state`."""
-    return model.text_log_probs(*state.continued(model, ids, sizes))
+    with model.unchanged():
+        return model.text_log_probs(*state.continued(model, ids, sizes))
 
 
 def totals(blocks: Iterable[Block]) -> np.ndarray:

@@ -9,7 +9,6 @@ import hashlib
 import mmap
 import os
 import struct
-import time
 import zipfile
 import zlib
 from collections.abc import Callable, Mapping
@@ -19,38 +18,13 @@ from typing import Any, BinaryIO
 import numpy as np
 import platformdirs
 
-from loglin_jax.errors import InputError
+from loglin_jax.mapped_file import MappedFile
 
 MAPPED_FROM = 1 << 24  # bytes
-SECONDS_BETWEEN_CHECKS = 0.001
 ALIGNMENT = 64  # which JAX needs in order not to copy an array
 # Of the zip format: the fixed part of a member's header, its field for large sizes, and padding's.
 _HEADER, _ZIP64, _PADDING = struct.Struct("<26xHH"), 20, struct.Struct("<HH")
 _PADDING_ID = 0xD935
-
-
-class MappedFile:
-    """Whoever writes into it changes the arrays of all who have it open."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._path, self._opened = os.path.realpath(file.name), os.fstat(file.fileno())
-        self._next_check = 0.0
-
-    def require_unchanged(self) -> None:
-        if (now := time.monotonic()) < self._next_check:  # a check costs as much as an `advance`
-            return
-        with contextlib.suppress(OSError):  # a file that is deleted or replaced stays as it was
-            new, old = os.stat(self._path), self._opened
-            is_changed = (new.st_size, new.st_mtime_ns) != (old.st_size, old.st_mtime_ns)
-            if is_changed and os.path.samestat(new, old):
-                raise InputError(
-                    f"{self._path} was written over while this model had it open. Load it again. "
-                    "Replace an open model with mv, not with cp."
-                )
-        self._next_check = now + SECONDS_BETWEEN_CHECKS
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(None), ()  # a copy of the arrays needs no file
 
 
 def write(file: BinaryIO, arrays: Mapping[str, np.ndarray]) -> None:

@@ -7,8 +7,8 @@ from typing import Any
 from loglin_jax.config import Config
 from loglin_jax.feature_config import Features
 from loglin_jax.files import PathLike
+from loglin_jax.mapped_file import MappedFile
 from loglin_jax.models import model_file
-from loglin_jax.models.archives import MappedFile
 from loglin_jax.models.backoff_model import BackoffModel
 from loglin_jax.models.cache_model import CacheModel
 from loglin_jax.models.function_record import FunctionRecord

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,8 +24,8 @@ from loglin_jax.inference import (
 from loglin_jax.inference.evaluation import Evaluation, evaluate
 from loglin_jax.inference.inspection import Feature
 from loglin_jax.inference.state import State, one_word, state_of
+from loglin_jax.mapped_file import MappedFile
 from loglin_jax.models import approximation, arpa, model_file
-from loglin_jax.models.archives import MappedFile
 from loglin_jax.models.cache_model import NOT_LOG_LINEAR, CacheModel
 from loglin_jax.models.function_record import FunctionRecord
 from loglin_jax.models.mixture import Mixture
@@ -42,7 +42,6 @@ if TYPE_CHECKING:  # these import JAX, numba and rapidfuzz, which n-gram scoring
     from loglin_jax.models.template_model import TemplateModel
 
 Kind: TypeAlias = "NgramModel | TemplateModel | CacheModel | Mixture"
-Answer = TypeVar("Answer")
 FEATURES_AT_ONCE = 1 << 17
 
 
@@ -68,8 +67,14 @@ class Model:
     parts: tuple[Part, ...] = ()  # if it is a mixture
     file: MappedFile | None = None  # if its arrays lie in one
 
+    def __post_init__(self) -> None:
+        self._lm.watch([self.file] if self.file else [])
+        for part in self.parts:
+            self._lm.watch(part.model.lm.mapped_files)
+
     def __repr__(self) -> str:
-        size = f"{len(self.parts)} parts" if self.parts else f"{len(self.weights):,} weights"
+        lm = self._lm.ngrams if isinstance(self._lm, CacheModel) else self._lm
+        size = f"{len(lm.weights):,} {'parts' if self.parts else 'weights'}"
         return f"<Model of {len(self.vocabulary):,} words and {size}>"
 
     def __contains__(self, word: object) -> bool:
@@ -78,19 +83,12 @@ class Model:
     @property
     def lm(self) -> Kind:
         """What gives the probabilities. Not public."""
-        return self.if_unchanged(self._lm)
+        self._lm.require_unchanged()
+        return self._lm
 
     def with_lm(self, lm: Any) -> "Model":
         """Not public."""
         return dataclasses.replace(self, _lm=lm)
-
-    def if_unchanged(self, answer: Answer) -> Answer:
-        """Refuses it if the model's file has been written over by now. Not public."""
-        if self.file:
-            self.file.require_unchanged()
-        for part in self.parts:
-            part.model.if_unchanged(answer)
-        return answer
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -146,7 +144,7 @@ class Model:
 
         `layout` is the files' `encoding`, `format`, `column` and `group`.
         """
-        return self.if_unchanged(evaluate(self.lm, sources_of(text, sentences, Layout(**layout))))
+        return evaluate(self.lm, sources_of(text, sentences, Layout(**layout)))
 
     def compare(
         self,
@@ -162,8 +160,7 @@ class Model:
         sources = [
             (name, list(lines)) for name, lines in sources_of(text, sentences, Layout(**layout))
         ]
-        found = comparison.compare([self.lm, other.lm], sources, top)
-        return self.if_unchanged(other.if_unchanged(found))
+        return comparison.compare([self.lm, other.lm], sources, top)
 
     def score(self, sentence: str, bos: bool = True, eos: bool = True) -> float:
         """log₁₀ p of one sentence."""
@@ -182,7 +179,7 @@ class Model:
         blocks = scoring.score_lines(
             self.lm, checked_lines(lines), bos=bos, eos=eos, one_text=one_text
         )
-        return self.if_unchanged(scoring.totals(blocks))
+        return scoring.totals(blocks)
 
     def score_stream(
         self, lines: Iterable[str], bos: bool = True, eos: bool = True, *, one_text: bool = False
@@ -190,7 +187,7 @@ class Model:
         """`full_scores` of each line, reading only a few blocks of them ahead."""
         sentences = self.lm.sentences(lines)
         blocks = scoring.score_sentences(self.lm, sentences, bos=bos, eos=eos, one_text=one_text)
-        return itertools.chain.from_iterable(x.by_word() for x in map(self.if_unchanged, blocks))
+        return itertools.chain.from_iterable(block.by_word() for block in blocks)
 
     def begin(self, context: str = "", bos: bool = True) -> State:
         """The state at the start of a sentence, or after these first words of one."""
@@ -266,7 +263,7 @@ class Model:
         """Sentences that go on from the prompt."""
         _check_counts(count=count, top=top, max_words=max_words)
         sentences = generation.sentences(self.lm, prompt, temperature, top, max_words, seed)
-        return self.if_unchanged(list(itertools.islice(sentences, count)))
+        return list(itertools.islice(sentences, count))
 
     def score_nbest(
         self,
@@ -286,7 +283,7 @@ class Model:
         else:
             numbered = ((f"Row {number}", *row) for number, row in enumerate(nbest, 1))
             rows, name = checked(numbered), "the list"
-        return self.if_unchanged(Nbest(self.lm, rows, score_weights or {}, one_text, name))
+        return Nbest(self.lm, rows, score_weights or {}, one_text, name)
 
     def inspect(self, top: int = 5) -> list[inspection.TemplateSummary]:
         """Each template's size, and its `top` weights in each direction."""
@@ -319,7 +316,8 @@ class Model:
         """
         names = arpa.spellings(self.vocabulary, symbols, unknown)
         self.check_exportable()
-        arpa.write(approximation.as_ngrams(self.lm), names, path)
+        with self.lm.unchanged():
+            arpa.write(approximation.as_ngrams(self.lm), names, path)
 
     def export_vectors(self, path: PathLike) -> None:
         """Writes them in word2vec's text format. A mixture gives its heaviest dense part's."""
@@ -342,13 +340,14 @@ class Model:
     ) -> "Model":
         """The model of n-grams alone, of this order and at most this size, that is most like it."""
         _check_counts(order=order, max_ngrams=max_ngrams)
-        lm = self.if_unchanged(approximation.approximate(self.lm, order, max_ngrams, progress))
+        with self.lm.unchanged():
+            lm = approximation.approximate(self.lm, order, max_ngrams, progress)
         config = self.config.outline(lm.lookback + 1)
         return Model(config, lm, FunctionRecord.of(config, lm.vocabulary.words))
 
     def save(self, path: PathLike) -> None:
         """Writes one self-contained file, atomically."""
-        model_file.write(path, self._stored())
+        model_file.write(path, self._stored(), self.lm.require_unchanged)
 
     def _stored(self) -> dict[str, Any]:
         stored: dict[str, Any] = {"config": self.config.to_dict(), "words": self.vocabulary.words}

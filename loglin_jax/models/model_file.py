@@ -6,7 +6,7 @@ import struct
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from loglin_jax.config import Config
 from loglin_jax.errors import InputError
 from loglin_jax.files import PathLike, atomic_writer
+from loglin_jax.mapped_file import MappedFile
 from loglin_jax.models import archives
 
 FORMAT = "loglin-jax model"
@@ -35,14 +36,17 @@ class DamagedError(InputError):
     pass
 
 
-def write(path: PathLike, stored: Mapping[str, Any]) -> None:
-    """Whatever is not an array goes into the header."""
+def write(
+    path: PathLike, stored: Mapping[str, Any], check: Callable[[], None] = lambda: None
+) -> None:
+    """Whatever is not an array goes into the header. `check` may refuse once all is read."""
     arrays = {name: value for name, value in stored.items() if isinstance(value, np.ndarray)}
     header = {name: value for name, value in stored.items() if name not in arrays}
     header["shapes"] = {name: array.shape for name, array in arrays.items()}
     text = json.dumps({"format": FORMAT, "version": VERSION, **header}, ensure_ascii=False)
     with atomic_writer(path) as file:
         archives.write(file, {"header": np.frombuffer(text.encode(), np.uint8), **arrays})
+        check()
 
 
 @contextlib.contextmanager
@@ -81,7 +85,7 @@ def _opened(path: PathLike) -> Iterator[tuple[dict[str, Any], Any, BinaryIO]]:
             yield header, archive, file
 
 
-def read(path: PathLike) -> tuple[dict[str, Any], archives.MappedFile | None]:
+def read(path: PathLike) -> tuple[dict[str, Any], MappedFile | None]:
     """What is stored, with each array's checksum as `NAME.crc`; and the file, if it is mapped."""
     with _opened(path) as (header, archive, file):
         arrays, mapped = archives.read(file, archive, _require_finite_weights)

@@ -16,7 +16,7 @@ from loglin_jax.core.devices import block_size
 from loglin_jax.core.penalty import Penalty, Strengths
 
 BLOCK = 1 << 15
-_FORWARD: Any = {"allow_negative_indices": False}
+_NOT_NEGATIVE: Any = {"allow_negative_indices": False}
 
 
 def _width(size: int) -> int:
@@ -51,8 +51,8 @@ def update(
 ) -> tuple[jax.Array, Any, jax.Array]:
     """The new weights and state, and the gradient cleared for the next batch.
 
-    The solver must treat each weight on its own, and each array of its state may follow only from
-    itself and the gradient.
+    The solver must treat each weight on its own. Nothing is copied, provided that each array of its
+    state follows only from itself and the gradient.
     """
     width = _width(len(weights))
     arrays, layout = jax.tree.flatten((weights, state, gradient))
@@ -65,6 +65,7 @@ def update(
 
     def visit(old: list[jax.Array], block: Blocks) -> tuple[list[jax.Array], None]:
         new, first = [], jnp.minimum(block.start, len(weights) - width)
+        # Each array gets a step of its own, of which XLA keeps only the part that it needs.
         for k, whole in enumerate(old):
             # Counters, such as Adam's, advance once for all the blocks.
             parts = [
@@ -77,7 +78,7 @@ def update(
                 continue
             places = first + jnp.arange(width, dtype=first.dtype)
             part = jnp.where((block.start <= places) & (places < block.stop), part, parts[k])
-            new.append(jax.lax.dynamic_update_slice(whole, part, [first], **_FORWARD))
+            new.append(jax.lax.dynamic_update_slice(whole, part, [first], **_NOT_NEGATIVE))
             first = _after(new[-1], first)
         return new, None
 
@@ -85,12 +86,13 @@ def update(
 
 
 def _window(array: jax.Array, first: jax.Array, width: int) -> jax.Array:
-    return jax.lax.dynamic_slice(array, [first], [width], **_FORWARD)
+    return jax.lax.dynamic_slice(array, [first], [width], **_NOT_NEGATIVE)
 
 
 def _after(written: jax.Array, first: jax.Array) -> jax.Array:
     """The same place, but known only once that array is written.
 
-    XLA writes an array in place only if it can tell that all who read it have finished.
+    XLA writes an array in place only if it can tell that all who read it have finished. The
+    comparison is never true, and is there only to make it wait.
     """
     return jnp.where(_window(written, first, 1)[0] > jnp.inf, 0, first)

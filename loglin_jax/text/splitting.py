@@ -17,7 +17,7 @@ class Splitter:
     def __init__(self) -> None:
         self.count, self._bytes = 0, 0  # of the words so far, each with a space after it
         self._spelt = np.zeros(0, np.uint8)
-        self._make_room(FIRST_WORDS)
+        self._allocate(FIRST_WORDS)
 
     def split(self, text: bytes, line_end: int) -> tuple[np.ndarray, np.ndarray, list[str]]:
         """Each word's number; [lines, 2] words and characters; and the words that are new.
@@ -29,13 +29,13 @@ class Splitter:
             self._spelt = np.pad(self._spelt, (0, before + len(text)))
         while not (found := self._number(text, line_end)):
             known = self._spelt[:before].tobytes()
-            self._make_room(4 * len(self._words) + 3)
+            self._allocate(4 * len(self._words) + 3)
             self.count = self._bytes = 0
             self._number(known, NO_BREAKS)
         new = self._spelt[before : self._bytes].tobytes().decode(errors="surrogatepass")
         return *found, new.split()
 
-    def _make_room(self, words: int) -> None:
+    def _allocate(self, words: int) -> None:
         self._slots = np.zeros(2 << words.bit_length(), np.int32)  # 1 + a word's number
         self._words = np.zeros((words, 3), np.int64)  # its key, its size and where it is spelt
 

@@ -10,7 +10,10 @@ Arrays = tuple[np.ndarray, ...]
 
 
 class Columns:
-    """Arrays of one length, which grow at their ends."""
+    """Arrays of one length, which grow at their ends.
+
+    It gives out views, which are good only until more places are asked for.
+    """
 
     def __init__(self, kinds: Sequence[Any], capacity: int = 0) -> None:
         self._kinds, self._size = kinds, 0
@@ -23,8 +26,8 @@ class Columns:
     def filled(self) -> Arrays:
         return tuple(array[: self._size] for array in self._arrays)
 
-    def room(self, count: int) -> Arrays:
-        """The next places, to write in. None of them counts until it is kept."""
+    def reserve(self, count: int) -> Arrays:
+        """Exactly so many places after those that are filled. None counts until it is kept."""
         needed = self._size + count
         return tuple(array[self._size :] for array in self.at_length(needed, spare=needed))
 
@@ -33,7 +36,7 @@ class Columns:
 
     def add(self, count: int) -> Arrays:
         """The next places, all of which must be written."""
-        places = self.room(count)
+        places = self.reserve(count)
         self.keep(count)
         return places
 

@@ -30,7 +30,7 @@ class Outputs(NamedTuple):
 
 
 class Capacities(NamedTuple):
-    """How many of each a chunk has room for from the start."""
+    """How many of each a chunk can hold before it must grow."""
 
     entries: int = 0
     rows: int = 0
@@ -67,9 +67,8 @@ class UnpaddedChunk:
         self.base = (self.first_word_cell + np.cumsum(self.high - self.low) - self.high).astype(
             np.int32
         )
-        self.class_base = (
-            np.arange(len(words), dtype=np.int32) * self.classes
-        )  # the same, of classes
+        # Class c has the cell `class_base` + c.
+        self.class_base = np.arange(len(words), dtype=np.int32) * self.classes
         self.observed_cell = self.base + outputs.slot_of[words]
         self.offsets: np.ndarray | None = None  # [cells]
         self._capacities = capacities

@@ -59,7 +59,7 @@ class HashedNgrams:
     def _filled(
         self, index: NgramIndex, weights: np.ndarray, log_normalisers: np.ndarray, nodes: int
     ) -> bool:
-        """Makes the table, unless it needs room for more nodes than that."""
+        """Makes the table, unless it needs more nodes than that."""
         words, slots = self._words, min(int(SLOTS_PER_NODE * nodes) + 8, 0xFFFFFFFF)
         keys = self._keys = np.zeros(slots, np.int64)
         values = self._values = np.zeros((words + 1 + slots, 2))
@@ -68,8 +68,8 @@ class HashedNgrams:
             log_normalisers[0],
         )
         ngram_nodes, scores = np.arange(words), np.array(weights[:words], np.float64)
-        first_ngram, first_history, room = words, 1, np.array([int(MOST_FILLED * slots)])
-        add, history_nodes = functools.partial(_add, keys, values, words, room), ngram_nodes
+        first_ngram, first_history, free = words, 1, np.array([int(MOST_FILLED * slots)])
+        add, history_nodes = functools.partial(_add, keys, values, words, free), ngram_nodes
         for n, suffix in enumerate(index.suffixes()[1:], 1):
             shorter, oldest = np.divmod(index.histories[n], words + 1)
             history_nodes = oldest if n == 1 else add(history_nodes[shorter], oldest)
@@ -78,7 +78,7 @@ class HashedNgrams:
             scores = scores[suffix] + weights[first_ngram:][: len(suffix)]
             values[ngram_nodes, SCORE] = scores
             first_ngram, first_history = first_ngram + len(suffix), first_history + len(oldest)
-        return room[0] > 0
+        return free[0] > 0
 
 
 @compiled
@@ -86,11 +86,11 @@ def _add(
     keys: np.ndarray,
     values: np.ndarray,
     words: int,
-    room: np.ndarray,
+    free: np.ndarray,
     parents: np.ndarray,
     oldest: np.ndarray,
 ) -> np.ndarray:
-    """Their nodes, while there is `room`. A new one starts with its parent's values."""
+    """Their nodes, while there are `free` slots. A new one starts with its parent's values."""
     nodes, new = np.zeros(len(parents), np.int64), np.zeros(len(parents), np.bool_)
     for start in range(0, len(nodes), TOKENS_IN_BLOCK):
         stop = min(start + TOKENS_IN_BLOCK, len(nodes))
@@ -100,9 +100,9 @@ def _add(
             key = _key(parents[k], oldest[k], words)
             slot = _slot(keys, key)
             nodes[k] = _node(slot, words)
-            if keys[slot] == _EMPTY and room[0] > 0:
+            if keys[slot] == _EMPTY and free[0] > 0:
                 keys[slot], new[k] = key, True
-                room[0] -= 1
+                free[0] -= 1
     for at in np.flatnonzero(new):
         values[nodes[at], 0], values[nodes[at], 1] = values[parents[at], 0], values[parents[at], 1]
     return nodes

@@ -134,8 +134,10 @@ class IndexedText:
         return self._stream((id(self.tokens), self._offsets, name), from_job)
 
     def _unpadded(self, positions: np.ndarray, packer: Packer) -> UnpaddedChunk:
-        about = self.tokens, positions, self.index.outputs, packer.chunk_size
-        return self.fill(UnpaddedChunk(*about, capacities=packer.capacities))
+        outputs, size, capacities = self.index.outputs, packer.chunk_size, packer.capacities
+        return self.fill(
+            UnpaddedChunk(self.tokens, positions, outputs, size, capacities=capacities)
+        )
 
 
 def _cut(positions: np.ndarray, size: int) -> list[np.ndarray]:

@@ -35,7 +35,10 @@ def runs_of(contexts: np.ndarray, values: np.ndarray, starts: np.ndarray) -> Run
 
 @compiled
 def take_rows(runs: Runs, first: int, classes: int, out: Arrays) -> int:
-    """Empties the runs that have every class, and lists them as (first weight, token, value)."""
+    """Empties the runs that have every class, and lists them as (first weight, token, value).
+
+    `out` needs a place for every run. Returns how many it has listed.
+    """
     token, value, start, stop = runs
     (row_weight, row_token, row_value), size = out, np.uint64(0)
     for run in range(len(token)):
@@ -97,7 +100,10 @@ def of_labels(
     num_labels: int,
     out: Arrays,
 ) -> int:
-    """Many words may share a label, so each rival looks its own up. Returns how many fire."""
+    """Many words may share a label, so each rival looks its own up.
+
+    `out` needs a place for each label of each rival of each run. Returns how many fire.
+    """
     tokens, values, starts, stops = runs
     (weight, cell, value), size = out, np.uint64(0)
     # Where a label was last found. It holds for this context only if it lies in the context's run.

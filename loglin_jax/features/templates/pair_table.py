@@ -77,23 +77,22 @@ class PairTable(Table):
         def emit(unpadded: UnpaddedChunk, first: int) -> None:
             here = find(unpadded.positions)
             runs = pair_listing.runs_of(here.ids, here.full_values(), starts)
-            entries, rows, base = unpadded.entries, unpadded.rows, unpadded.base
-            rivals = unpadded.low, unpadded.high
-            if self.level == "class":
-                room = rows.room(here.ids.size)
-                rows.keep(pair_listing.take_rows(runs, first, unpadded.classes, room))
-                base = unpadded.class_base
-            elif self.target_name == "word":
-                pair_listing.narrow_to_rivals(runs, targets, *rivals)
-            else:
-                room = entries.room(
-                    (unpadded.high - unpadded.low)[runs[0]].sum() * labels[0].shape[1]
+            entries, rows, low, high = unpadded.entries, unpadded.rows, unpadded.low, unpadded.high
+            if self.target_name not in ("word", "class"):
+                out = entries.reserve((high - low)[runs[0]].sum() * labels[0].shape[1])
+                rivals = low, high, unpadded.base
+                entries.keep(
+                    pair_listing.of_labels(runs, targets, first, *rivals, *labels, size, out)
                 )
-                about = targets, first, *rivals, base, *labels, size
-                return entries.keep(pair_listing.of_labels(runs, *about, room))
-            pair_listing.spell_out(
-                runs, targets, first, base, entries.add(pair_listing.total_length(runs))
-            )
+                return
+            if self.level == "class":
+                out = rows.reserve(len(runs[0]))
+                rows.keep(pair_listing.take_rows(runs, first, unpadded.classes, out))
+            else:
+                pair_listing.narrow_to_rivals(runs, targets, low, high)
+            base = unpadded.class_base if self.level == "class" else unpadded.base
+            out = entries.add(pair_listing.total_length(runs))
+            pair_listing.spell_out(runs, targets, first, base, out)
 
         return emit
 

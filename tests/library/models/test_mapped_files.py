@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import loglin_jax as ll
+from loglin_jax import mapped_file
 from loglin_jax.models import archives
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="files are not mapped there")
@@ -21,7 +22,7 @@ LINE = "w1 w2"
 @pytest.fixture(autouse=True)
 def every_file_is_large(tmp_path, monkeypatch):
     monkeypatch.setattr(archives, "MAPPED_FROM", 0)
-    monkeypatch.setattr(archives, "SECONDS_BETWEEN_CHECKS", 0)
+    monkeypatch.setattr(mapped_file, "SECONDS_BETWEEN_CHECKS", 0)
     monkeypatch.setattr(archives.platformdirs, "user_cache_path", lambda _: tmp_path)
 
 
@@ -57,7 +58,10 @@ def test_once_it_is_copied_over_it_refuses_and_so_does_all_that_shares_it(files,
     state, stream, own = model.begin(), model.score_stream([LINE]), copy.deepcopy(model)
     sharing = model.with_weights(model.weights), ll.mix([model, other], weights=[0.5, 0.5])
     before = model.score(LINE)
+    nbest, name = model.score_nbest([("a", LINE, {})]), repr(model)
     shutil.copy(other, path)
+    Path(shutil.copy(other, tmp_path / "mended.npz")).replace(path)  # too late
+    assert repr(model) == name
     for ask in [
         lambda: model.score(LINE),
         lambda: model.advance(state, "w1"),
@@ -65,20 +69,40 @@ def test_once_it_is_copied_over_it_refuses_and_so_does_all_that_shares_it(files,
         lambda: model.weights,
         lambda: model.save(tmp_path / "saved.npz"),
         lambda: next(stream),
+        nbest.rescore,
+        lambda: copy.deepcopy(model),
         *(each.generate for each in sharing),
     ]:
-        with pytest.raises(ll.InputError, match=r"a\.npz was written over.*Load it again"):
+        with pytest.raises(ll.InputError, match=r"a\.npz has changed.*Load it again"):
             ask()
     assert ll.load(path).score(LINE) == ll.load(other).score(LINE) != before == own.score(LINE)
 
 
-def test_it_refuses_if_it_is_copied_over_while_it_waits_for_text(files):
+@pytest.mark.parametrize("one_text", [False, True])
+def test_it_reads_nothing_of_a_file_that_is_cut_short_while_it_waits_for_text(files, one_text):
     def lines():
         yield LINE
-        shutil.copy(files[1], files[0])
+        files[0].write_bytes(b"")
 
-    with pytest.raises(ll.InputError, match="written over"):
-        ll.load(files[0]).evaluate(sentences=lines())
+    with pytest.raises(ll.InputError, match="has changed"):
+        ll.load(files[0]).score_batch(lines(), one_text=one_text)
+
+
+@pytest.mark.parametrize("files", [RICH], indirect=True)
+def test_it_notices_a_copy_that_keeps_the_size_and_the_time(files):
+    model, sizes = ll.load(files[0]), {path.stat().st_size for path in files}
+    os.utime(shutil.copy(files[1], files[0]), (0, 0))
+    assert len(sizes) == 1
+    with pytest.raises(ll.InputError, match="has changed"):
+        model.score(LINE)
+
+
+def test_it_saves_nothing_if_its_file_changes_meanwhile(files, tmp_path, monkeypatch):
+    model, write = ll.load(files[0]), archives.write
+    monkeypatch.setattr(archives, "write", lambda *x: (shutil.copy(*files[::-1]), write(*x)))
+    with pytest.raises(ll.InputError, match="has changed"):
+        model.save(tmp_path / "saved.npz")
+    assert not (tmp_path / "saved.npz").exists()
 
 
 def test_it_outlives_a_file_that_is_replaced_or_deleted(files):
