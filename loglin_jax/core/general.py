@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from loglin_jax.core import devices
+from loglin_jax.core import devices, row_loops
 from loglin_jax.core.definition import Array
 from loglin_jax.core.linear import linear_map
 from loglin_jax.core.losses import TokenLoss, summed_loss
@@ -57,14 +57,16 @@ class Chunk(NamedTuple):
         return self.observed_cell < len(self.owner)
 
 
-def gather(weights: jax.Array, chunk: Chunk) -> jax.Array:
-    """θ·f for each cell."""
+def gather(weights: jax.Array, chunk: Chunk, in_loops: bool = False) -> jax.Array:
+    """θ·f for each cell. `in_loops` is quicker, but suits neither `vmap` nor derivatives."""
     _, tokens, classes = chunk.cache_values.shape
 
     def add_entries(total: jax.Array, entries: Entries) -> jax.Array:
         return _add(total, entries.cell, _take(weights, entries.weight) * entries.value)
 
     def add_rows(total: jax.Array, rows: Rows) -> jax.Array:
+        if in_loops and row_loops.can_run(len(weights), tokens, classes):
+            return devices.as_one_kernel(row_loops.add_to_scores, total, weights, rows)
         pack = zip(rows.first_weight.T, rows.value.T, strict=True)
         fired = sum(_rows(weights, first, classes) * value[:, None] for first, value in pack)
         return _add(total, rows.token, fired)
@@ -94,12 +96,8 @@ def softmaxes(scores: jax.Array, chunk: Chunk) -> jax.Array:
     return jnp.where(chunk.mask, class_log_p + _take(word_scores, chunk.observed_cell) - log_z, 0)
 
 
-def scatter(total: jax.Array, error: jax.Array, chunk: Chunk, in_turn: bool = False) -> jax.Array:
-    """`total` plus, for each feature that fires, its value times the `error` of its cell.
-
-    `in_turn` adds the rows in one compiled loop, which is quicker but suits neither `vmap` nor
-    derivatives.
-    """
+def scatter(total: jax.Array, error: jax.Array, chunk: Chunk, in_loops: bool = False) -> jax.Array:
+    """`total` plus, for each feature that fires, its value times the `error` of its cell."""
     _, tokens, classes = chunk.cache_values.shape
     class_error = error[: tokens * classes].reshape(tokens, classes)
 
@@ -107,9 +105,8 @@ def scatter(total: jax.Array, error: jax.Array, chunk: Chunk, in_turn: bool = Fa
         return _add(total, entries.weight, _take(error, entries.cell) * entries.value)
 
     def add_rows(total: jax.Array, rows: Rows) -> jax.Array:
-        # XLA aborts on such a loop if a row is the whole of its array, and so needs no index.
-        if in_turn and devices.compiles_loops() and tokens > 1 and len(total) > classes:
-            return devices.as_one_kernel(_add_rows_in_turn, total, class_error, rows)
+        if in_loops and row_loops.can_run(len(total), tokens, classes):
+            return devices.as_one_kernel(row_loops.add_to_gradient, total, class_error, rows)
         slopes = _take(class_error, rows.token)[:, None] * rows.value[:, :, None]
         return _add_rows(total, rows.first_weight.ravel(), slopes.reshape(-1, slopes.shape[-1]))
 
@@ -133,6 +130,11 @@ def log_probs(weights: jax.Array, chunk: Chunk, offsets: jax.Array | None = None
     return softmaxes(_plus(_plus(scores, chunk.offsets), offsets), chunk)
 
 
+def quick_log_probs(weights: jax.Array, chunk: Chunk) -> jax.Array:
+    """`log_probs`, where no derivative is wanted."""
+    return softmaxes(_scores(weights, chunk), chunk)
+
+
 def add_gradient(
     total: jax.Array, weights: jax.Array, chunk: Chunk, token_loss: TokenLoss = None
 ) -> tuple[jax.Array, jax.Array]:
@@ -144,8 +146,8 @@ def add_gradient(
     def loss(scores: jax.Array) -> jax.Array:
         return summed_loss(softmaxes(scores, chunk), chunk.counts, token_loss)
 
-    value, error = jax.value_and_grad(loss)(_plus(gather(weights, chunk), chunk.offsets))
-    return scatter(total, error, chunk, in_turn=True), value
+    value, error = jax.value_and_grad(loss)(_scores(weights, chunk))
+    return scatter(total, error, chunk, in_loops=True), value
 
 
 def add_mixed_gradient(
@@ -160,6 +162,10 @@ def add_mixed_gradient(
     error = shares @ jax.lax.map(lambda scale: error_at(scale * scores), scales)
     along_offsets = jnp.zeros(()) if chunk.offsets is None else error @ chunk.offsets
     return scatter(total, error, chunk), along_offsets
+
+
+def _scores(weights: jax.Array, chunk: Chunk) -> jax.Array:
+    return _plus(gather(weights, chunk, in_loops=True), chunk.offsets)
 
 
 def _plus(scores: jax.Array, offsets: Array | None) -> jax.Array:
@@ -195,19 +201,3 @@ def _add_rows(vector: jax.Array, starts: Array, rows: jax.Array) -> jax.Array:
     layout = jax.lax.ScatterDimensionNumbers((1,), (), (0,))
     rows = rows.astype(vector.dtype)
     return jax.lax.scatter_add(vector, starts[:, None], rows, layout, mode="promise_in_bounds")
-
-
-def _add_rows_in_turn(total: jax.Array, class_error: jax.Array, rows: Rows) -> jax.Array:
-    """On a processor this adds whole vectors, where a scatter adds one number at a time."""
-    classes, pack = class_error.shape[1], rows.value.shape[1]
-
-    def part(array: Array, start: Any, size: int = 1) -> jax.Array:
-        return jax.lax.dynamic_slice(array.ravel(), start, [size], allow_negative_indices=False)
-
-    def add(k: jax.Array, total: jax.Array) -> jax.Array:
-        first, token = part(rows.first_weight, [k]), part(rows.token, [jax.lax.div(k, pack)])
-        slopes = part(class_error, token * classes, classes) * part(rows.value, [k])
-        row = part(total, first, classes) + slopes.astype(total.dtype)
-        return jax.lax.dynamic_update_slice(total, row, first, allow_negative_indices=False)
-
-    return jax.lax.fori_loop(0, rows.value.size, add, total)

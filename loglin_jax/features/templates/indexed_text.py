@@ -26,7 +26,7 @@ LEAD = 2
 Item = TypeVar("Item")
 Summary = TypeVar("Summary")
 
-chunk_log_probs = jax.jit(general.log_probs, compiler_options=devices.COMPILER_OPTIONS)
+chunk_log_probs = jax.jit(general.quick_log_probs, compiler_options=devices.COMPILER_OPTIONS)
 
 
 class IndexedText:
