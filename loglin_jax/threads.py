@@ -3,7 +3,7 @@
 import collections
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -16,6 +16,15 @@ MOST_THREADS = 4
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def at_once(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """For a few short jobs. The caller does the first itself, while the others' threads start."""
+    if len(items) < 2 or not threading.main_thread().is_alive():
+        return list(map(function, items))
+    with ThreadPoolExecutor(len(items) - 1) as pool:
+        others = pool.map(function, items[1:])
+        return [function(items[0]), *others]
 
 
 def ahead(

@@ -97,9 +97,8 @@ class TemplateModel(LogLinearModel):
         scorer, parts = self._scorer, min(len(positions) // LEAST_FOR_THREAD, threads.MOST_THREADS)
         if parts < 2:
             return score(positions)
-        return np.concatenate(
-            list(threads.ahead(score, np.array_split(positions, min(parts, threads.cores()))))
-        )
+        shares = np.array_split(positions, min(parts, threads.cores()))
+        return np.concatenate(threads.at_once(score, shares))
 
     def _goes_by_token(self, tokens: Tokens) -> bool:
         return tokens.aside is None and not self.index.calls_user

@@ -47,7 +47,7 @@ class TokenScorer:
     def __init__(self, index: TemplateIndex, weights: np.ndarray) -> None:
         self._index, self._arrays = index, list[np.ndarray]()
         self._questions: dict[Chain, Any] = {(): np.zeros((), _QUESTION).item()}
-        self._room: dict[Chain, int] = {(): 1}  # the most contexts that a token can have in each
+        self._widths: dict[Chain, int] = {(): 1}  # the most contexts that a token can have in each
         tables: dict[np.dtype, list[Any]] = {_PAIRS: [], _CACHE: []}
         for table, span in zip(index.tables, index.spans, strict=True):
             if isinstance(table, CacheTable):
@@ -60,7 +60,7 @@ class TokenScorer:
             tables[_PAIRS].append((*self._labels(labels), *about, *runs))
         self._listed, outputs = ArrayList(self._arrays), index.outputs
         self._most_labels = max(len(each.labels) for each in index.contexts.attributes.values())
-        self._most_contexts = sum(self._room.values())
+        self._most_contexts = sum(self._widths.values())
         self._model = (
             self._listed.places,
             np.array(list(self._questions.values()), _QUESTION),
@@ -76,12 +76,12 @@ class TokenScorer:
             cells += chunk.offsets
         text = tokens.ids, tokens.place, tokens.depth, tokens.bos, tokens.bos_id
         rivals = chunk.positions, chunk.low, chunk.high, chunk.base, chunk.classes
-        room = self._most_contexts * min(len(chunk.positions), TOKENS_TOGETHER)
+        most = self._most_contexts * min(len(chunk.positions), TOKENS_TOGETHER)
         bounds, (owners, contexts, places) = (
             np.zeros(len(self._questions) + 1, int),
-            np.empty((3, room), int),
+            np.empty((3, most), int),
         )
-        listed = bounds, owners, contexts, np.empty(room), places
+        listed = bounds, owners, contexts, np.empty(most), places
         _add_scores(*self._model, text, rivals, cells, listed, np.zeros(self._most_labels + 1))
         return cells
 
@@ -112,7 +112,7 @@ class TokenScorer:
                 self._add(contexts.tables[chain_name(chain)], np.int64),
                 contexts.radix(chain),
             )
-            self._room[chain] = self._room[chain[:-1]] * labels[2] * (distance if is_bag else 1)
+            self._widths[chain] = self._widths[chain[:-1]] * labels[2] * (distance if is_bag else 1)
         return list(self._questions).index(chain)
 
     def _cache(self, table: CacheTable, first: int) -> tuple[int, ...]:
@@ -167,7 +167,9 @@ def _add_scores(
                 i, start, stop = tokens[k], starts[contexts[k]], starts[contexts[k] + 1]
                 run, of_run, value = targets[start:stop], own[start:], values[k]
                 of_words = cells[base[i] + low[i] : base[i] + high[i]]
-                if table.of_classes:
+                if table.of_classes and stop - start == classes:
+                    _add_row(cells[i * classes : (i + 1) * classes], of_run, value)
+                elif table.of_classes:
                     _add_run(cells[i * classes : (i + 1) * classes], 0, run, of_run, value)
                 elif not table.width:
                     _add_run(of_words, low[i], run, of_run, value)
@@ -253,14 +255,17 @@ def _add_run(
     start = first_at_least(targets, 0, len(targets), low) if low else 0
     last = start + len(scores) - 1
     if last < len(targets) and targets[last] == low + len(scores) - 1:  # it has them all
-        row = weights[start:]
-        for k in range(len(scores)):
-            scores[k] += row[k] * value
-        return
+        return _add_row(scores, weights[start:], value)
     for at in range(np.uint64(start), np.uint64(len(targets))):
         if targets[at] >= low + len(scores):
             break
         scores[np.uint32(targets[at] - low)] += weights[at] * value
+
+
+@without_allocation
+def _add_row(scores: np.ndarray, weights: np.ndarray, value: float) -> None:
+    for k in range(len(scores)):
+        scores[k] += weights[k] * value
 
 
 @without_allocation
