@@ -16,7 +16,9 @@ import loglin_jax as ll
 from loglin_jax import core, registry
 from loglin_jax.core import general
 from loglin_jax.features.batching.packing import Packer
+from loglin_jax.features.templates import cache_table
 from loglin_jax.features.templates.indexed_text import IndexedText
+from loglin_jax.models import template_model
 
 NEW_TEXT = [*sample.lines(3, 6), "<unk> Oslo <unk> Oslo"]
 
@@ -56,6 +58,24 @@ def test_general_path_equals_the_definition(model, text, x64):
         assert_allclose(loss, true_loss, rtol=1e-6)
         assert_allclose(gradient, true_gradient, atol=2e-5)
     assert_allclose(-log_probs(model, text).sum(), true_loss, rtol=1e-6)
+
+
+@pytest.mark.parametrize("has_asides", [False, True])
+def test_a_cache_of_classes_is_the_same_as_a_row_and_one_by_one(model, has_asides, monkeypatch):
+    tokens = samples.encode(NEW_TEXT, model.vocabulary)[1]
+    if has_asides:
+        tokens = tokens.with_asides(np.cumsum(tokens.place == 0) % 3 == 0)
+    groups = [np.arange(len(tokens))]
+    (as_rows,) = model.lm.distributions(tokens, groups)
+    monkeypatch.setattr(cache_table, "WELL_FILLED", 100)
+    assert_allclose(next(model.lm.distributions(tokens, groups)), as_rows, atol=1e-5)
+
+
+def test_scoring_on_several_threads_changes_nothing(model, monkeypatch):
+    alone = log_probs(model, NEW_TEXT[:3])
+    monkeypatch.setattr(template_model, "LEAST_FOR_THREAD", 1)
+    monkeypatch.setattr(template_model.threads, "cores", lambda: 3)
+    assert_array_equal(log_probs(model, NEW_TEXT[:3]), alone)
 
 
 def test_the_features_are_those_that_training_saw_often_enough(run):
