@@ -130,11 +130,6 @@ def log_probs(weights: jax.Array, chunk: Chunk, offsets: jax.Array | None = None
     return softmaxes(_plus(_plus(scores, chunk.offsets), offsets), chunk)
 
 
-def quick_log_probs(weights: jax.Array, chunk: Chunk) -> jax.Array:
-    """`log_probs`, where no derivative is wanted."""
-    return softmaxes(_scores(weights, chunk), chunk)
-
-
 def add_gradient(
     total: jax.Array, weights: jax.Array, chunk: Chunk, token_loss: TokenLoss = None
 ) -> tuple[jax.Array, jax.Array]:
@@ -146,7 +141,8 @@ def add_gradient(
     def loss(scores: jax.Array) -> jax.Array:
         return summed_loss(softmaxes(scores, chunk), chunk.counts, token_loss)
 
-    value, error = jax.value_and_grad(loss)(_scores(weights, chunk))
+    scores = _plus(gather(weights, chunk, in_loops=True), chunk.offsets)
+    value, error = jax.value_and_grad(loss)(scores)
     return scatter(total, error, chunk, in_loops=True), value
 
 
@@ -162,10 +158,6 @@ def add_mixed_gradient(
     error = shares @ jax.lax.map(lambda scale: error_at(scale * scores), scales)
     along_offsets = jnp.zeros(()) if chunk.offsets is None else error @ chunk.offsets
     return scatter(total, error, chunk), along_offsets
-
-
-def _scores(weights: jax.Array, chunk: Chunk) -> jax.Array:
-    return _plus(gather(weights, chunk, in_loops=True), chunk.offsets)
 
 
 def _plus(scores: jax.Array, offsets: Array | None) -> jax.Array:

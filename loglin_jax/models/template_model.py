@@ -3,39 +3,37 @@
 import dataclasses
 import functools
 from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-import jax
 import numpy as np
 
 from loglin_jax import threads
 from loglin_jax.config import Config
-from loglin_jax.core import general
-from loglin_jax.features.batching import distributions, unpadded_chunks
+from loglin_jax.features.batching import cell_scores, distributions, unpadded_chunks
 from loglin_jax.features.batching.unpadded_chunks import UnpaddedChunk
 from loglin_jax.features.interface import OutputFeatures
 from loglin_jax.features.templates import growing
 from loglin_jax.features.templates.index import TemplateIndex
-from loglin_jax.features.templates.indexed_text import IndexedText
 from loglin_jax.features.templates.token_scores import TokenScorer
 from loglin_jax.inference.log_linear import LogLinearModel
-from loglin_jax.models.dense_term import DenseTerm
 from loglin_jax.models.model_file import require
 from loglin_jax.models.ngram_model import NgramModel, listing
 from loglin_jax.text.corpus import Corpus
 from loglin_jax.text.tokenizers import Tokenizer
 from loglin_jax.text.vocabulary import NgramList, Tokens, Vocabulary
 
-# Up to so many, going token by token is quicker than making chunks and compiling for them.
-FEW_TOKENS, LEAST_FOR_THREAD = 1024, 64
+if TYPE_CHECKING:  # these import JAX, which scoring a few lines should not wait for
+    from loglin_jax.features.templates.indexed_text import IndexedText
+    from loglin_jax.models.dense_term import DenseTerm
 
-_add_mixed_gradient = jax.jit(general.add_mixed_gradient, donate_argnums=0)
+# Up to so many, going token by token is quicker than making chunks.
+FEW_TOKENS, LEAST_FOR_THREAD = 1024, 64
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class TemplateModel(LogLinearModel):
     index: TemplateIndex
-    dense: DenseTerm | None = dataclasses.field(default=None, kw_only=True)
+    dense: "DenseTerm | None" = dataclasses.field(default=None, kw_only=True)
 
     @functools.cached_property
     def lookback(self) -> int:
@@ -80,8 +78,7 @@ class TemplateModel(LogLinearModel):
     def log_probs(self, tokens: Tokens, positions: np.ndarray) -> np.ndarray:
         if len(positions) <= FEW_TOKENS and self._goes_by_token(tokens):
             return self._by_token(tokens, positions)
-        packer = self.index.packer_for(len(positions))
-        return self._text(tokens).log_probs(self.device_weights, positions, packer)
+        return self._text(tokens).log_probs(self.weights, positions)
 
     def next_log_probs(self, tokens: Tokens) -> np.ndarray:
         if not self._goes_by_token(tokens):
@@ -92,7 +89,8 @@ class TemplateModel(LogLinearModel):
 
     def _by_token(self, tokens: Tokens, positions: np.ndarray) -> np.ndarray:
         def score(some: np.ndarray) -> np.ndarray:
-            return scorer.log_probs(tokens, self._chunk(tokens, some))
+            chunk = self._chunk(tokens, some)
+            return cell_scores.log_probs(scorer.scores(tokens, chunk), chunk)
 
         scorer, parts = self._scorer, min(len(positions) // LEAST_FOR_THREAD, threads.MOST_THREADS)
         if parts < 2:
@@ -116,7 +114,9 @@ class TemplateModel(LogLinearModel):
             chunk.offsets = self.dense.offsets(tokens)(chunk)
         return chunk
 
-    def _text(self, tokens: Tokens) -> IndexedText:
+    def _text(self, tokens: Tokens) -> "IndexedText":
+        from loglin_jax.features.templates.indexed_text import IndexedText
+
         text = IndexedText(self.index, tokens)
         return text.with_offsets(self.dense.offsets(tokens)) if self.dense else text
 
@@ -129,20 +129,13 @@ class TemplateModel(LogLinearModel):
     def options(self, tokens: Tokens) -> dict[str, OutputFeatures]:
         outputs = self.index.outputs
         unpadded = UnpaddedChunk(tokens, np.array([len(tokens) - 1]), outputs, 1, every_word=True)
-        both = unpadded_chunks.options(IndexedText(self.index, tokens).fill(unpadded), outputs)
+        both = unpadded_chunks.options(self._text(tokens).fill(unpadded), outputs)
         return both if self.index.classes else {"word": both["word"]}
 
     def mixed_gradient(
         self, tokens: Tokens, scales: np.ndarray, shares: np.ndarray
     ) -> tuple[np.ndarray, float]:
-        packer, weights, along_dense = self.index.packer, self.device_weights, 0.0
-        parts = np.array_split(np.arange(len(tokens)), -(-len(tokens) // packer.chunk_size))
-        with jax.enable_x64(weights.dtype == np.float64):
-            total, rule = jax.numpy.zeros_like(weights), np.array([scales, shares], weights.dtype)
-            for chunk in self._text(tokens).chunks(parts, packer):
-                total, slope = _add_mixed_gradient(total, weights, chunk, *rule)
-                along_dense += float(slope)
-        return np.asarray(total), along_dense
+        return self._text(tokens).mixed_gradient(self.device_weights, scales, shares)
 
     def stored(self) -> dict[str, Any]:
         stored = {"kind": "templates", "weights": self.weights, **self.index.stored()}
@@ -158,7 +151,9 @@ class TemplateModel(LogLinearModel):
         for table in (table for table in index.tables if "starts" in table.stored):
             starts = table.stored["starts"]
             require(starts[-1] == len(table), len(starts) == index.contexts.size(table.chain) + 1)
-        dense = (
-            DenseTerm.restore(config.dense, index.outputs, stored) if config.dense.size else None
-        )
+        dense = None
+        if config.dense.size:
+            from loglin_jax.models.dense_term import DenseTerm
+
+            dense = DenseTerm.restore(config.dense, index.outputs, stored)
         return cls(vocabulary, tokenizer, index, stored["weights"], dense=dense)

@@ -23,7 +23,7 @@ from loglin_jax.features.batching.packing import MOST_TOKENS, Packer, with_clean
 from loglin_jax.features.batching.shuffling import shuffled_batches
 from loglin_jax.features.stats import indistinct_share
 from loglin_jax.features.templates.index import TemplateIndex
-from loglin_jax.features.templates.indexed_text import IndexedText, chunk_log_probs
+from loglin_jax.features.templates.indexed_text import IndexedText
 from loglin_jax.features.templates.table import TokenContexts
 from loglin_jax.lockstep import Stream
 from loglin_jax.models.dense_term import DenseTerm
@@ -199,9 +199,8 @@ class GeneralCorpus(IndexedCorpus):
 
     def perplexity(self, weights: jax.Array, split: str) -> float:
         text = self.text(split)
-        own = text.log_probs(
-            weights.addressable_data(0), self.processes.share(np.arange(len(text.tokens)))
-        )
+        positions = self.processes.share(np.arange(len(text.tokens)))
+        own = text.log_probs(np.asarray(weights.addressable_data(0)), positions)
         return float(np.exp(-self.processes.joined(own, len(text.tokens)).mean()))
 
     def measure(self, weights: jax.Array, token_loss: TokenLoss) -> TrainingFigures:
@@ -213,25 +212,19 @@ class GeneralCorpus(IndexedCorpus):
             active = np.bincount(fired.token, fired.value != 0, size).astype(np.float32)
             return active, fired.signatures(size, bounds, is_local)
 
-        size, parts = len(text.tokens), []
-        with jax.enable_x64(weights.dtype == np.float64):
-            for chunk, columns in text.chunks_and(
-                "measure", self.processes.share(np.arange(size)), summary
-            ):
-                # It waits, so that chunks do not pile up.
-                parts.append(
-                    (np.asarray(chunk_log_probs(weights, chunk))[: len(columns[0])], *columns)
-                )
+        size = len(text.tokens)
+        own = self.processes.share(np.arange(size))
+        each = text.log_probs_and("measure", np.asarray(weights), own, summary)
+        parts = [(log_probs, *columns) for log_probs, columns in each]
         log_probs, active, signatures = (
             self.processes.joined(np.concatenate(column), size)
             for column in zip(*parts, strict=True)
         )
-        every, counts = log_probs.astype(np.float64), text.tokens.weights
-        counts = np.ones(1) if counts is None else counts
-        loss = nats = -(counts * every).sum()
+        counts = np.ones(1) if text.tokens.weights is None else text.tokens.weights
+        loss = nats = -(counts * log_probs).sum()
         if token_loss:
             with jax.enable_x64(True):
-                loss = float(summed_loss(jnp.asarray(every), counts, token_loss))
+                loss = float(summed_loss(jnp.asarray(log_probs), counts, token_loss))
         sharing = indistinct_share(text.tokens, order, signatures)
         return TrainingFigures(nats, loss, float(active.mean(dtype=np.float64)), sharing)
 

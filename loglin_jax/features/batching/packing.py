@@ -38,14 +38,14 @@ class Packer:
     def pack(self, unpadded_chunks: Sequence[UnpaddedChunk]) -> list[Chunk]:
         """Chunks of one shape. They take over the memory of the unpadded ones."""
         packs = [self._packs_by_token(unpadded) for unpadded in unpadded_chunks]
-        cells, entries, rows, caches = np.max(
-            [(x.word_cells, len(x.entries), len(x.rows), len(x.caches)) for x in unpadded_chunks], 0
+        cells, entries = np.max(
+            [(x.word_cells, len(x.entries)) for x in unpadded_chunks], 0
         ).tolist()
         with self._lock:
             cells, _ = self._shape("cells", cells, 1, 1)
             entry_shape = self._shape("entries", entries, block_size(ENTRIES_IN_GROUP), 2)
             row_shape = self._shape("rows", max(map(np.sum, packs)), block_size(PACKS_IN_GROUP), 2)
-            self.capacities = Capacities(math.prod(entry_shape), 2 * rows, caches)
+        self.expect(Capacities(entries=math.prod(entry_shape)))
         chunks = []
         for unpadded, own_packs in zip(unpadded_chunks, packs, strict=True):
             owner = np.repeat(
@@ -69,6 +69,9 @@ class Packer:
                 chunk = chunk._replace(offsets=_padded(unpadded.offsets, size, 0, np.float32))
             chunks.append(chunk)
         return chunks
+
+    def expect(self, needed: Capacities) -> None:
+        self.capacities = Capacities(*map(max, self.capacities, needed))
 
     def padded_length(self, name: str, needed: int, slack: float) -> int:
         """Of some other array that goes with the chunks."""

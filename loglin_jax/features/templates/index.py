@@ -3,14 +3,13 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from loglin_jax import threads
 from loglin_jax.config import Config
 from loglin_jax.features import keys
-from loglin_jax.features.batching.packing import Packer
 from loglin_jax.features.batching.unpadded_chunks import Outputs
 from loglin_jax.features.cutoffs import within_cap
 from loglin_jax.features.interface import Classes, Mentions
@@ -26,8 +25,8 @@ from loglin_jax.features.templates.table import Table, TablePart, TokenContexts
 from loglin_jax.text.corpus import Corpus
 from loglin_jax.text.vocabulary import ABSENT, NgramList, Tokens
 
-# Short texts, such as a sentence or a decoder's next word, get a small chunk.
-SMALL_CHUNK_SIZES = 32, 256
+if TYPE_CHECKING:  # it imports JAX, which scoring a few lines should not wait for
+    from loglin_jax.features.batching.packing import Packer
 
 
 @dataclasses.dataclass
@@ -127,23 +126,11 @@ class TemplateIndex:
         return Classes(names, self.outputs.class_of) if self.config.softmax.is_factored() else None
 
     @functools.cached_property
-    def packer(self) -> Packer:
-        """Shared by all the texts that are scored, so that they share compiled shapes too."""
+    def packer(self) -> "Packer":
+        """Shared by all the texts, so that they share compiled shapes too."""
+        from loglin_jax.features.batching.packing import Packer
+
         return Packer.suited_to(self.outputs, self.word_counts)
-
-    @functools.cached_property
-    def _packers(self) -> list[Packer]:
-        small = [
-            Packer(chunk_size, slack=4)
-            for chunk_size in SMALL_CHUNK_SIZES
-            if chunk_size < self.packer.chunk_size
-        ]
-        return [*small, self.packer]
-
-    def packer_for(self, tokens: int) -> Packer:
-        return next(
-            (packer for packer in self._packers if tokens <= packer.chunk_size), self.packer
-        )
 
     def describe(self, span: Span, numbers: np.ndarray, words: Sequence[str]) -> np.ndarray:
         return self.tables[self.spans.index(span)].describe(numbers - span.start)

@@ -12,9 +12,10 @@ import numpy as np
 
 from loglin_jax import threads
 from loglin_jax.core import devices, general
+from loglin_jax.features.batching import cell_scores
 from loglin_jax.features.batching.observed import Fired, fired
 from loglin_jax.features.batching.packing import Packer
-from loglin_jax.features.batching.unpadded_chunks import UnpaddedChunk
+from loglin_jax.features.batching.unpadded_chunks import Capacities, UnpaddedChunk
 from loglin_jax.features.templates.index import TemplateIndex
 from loglin_jax.features.templates.table import TokenContexts
 from loglin_jax.lockstep import Stream
@@ -26,7 +27,7 @@ LEAD = 2
 Item = TypeVar("Item")
 Summary = TypeVar("Summary")
 
-chunk_log_probs = jax.jit(general.quick_log_probs, compiler_options=devices.COMPILER_OPTIONS)
+_add_mixed_gradient = jax.jit(general.add_mixed_gradient, donate_argnums=0)
 
 
 class IndexedText:
@@ -85,24 +86,35 @@ class IndexedText:
         for _, rounds in itertools.groupby(built, operator.itemgetter(0)):
             yield map(operator.itemgetter(1), rounds)
 
-    def chunks_and(
-        self, name: str, positions: np.ndarray, summary: Callable[[Fired, int], Summary]
-    ) -> Iterator[tuple[general.Chunk, Summary]]:
-        """Each with the named summary of the features that fire for its own words, and its size."""
-        packer = self.index.packer
+    def log_probs(self, weights: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        def score(unpadded: UnpaddedChunk, _: None) -> np.ndarray:
+            return _log_probs(unpadded, weights)
 
-        def build(some: np.ndarray) -> tuple[general.Chunk, Summary]:
-            unpadded = self._unpadded(some, packer)
-            return packer.pack([unpadded])[0], summary(fired(unpadded), len(some))
+        return np.concatenate(list(self._listed("scored", positions, lambda _: None, score)))
 
-        return self._built(build, _cut(positions, packer.chunk_size), (name, _digest([positions])))
+    def log_probs_and(
+        self,
+        name: str,
+        weights: np.ndarray,
+        positions: np.ndarray,
+        summary: Callable[[Fired, int], Summary],
+    ) -> Iterator[tuple[np.ndarray, Summary]]:
+        """Of each chunk, with the named summary of what fires for its own words, and its size."""
+        return self._listed(
+            name,
+            positions,
+            lambda unpadded: summary(fired(unpadded), len(unpadded.positions)),
+            lambda unpadded, found: (_log_probs(unpadded, weights), found),
+        )
 
     def feature_sums(self, power: int) -> np.ndarray:
         """For each weight, Σ value ** power over the tokens for whose own word it fires."""
         sums, everywhere = np.zeros(self.index.spans[-1].stop), np.arange(len(self.tokens))
-        for chunk, (token, weight, value) in self.chunks_and("fired", everywhere, lambda x, _: x):
-            terms = np.where(value != 0, value.astype(float) ** power, 0)
-            np.add.at(sums, weight, np.asarray(chunk.counts)[token] * terms)
+        each = self._listed("fired", everywhere, fired, lambda x, found: (x.counts, found))
+        for counts, (token, weight, value) in each:
+            np.add.at(
+                sums, weight, counts[token] * np.where(value != 0, value.astype(float) ** power, 0)
+            )
         return sums
 
     def chunks(self, batches: Sequence[np.ndarray], packer: Packer) -> Iterator[general.Chunk]:
@@ -110,16 +122,36 @@ class IndexedText:
         name = "chunks", packer.chunk_size, _digest(batches)
         return self._built(lambda x: packer.pack([self._unpadded(x, packer)])[0], batches, name)
 
-    def log_probs(
-        self, weights: jax.Array, positions: np.ndarray | None = None, packer: Packer | None = None
-    ) -> np.ndarray:
-        positions = np.arange(len(self.tokens)) if positions is None else positions
-        packer = packer or self.index.packer
-        built = self.chunks(_cut(positions, packer.chunk_size), packer)
+    def mixed_gradient(
+        self, weights: jax.Array, scales: np.ndarray, shares: np.ndarray
+    ) -> tuple[np.ndarray, float]:
+        """`general.add_mixed_gradient`, over the whole text."""
+        packer, size, along_offsets = self.index.packer, len(self.tokens), 0.0
+        parts = np.array_split(np.arange(size), -(-size // packer.chunk_size))
         with jax.enable_x64(weights.dtype == np.float64):
-            # Waiting for each keeps chunks from piling up in JAX's queue.
-            parts = [np.asarray(chunk_log_probs(weights, chunk)) for chunk in built]
-        return np.concatenate(parts, dtype=np.float64)[: len(positions)]
+            total, rule = jax.numpy.zeros_like(weights), np.array([scales, shares], weights.dtype)
+            for chunk in self.chunks(parts, packer):
+                total, slope = _add_mixed_gradient(total, weights, chunk, *rule)
+                along_offsets += float(slope)
+        return np.asarray(total), along_offsets
+
+    def _listed(
+        self,
+        name: str,
+        positions: np.ndarray,
+        summary: Callable[[UnpaddedChunk], Summary],
+        use: Callable[[UnpaddedChunk, Summary], Item],
+    ) -> Iterator[Item]:
+        """What is made of each unpadded chunk and its summary. Runs in step share those two."""
+
+        def build(some: np.ndarray) -> tuple[UnpaddedChunk, Summary]:
+            unpadded = self._unpadded(some, self.index.packer, len(some))
+            return unpadded, summary(unpadded)
+
+        jobs = _cut(positions, self.index.packer.chunk_size)
+        if self._stream:
+            return itertools.starmap(use, self._built(build, jobs, (name, _digest([positions]))))
+        return threads.ahead(lambda some: use(*build(some)), jobs, LEAD)
 
     def _built(
         self, build: Callable[[Any], Item], jobs: Sequence[Any], name: Hashable, spare: int = 0
@@ -133,11 +165,20 @@ class IndexedText:
             return from_job(0)
         return self._stream((id(self.tokens), self._offsets, name), from_job)
 
-    def _unpadded(self, positions: np.ndarray, packer: Packer) -> UnpaddedChunk:
-        outputs, size, capacities = self.index.outputs, packer.chunk_size, packer.capacities
-        return self.fill(
-            UnpaddedChunk(self.tokens, positions, outputs, size, capacities=capacities)
+    def _unpadded(
+        self, positions: np.ndarray, packer: Packer, size: int | None = None
+    ) -> UnpaddedChunk:
+        """With cells for `size` tokens, or else for as many as the packer pads to."""
+        outputs, size = self.index.outputs, packer.chunk_size if size is None else size
+        made = self.fill(
+            UnpaddedChunk(self.tokens, positions, outputs, size, capacities=packer.capacities)
         )
+        packer.expect(Capacities(len(made.entries) * 5 // 4, len(made.rows) * 2, len(made.caches)))
+        return made
+
+
+def _log_probs(unpadded: UnpaddedChunk, weights: np.ndarray) -> np.ndarray:
+    return cell_scores.log_probs(cell_scores.scores(unpadded, weights), unpadded)
 
 
 def _cut(positions: np.ndarray, size: int) -> list[np.ndarray]:

@@ -13,7 +13,6 @@ from loglin_jax.compiled import (
     NUMBERS_IN_LINE,
     ArrayList,
     array_at,
-    compiled,
     inlined,
     prefetch,
     without_allocation,
@@ -84,11 +83,6 @@ class TokenScorer:
         listed = bounds, owners, contexts, np.empty(most), places
         _add_scores(*self._model, text, rivals, cells, listed, np.zeros(self._most_labels + 1))
         return cells
-
-    def log_probs(self, tokens: Tokens, chunk: UnpaddedChunk) -> np.ndarray:
-        """ln p(w | h) of the chunk's tokens."""
-        cells = chunk.base + chunk.low, chunk.base + chunk.high, chunk.observed_cell
-        return _softmaxes(self.scores(tokens, chunk), chunk.classes, chunk.observed_class, *cells)
 
     def _add(self, array: Any, kind: type) -> int:
         self._arrays.append(np.ascontiguousarray(array, kind))
@@ -328,30 +322,3 @@ def _add_cache(
             value = np.log(np.float32(1 + boost[item] * recent[item]))
             scores[item] += weights[cache.first + weight_of[item]] * value
         recent[item] = 0
-
-
-@compiled
-def _softmaxes(
-    cells: np.ndarray,
-    classes: int,
-    observed_class: np.ndarray,
-    starts: np.ndarray,
-    stops: np.ndarray,
-    observed_cell: np.ndarray,
-) -> np.ndarray:
-    found = np.empty(len(starts))
-    for i in range(len(found)):
-        of_classes = cells[i * classes : (i + 1) * classes]
-        found[i] = of_classes[observed_class[i]] - _log_sum(of_classes)
-        found[i] += cells[observed_cell[i]] - _log_sum(cells[starts[i] : stops[i]])
-    return found
-
-
-@inlined
-def _log_sum(scores: np.ndarray) -> float:
-    top, total = -np.inf, 0.0
-    for score in scores:
-        top = max(top, score)
-    for score in scores:
-        total += np.exp(score - top)
-    return top + np.log(total)

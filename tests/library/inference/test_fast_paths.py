@@ -159,9 +159,10 @@ def test_a_batch_advances_as_its_states_do_one_by_one(folder):
             model.advance_batch([wrong], ["w1"])
 
 
-def test_scoring_a_line_by_ngrams_imports_neither_jax_nor_numba(tmp_path):
-    ll.load(NGRAMS / "model.npz").save(tmp_path / "model.npz")
+@pytest.mark.parametrize(("run", "heavy"), [(NGRAMS, {"jax", "numba"}), (RICH, {"jax"})])
+def test_scoring_a_line_imports_nothing_heavy_that_it_can_do_without(tmp_path, run, heavy):
+    ll.load(run / "model.npz").save(tmp_path / "model.npz")
     code = "import sys; from loglin_jax.experiments import main; status = main.run(sys.argv[1:]); "
-    code += "sys.exit(status or len({'jax', 'numba'} & set(sys.modules)))"
+    code += f"sys.exit(status or len({heavy} & set(sys.modules)))"
     command = [sys.executable, "-c", code, "score", f"--model={tmp_path}/model.npz", "--text=-"]
     assert b"w1 w2" in subprocess.check_output(command, input=b"w1 w2\n")
