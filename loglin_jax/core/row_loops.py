@@ -24,10 +24,10 @@ def add_to_scores(scores: jax.Array, weights: jax.Array, rows: Any) -> jax.Array
 
     def add_pack(k: jax.Array, scores: jax.Array) -> jax.Array:
         token = _part(rows.token, [k], [1])[0]
-        own = _part(scores, [token, 0], [1, classes])
+        token_scores = _part(scores, [token, 0], [1, classes])
         for first, value in _pack(rows, k):
-            own += _part(weights, [first], [classes]) * value
-        return _with_part(scores, [token, 0], own)
+            token_scores += _part(weights, [first], [classes]) * value
+        return _with_part(scores, [token, 0], token_scores)
 
     return jax.lax.fori_loop(0, len(rows.token), add_pack, scores)
 
@@ -37,9 +37,9 @@ def add_to_gradient(total: jax.Array, errors: jax.Array, rows: Any) -> jax.Array
     classes = errors.shape[1]
 
     def add_pack(k: jax.Array, total: jax.Array) -> jax.Array:
-        own = _part(errors, [_part(rows.token, [k], [1])[0], 0], [1, classes])[0]
+        token_errors = _part(errors, [_part(rows.token, [k], [1])[0], 0], [1, classes])[0]
         for first, value in _pack(rows, k):
-            row = _part(total, [first], [classes]) + (own * value).astype(total.dtype)
+            row = _part(total, [first], [classes]) + (token_errors * value).astype(total.dtype)
             total = _with_part(total, [first], row)
         return total
 

@@ -145,10 +145,12 @@ def with_asides(
             yield block, tokens.with_asides(np.pad(hidden, (len(state.ids), 0))), places
             state = state.after(model, block.ids[~hidden].tolist())
 
-    with model.unchanged():
-        yield from threads.ahead(
-            lambda x: x[0]._replace(log_probs=model.log_probs(*x[1:])), texts()
-        )
+    def scored(text: tuple[Block, Tokens, np.ndarray]) -> Block:
+        block, tokens, places = text
+        with model.unchanged():
+            return block._replace(log_probs=model.log_probs(tokens, places))
+
+    return threads.ahead(scored, texts())
 
 
 def check_one_text(one_text: bool, marked: bool) -> None:

@@ -74,7 +74,7 @@ class Model:
 
     def __repr__(self) -> str:
         lm = self._lm.ngrams if isinstance(self._lm, CacheModel) else self._lm
-        size = f"{len(lm.weights):,} {'parts' if self.parts else 'weights'}"
+        size = f"{len(self.parts)} parts" if self.parts else f"{len(lm.weights):,} weights"
         return f"<Model of {len(self.vocabulary):,} words and {size}>"
 
     def __contains__(self, word: object) -> bool:

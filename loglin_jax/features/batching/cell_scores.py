@@ -27,7 +27,7 @@ def scores(unpadded: UnpaddedChunk, weights: np.ndarray) -> np.ndarray:
 
 
 def log_probs(cells: np.ndarray, unpadded: UnpaddedChunk) -> np.ndarray:
-    """ln p(w | h) of each token of a chunk that is full. The cells are overwritten."""
+    """ln p(w | h) of each token. The chunk has cells for no others, and they are overwritten."""
     bounds = np.concatenate([unpadded.class_base, unpadded.base + unpadded.low, [len(cells)]])
     subtract_maxima(cells[None], bounds)
     observed = cells.take([unpadded.class_base + unpadded.observed_class, unpadded.observed_cell])
@@ -65,17 +65,17 @@ def _add_rows(
         later = first[min(k + ROWS_AHEAD, len(first) - 1)]
         for ahead in range(later, later + scores.shape[1], NUMBERS_IN_LINE):
             prefetch(weights, ahead)
-        own, row, amount = scores[token[k]], weights[first[k] :], value[k]
-        for c in range(len(own)):
-            own[c] += row[c] * amount
+        token_scores, row, amount = scores[token[k]], weights[first[k] :], value[k]
+        for c in range(len(token_scores)):
+            token_scores[c] += row[c] * amount
 
 
 @without_allocation
 def _add_caches(
     scores: np.ndarray, weights: np.ndarray, first: np.ndarray, values: np.ndarray
 ) -> None:
-    for i, own in enumerate(scores):
+    for i, token_scores in enumerate(scores):
         for k in range(len(first)):
             row, amounts = weights[first[k] :], values[k, i]
-            for c in range(len(own)):
-                own[c] += row[c] * amounts[c]
+            for c in range(len(token_scores)):
+                token_scores[c] += row[c] * amounts[c]

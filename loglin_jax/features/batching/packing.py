@@ -71,6 +71,7 @@ class Packer:
         return chunks
 
     def expect(self, needed: Capacities) -> None:
+        """Later chunks start with at least this much room."""
         self.capacities = Capacities(*map(max, self.capacities, needed))
 
     def padded_length(self, name: str, needed: int, slack: float) -> int:

@@ -18,16 +18,12 @@ from loglin_jax.features.batching.unpadded_chunks import UnpaddedChunk
 from loglin_jax.features.cutoffs import ALWAYS
 from loglin_jax.features.templates.attributes import names_words
 from loglin_jax.features.templates.contexts import fading
-from loglin_jax.features.templates.table import (
-    WELL_FILLED,
-    Emitter,
-    Table,
-    TablePart,
-    TokenContexts,
-)
+from loglin_jax.features.templates.table import Emitter, Table, TablePart, TokenContexts
 from loglin_jax.text.vocabulary import ABSENT, Timeline, Tokens
 
 LONGEST_FETCHED_WINDOW = 2048
+# With a window of so many tokens for each class, a row of all classes is quicker than a list.
+WINDOW_FOR_ROW = 1 / 8
 
 
 class CacheTable(Table):
@@ -72,7 +68,7 @@ class CacheTable(Table):
             _count_classes(unpadded.positions, items, reach, timeline, by_time, fade, boost, values)
             np.log(values, out=values)
 
-        if self.level == "class" and not self.chain and len(fade) >= len(boost) * WELL_FILLED:
+        if self.level == "class" and not self.chain and len(fade) >= len(boost) * WINDOW_FOR_ROW:
             return emit_every_class
 
         weight_of = self.weight_of_item()

@@ -132,6 +132,10 @@ class TemplateIndex:
 
         return Packer.suited_to(self.outputs, self.word_counts)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy makes its own packer, since that holds a lock."""
+        return {name: value for name, value in vars(self).items() if name != "packer"}
+
     def describe(self, span: Span, numbers: np.ndarray, words: Sequence[str]) -> np.ndarray:
         return self.tables[self.spans.index(span)].describe(numbers - span.start)
 

@@ -99,7 +99,10 @@ class IndexedText:
         positions: np.ndarray,
         summary: Callable[[Fired, int], Summary],
     ) -> Iterator[tuple[np.ndarray, Summary]]:
-        """Of each chunk, with the named summary of what fires for its own words, and its size."""
+        """For each chunk: its log probabilities, and `summary`(what fires, how many tokens).
+
+        Runs in step compute the summary once between them, so `name` must say which one it is.
+        """
         return self._listed(
             name,
             positions,
@@ -142,7 +145,7 @@ class IndexedText:
         summary: Callable[[UnpaddedChunk], Summary],
         use: Callable[[UnpaddedChunk, Summary], Item],
     ) -> Iterator[Item]:
-        """What is made of each unpadded chunk and its summary. Runs in step share those two."""
+        """`use` of each unpadded chunk and its summary, which runs in step share by `name`."""
 
         def build(some: np.ndarray) -> tuple[UnpaddedChunk, Summary]:
             unpadded = self._unpadded(some, self.index.packer, len(some))
@@ -173,6 +176,7 @@ class IndexedText:
         made = self.fill(
             UnpaddedChunk(self.tokens, positions, outputs, size, capacities=packer.capacities)
         )
+        # With room to spare, since the next chunk may have more, and growing means copying.
         packer.expect(Capacities(len(made.entries) * 5 // 4, len(made.rows) * 2, len(made.caches)))
         return made
 

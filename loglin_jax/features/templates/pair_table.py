@@ -10,16 +10,13 @@ from loglin_jax.features.cutoffs import ALWAYS
 from loglin_jax.features.templates import pair_listing
 from loglin_jax.features.templates.attributes import names_words
 from loglin_jax.features.templates.labelling import LabelIds
-from loglin_jax.features.templates.table import (
-    WELL_FILLED,
-    Emitter,
-    Table,
-    TablePart,
-    TokenContexts,
-)
+from loglin_jax.features.templates.table import Emitter, Table, TablePart, TokenContexts
 from loglin_jax.text.vocabulary import ABSENT, Tokens
 
 PAIRS_AT_ONCE = 1 << 23
+# A context seen with this share of the classes gets a weight for all. Its row is then quicker to
+# use whole, and can also say which classes do not follow.
+WELL_FILLED = 1 / 8
 
 
 class PairTable(Table):

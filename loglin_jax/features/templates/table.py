@@ -13,10 +13,6 @@ from loglin_jax.features.templates.attributes import Attribute
 from loglin_jax.features.templates.contexts import Chain, Contexts, chain_of
 from loglin_jax.text.vocabulary import Tokens
 
-# A context seen with this share of the classes gets a weight for all. Its row is then quicker to
-# use whole, and can also say which classes do not follow.
-WELL_FILLED = 1 / 8
-
 # Adds a table's features to an unpadded chunk, given the number of the table's first weight.
 Emitter = Callable[[UnpaddedChunk, int], None]
 # What the tables have found out about one text, and share: chains' contexts, and caches' links.

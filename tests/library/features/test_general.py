@@ -67,7 +67,7 @@ def test_a_cache_of_classes_is_the_same_as_a_row_and_one_by_one(model, has_aside
         tokens = tokens.with_asides(np.cumsum(tokens.place == 0) % 3 == 0)
     groups = [np.arange(len(tokens))]
     (as_rows,) = model.lm.distributions(tokens, groups)
-    monkeypatch.setattr(cache_table, "WELL_FILLED", 100)
+    monkeypatch.setattr(cache_table, "WINDOW_FOR_ROW", 100)
     assert_allclose(next(model.lm.distributions(tokens, groups)), as_rows, atol=1e-5)
 
 

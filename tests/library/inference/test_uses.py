@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import pickle
 import tracemalloc
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from numpy.testing import assert_allclose
 import loglin_jax as ll
 from loglin_jax import threads
 from loglin_jax.inference import language_model, scoring
+from loglin_jax.models import template_model
 
 STORED = Path(__file__).parents[2] / "stored"
 PATHS = {"ngram": "format1/reg.l2=0.3", "rich": "format1_factored/optim.name=adagrad"}
@@ -28,6 +30,19 @@ def model(request):
 
 def test_every_way_of_asking_agrees(model):
     asked.assert_all_ways_agree(model, LINES)
+
+
+@pytest.mark.parametrize("path", sorted(STORED.rglob("*.npz")), ids=lambda x: x.parent.name)
+def test_a_model_that_has_been_used_can_be_pickled_with_its_states(path, monkeypatch):
+    monkeypatch.setattr(template_model, "FEW_TOKENS", 1)  # so that a short text goes by chunks
+
+    def answers(model, state):
+        return model.score_batch(LINES).tolist(), model.advance(state, "w2"), model.predict(state)
+
+    model = ll.load(path)
+    state = model.begin("w1")
+    before = answers(model, state)
+    assert answers(*pickle.loads(pickle.dumps((model, state)))) == before
 
 
 def test_each_line_starts_afresh_and_a_blank_one_is_an_empty_sentence(model):

@@ -70,6 +70,7 @@ def test_once_it_is_copied_over_it_refuses_and_so_does_all_that_shares_it(files,
         lambda: model.save(tmp_path / "saved.npz"),
         lambda: next(stream),
         nbest.rescore,
+        lambda: nbest.unknown_penalty,
         lambda: copy.deepcopy(model),
         *(each.generate for each in sharing),
     ]:
