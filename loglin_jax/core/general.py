@@ -112,6 +112,9 @@ def scatter(total: jax.Array, error: jax.Array, chunk: Chunk, in_loops: bool = F
 
     total = _fold(add_entries, total, chunk.entries, chunk.groups[0])
     total = _fold(add_rows, total, chunk.rows, chunk.groups[1])
+    if in_loops and len(chunk.cache_values) and row_loops.can_run(len(total), tokens, classes):
+        slopes = devices.as_one_kernel(row_loops.cache_slopes, chunk.cache_values, class_error)
+        return _add_rows(total, chunk.cache_first_weight, slopes)
     for first, values in zip(chunk.cache_first_weight, chunk.cache_values, strict=True):
         over_tokens = jnp.ones((1, len(values)), total.dtype)  # quicker than a sum down columns
         slopes = jnp.dot(over_tokens, values * class_error, precision="highest")

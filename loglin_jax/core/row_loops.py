@@ -46,6 +46,17 @@ def add_to_gradient(total: jax.Array, errors: jax.Array, rows: Any) -> jax.Array
     return jax.lax.fori_loop(0, len(rows.token), add_pack, total)
 
 
+def cache_slopes(values: jax.Array, errors: jax.Array) -> jax.Array:
+    """The sum over tokens of `values`, which is [caches, tokens, classes], times `errors`."""
+    caches, tokens, classes = values.shape
+
+    def add_token(k: jax.Array, slopes: jax.Array) -> jax.Array:
+        own = _part(values, [0, k, 0], [caches, 1, classes])[:, 0]
+        return slopes + own * _part(errors, [k, 0], [1, classes])
+
+    return jax.lax.fori_loop(0, tokens, add_token, jnp.zeros((caches, classes), errors.dtype))
+
+
 def _pack(rows: Any, k: jax.Array) -> Iterator[list[jax.Array]]:
     """The first weight and the value of each of its rows."""
     for m in range(rows.value.shape[1]):
