@@ -15,7 +15,7 @@ import optax
 from loglin_jax.core.devices import block_size
 from loglin_jax.core.penalty import Penalty, Strengths
 
-BLOCK = 1 << 15
+BLOCK = 1 << 12
 _NOT_NEGATIVE: Any = {"allow_negative_indices": False}
 
 

@@ -22,7 +22,7 @@ from loglin_jax.lockstep import Stream
 from loglin_jax.text.vocabulary import Tokens
 
 # Rounds that may wait, ready: enough to keep the threads busy while the weights are updated.
-LEAD = 2
+LEAD = 4
 
 Item = TypeVar("Item")
 Summary = TypeVar("Summary")
