@@ -22,6 +22,7 @@ from loglin_jax.features.batching.observed import Fired
 from loglin_jax.features.batching.packing import MOST_TOKENS, Packer, with_clean_padding
 from loglin_jax.features.batching.shuffling import shuffled_batches
 from loglin_jax.features.stats import indistinct_share
+from loglin_jax.features.templates.attributes import PendingAttributes, start_attributes
 from loglin_jax.features.templates.index import TemplateIndex
 from loglin_jax.features.templates.indexed_text import IndexedText
 from loglin_jax.features.templates.table import TokenContexts
@@ -43,10 +44,19 @@ class GeneralCorpus(IndexedCorpus):
     processes = ALONE
     _stream: Stream | None = None
 
-    def __init__(self, config: Config, corpus: Corpus, old: TemplateModel | None = None) -> None:
+    def __init__(
+        self,
+        config: Config,
+        corpus: Corpus,
+        old: TemplateModel | None = None,
+        started: PendingAttributes | None = None,
+    ) -> None:
         """It starts from the unigrams, or from an `old` model, whose features it then has too."""
         known: TokenContexts = {}
-        attributes = old.index.contexts.attributes if old else None
+        if old:
+            attributes = old.index.contexts.attributes
+        else:
+            attributes = (started or start_attributes(config, corpus))()
         index = TemplateIndex.learn(config, corpus, known, attributes)
         if old:
             known.clear()

@@ -10,12 +10,13 @@ from loglin_jax.features.ngrams.index import TOKENS_IN_PART
 LIBRARIES = 400e6
 # For each token of the training text.
 TEXT, READING, COUNTING, CONTEXT, BAG_PLACE = 14, 36, 60, 5, 16
+CLUSTERING = 65  # for each set of classes; they are found while Kneser-Ney is estimated
 SMOOTHING = 75  # for each n-gram, while Kneser-Ney is estimated
 # For each weight: its key and count, its gradient, and what the optimiser keeps for it.
 NESTED, GENERAL_FULL_BATCH, MINIBATCH = 250, 230, 37
 FREED = 24  # more in minibatches, which the command keeps for reuse unless the text is long
 INDEX = 12  # how much of that is the index's, which runs can share
-CHUNKS = 350e6  # that wait to be added up, on the general path
+CHUNKS = 450e6  # that wait to be added up, on the general path
 IN_STEP = 300e6  # a run's own scratch arrays
 # More for each weight: with a named penalty or loss, and with an optimiser that is not ours.
 FULL_BATCH_PARTS, MINIBATCH_PENALTY, WHOLE_UPDATE = 200, 40, 20
@@ -30,7 +31,10 @@ def to_index(config: Config, tokens: int, ngrams: int) -> float:
     counting = tokens * COUNTING + ngrams * SMOOTHING
     if config.baseline.name or config.is_nested():
         return LIBRARIES + counting
-    places = [t.window if t.bag else 1 for t in config.features.templates.values()]
+    templates = config.features.templates.values()
+    clusters = {name for t in templates for name in t.attributes() if name.startswith("cluster")}
+    counting += tokens * CLUSTERING * (len(clusters) + config.softmax.is_factored())
+    places = [t.window if t.bag else 1 for t in templates]
     return LIBRARIES + max(counting, tokens * (CONTEXT * len(places) + BAG_PLACE * max(places)))
 
 

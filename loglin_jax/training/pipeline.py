@@ -123,6 +123,7 @@ def set_up(config: Config, corpus: Corpus) -> Setup:
         return Setup(
             indexed, _figures(corpus, *counts.held_out_log_probs), None, counts.kneser_ney.notes
         )
+    started = preparing.start_clustering(config, corpus)
     ngrams, notes = counts.ngram_model(Baseline("kneser_ney"))
     plain, cached = _held_out(ngrams, corpus)[0], None
     if config.across_lines() or config.baseline.name or config.mixture:
@@ -133,7 +134,8 @@ def set_up(config: Config, corpus: Corpus) -> Setup:
     before = _held_out(old.lm, corpus)[0].valid.perplexity if old else None
     needed = counts if preparing.is_nested(config, old) else None
     del counts, ngrams  # so that the index can take their memory
-    return Setup(preparing.index_corpus(config, corpus, needed, old), plain, cached, notes, before)
+    indexed = preparing.index_corpus(config, corpus, needed, old, started)
+    return Setup(indexed, plain, cached, notes, before)
 
 
 @np.errstate(over="ignore")  # a run that blows up is reported once, below

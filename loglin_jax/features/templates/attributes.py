@@ -1,13 +1,14 @@
 """Attributes: what templates may ask about a word. Each is a table over the vocabulary."""
 
 import concurrent.futures
+import functools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from loglin_jax import registry
+from loglin_jax import registry, threads
 from loglin_jax.config import MAX_CLASSES, Config
 from loglin_jax.errors import InputError, suggest
 from loglin_jax.features.templates import labelling, spelling
@@ -34,6 +35,9 @@ class Attribute(NamedTuple):
 
     def describe(self, name: str, labels: np.ndarray) -> np.ndarray:
         return spell(self.labels, labels, "{}" if names_words(name) else f"[{name} {{}}]")
+
+
+PendingAttributes = Callable[[], Mapping[str, Attribute]]
 
 
 def names_words(attribute: str) -> bool:
@@ -84,14 +88,28 @@ def _parse(name: str) -> tuple[str | None, int]:
     return (sized[1], int(sized[2])) if sized else (None, 0)
 
 
-def build_attributes(names: Iterable[str], corpus: Corpus, classes: int) -> dict[str, Attribute]:
-    """The named attributes, and the output classes under the name `class`."""
-    names = sorted({*names} - {"class"}, key=lambda name: (-_parse(name)[1], name))  # slowest first
-    with concurrent.futures.ThreadPoolExecutor() as pool:
-        jobs = {name: pool.submit(_build, name, corpus) for name in names if _parse(name)[0]}
-        outputs = pool.submit(_clusters, corpus, classes, RIVAL_PRICE)
-        built = {name: _build(name, corpus) for name in names if name not in jobs}
-        return {"class": outputs.result()} | built | {n: job.result() for n, job in jobs.items()}
+def start_attributes(config: Config, corpus: Corpus) -> PendingAttributes:
+    """Those that the templates name, and the output classes under the name `class`.
+
+    Clustering takes long, so it runs on other threads until the result is called.
+    """
+    named = {name for t in config.features.templates.values() for name in t.attributes()}
+    names = sorted(named - {"class"}, key=lambda n: (bool(_parse(n)[0]), -_parse(n)[1], n))
+    classes = config.softmax.classes_for(len(corpus.vocabulary))
+    jobs = {"class": functools.partial(_clusters, corpus, classes, RIVAL_PRICE)}
+    jobs |= {name: functools.partial(_build, name, corpus) for name in names}
+    sizes = {name: _parse(name)[1] for name in names if _parse(name)[0] == "cluster"}
+    sizes["class"] = classes
+    # The slowest goes first, and should not have to share its core with the caller.
+    pool = concurrent.futures.ThreadPoolExecutor(max(threads.cores() - 1, 1))
+    begun = {name: pool.submit(jobs[name]) for name in sorted(sizes, key=lambda n: -sizes[n])}
+    pool.shutdown(wait=False)
+
+    def finish() -> dict[str, Attribute]:
+        built = {n: job() for n, job in jobs.items() if n not in begun or begun[n].cancel()}
+        return {name: built[name] if name in built else begun[name].result() for name in jobs}
+
+    return finish
 
 
 def _build(name: str, corpus: Corpus) -> Attribute:

@@ -10,7 +10,7 @@ import loglin_jax as ll
 from loglin_jax import registry
 from loglin_jax.features import keys
 from loglin_jax.features.templates import clustering
-from loglin_jax.features.templates.attributes import build_attributes
+from loglin_jax.features.templates.attributes import start_attributes
 from loglin_jax.text.corpus import load_corpus
 
 
@@ -37,8 +37,9 @@ from loglin_jax.text.corpus import load_corpus
     ],
 )
 def test_labels(tmp_path, name, word, expected):
-    corpus = load_corpus(sample.config(tmp_path, 1).data)
-    labels, (ids, _) = build_attributes([name], corpus, 1)[name]
+    config = sample.config(tmp_path, 1, {"asks": {"context": [(name, 1)]}})
+    corpus = load_corpus(config.data)
+    labels, (ids, _) = start_attributes(config, corpus)()[name]
     assert [labels[k] for k in ids[corpus.vocabulary.ids[word]] if k >= 0] == expected
 
 
