@@ -33,9 +33,9 @@ def mesh() -> Mesh:
     return Mesh(np.array(jax.local_devices()), (AXIS,))
 
 
-def block_size(on_cpu: int) -> int:
+def block_size(on_cpu: int, growth: int = 16) -> int:
     """Loops take blocks that fit a processor's cache. An accelerator wants fewer, longer ones."""
-    return on_cpu if jax.default_backend() == "cpu" else on_cpu * 16
+    return on_cpu if jax.default_backend() == "cpu" else on_cpu * growth
 
 
 def compiles_loops() -> bool:

@@ -1,4 +1,4 @@
-"""Adding rows of weights to scores, and rows of errors to a gradient, in one compiled loop each.
+"""Adding up rows, which hold a number for each class, in compiled loops.
 
 On a processor these add whole vectors, where XLA's scatter adds one number at a time. They suit
 neither `vmap` nor derivatives. `rows` is one group of `general.Rows`.

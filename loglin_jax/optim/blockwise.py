@@ -20,7 +20,7 @@ _NOT_NEGATIVE: Any = {"allow_negative_indices": False}
 
 
 def _width(size: int) -> int:
-    return min(block_size(BLOCK), size)
+    return min(block_size(BLOCK, growth=128), size)
 
 
 class Blocks(NamedTuple):

@@ -22,7 +22,7 @@ from loglin_jax.features.batching.observed import Fired
 from loglin_jax.features.batching.packing import MOST_TOKENS, Packer, with_clean_padding
 from loglin_jax.features.batching.shuffling import shuffled_batches
 from loglin_jax.features.stats import indistinct_share
-from loglin_jax.features.templates.attributes import PendingAttributes, start_attributes
+from loglin_jax.features.templates.attributes import Attributes
 from loglin_jax.features.templates.index import TemplateIndex
 from loglin_jax.features.templates.indexed_text import IndexedText
 from loglin_jax.features.templates.table import TokenContexts
@@ -49,14 +49,11 @@ class GeneralCorpus(IndexedCorpus):
         config: Config,
         corpus: Corpus,
         old: TemplateModel | None = None,
-        started: PendingAttributes | None = None,
+        attributes: Attributes | None = None,
     ) -> None:
         """It starts from the unigrams, or from an `old` model, whose features it then has too."""
         known: TokenContexts = {}
-        if old:
-            attributes = old.index.contexts.attributes
-        else:
-            attributes = (started or start_attributes(config, corpus))()
+        attributes = old.index.contexts.attributes if old else attributes
         index = TemplateIndex.learn(config, corpus, known, attributes)
         if old:
             known.clear()

@@ -3,7 +3,7 @@
 The figures are bytes, rounded from the measured peaks in `docs/speed.md`.
 """
 
-from loglin_jax import machine
+from loglin_jax import machine, threads
 from loglin_jax.config import BUILT_IN_OPTIMIZERS, Config
 from loglin_jax.features.ngrams.index import TOKENS_IN_PART
 
@@ -33,7 +33,8 @@ def to_index(config: Config, tokens: int, ngrams: int) -> float:
         return LIBRARIES + counting
     templates = config.features.templates.values()
     clusters = {name for t in templates for name in t.attributes() if name.startswith("cluster")}
-    counting += tokens * CLUSTERING * (len(clusters) + config.softmax.is_factored())
+    at_once = min(len(clusters) + config.softmax.is_factored(), threads.cores())
+    counting += tokens * CLUSTERING * at_once * (not config.reg.center)
     places = [t.window if t.bag else 1 for t in templates]
     return LIBRARIES + max(counting, tokens * (CONTEXT * len(places) + BAG_PLACE * max(places)))
 

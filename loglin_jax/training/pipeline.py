@@ -123,18 +123,20 @@ def set_up(config: Config, corpus: Corpus) -> Setup:
         return Setup(
             indexed, _figures(corpus, *counts.held_out_log_probs), None, counts.kneser_ney.notes
         )
-    started = preparing.start_clustering(config, corpus)
-    ngrams, notes = counts.ngram_model(Baseline("kneser_ney"))
-    plain, cached = _held_out(ngrams, corpus)[0], None
-    if config.across_lines() or config.baseline.name or config.mixture:
-        cached = _held_out(CacheModel.tuned(ngrams, corpus.valid), corpus)[0]
+    with preparing.clustering_meanwhile(config, corpus) as finish_attributes:
+        ngrams, notes = counts.ngram_model(Baseline("kneser_ney"))
+        plain, cached = _held_out(ngrams, corpus)[0], None
+        if config.across_lines() or config.baseline.name or config.mixture:
+            cached = _held_out(CacheModel.tuned(ngrams, corpus.valid), corpus)[0]
+        del ngrams  # so that clustering can take its memory
+        attributes = finish_attributes()
     if config.baseline.name or config.mixture:
         return Setup(counts, plain, cached, notes)
     old = adaptation.load_center(config, corpus) if config.reg.center else None
     before = _held_out(old.lm, corpus)[0].valid.perplexity if old else None
     needed = counts if preparing.is_nested(config, old) else None
-    del counts, ngrams  # so that the index can take their memory
-    indexed = preparing.index_corpus(config, corpus, needed, old, started)
+    del counts  # so that the index can take their memory
+    indexed = preparing.index_corpus(config, corpus, needed, old, attributes)
     return Setup(indexed, plain, cached, notes, before)
 
 

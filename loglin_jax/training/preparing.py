@@ -1,14 +1,15 @@
 """From a config to a task: reading the texts, and numbering their features."""
 
+import contextlib
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
 from loglin_jax.config import Config
 from loglin_jax.errors import InputError
 from loglin_jax.features.ngrams import parts
-from loglin_jax.features.templates.attributes import PendingAttributes, start_attributes
+from loglin_jax.features.templates.attributes import Attributes, pending_attributes
 from loglin_jax.models.baselines import Counts
 from loglin_jax.models.model import Model
 from loglin_jax.models.ngram_model import NgramModel
@@ -90,11 +91,13 @@ def is_nested(config: Config, old: Model | None) -> bool:
     return isinstance(old.lm, NgramModel) if old else config.is_nested()
 
 
-def start_clustering(config: Config, corpus: Corpus) -> PendingAttributes | None:
-    """For `index_corpus`, if it will need attributes. Other work can then use the idle cores."""
+def clustering_meanwhile(
+    config: Config, corpus: Corpus
+) -> contextlib.AbstractContextManager[Callable[[], Attributes | None]]:
+    """Gives a function that waits for the attributes, if `index_corpus` will need new ones."""
     if config.baseline.name or config.mixture or config.reg.center or config.is_nested():
-        return None
-    return start_attributes(config, corpus)
+        return contextlib.nullcontext(lambda: None)
+    return pending_attributes(config, corpus)
 
 
 def index_corpus(
@@ -102,7 +105,7 @@ def index_corpus(
     corpus: Corpus,
     counts: Counts | CommonCounts | None,
     old: Model | None,
-    started: PendingAttributes | None = None,
+    attributes: Attributes | None = None,
 ) -> IndexedCorpus:
     """Nested, from the `counts`, if they are given."""
     if counts:
@@ -111,4 +114,4 @@ def index_corpus(
     from loglin_jax.training.general_corpus import GeneralCorpus
 
     memory.check_index(config, len(corpus.counted))
-    return GeneralCorpus(config, corpus, old and old.lm, started)  # type: ignore[arg-type]
+    return GeneralCorpus(config, corpus, old and old.lm, attributes)  # type: ignore[arg-type]

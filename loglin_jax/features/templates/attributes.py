@@ -1,9 +1,10 @@
 """Attributes: what templates may ask about a word. Each is a table over the vocabulary."""
 
 import concurrent.futures
+import contextlib
 import functools
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -37,7 +38,7 @@ class Attribute(NamedTuple):
         return spell(self.labels, labels, "{}" if names_words(name) else f"[{name} {{}}]")
 
 
-PendingAttributes = Callable[[], Mapping[str, Attribute]]
+Attributes = Mapping[str, Attribute]
 
 
 def names_words(attribute: str) -> bool:
@@ -88,11 +89,15 @@ def _parse(name: str) -> tuple[str | None, int]:
     return (sized[1], int(sized[2])) if sized else (None, 0)
 
 
-def start_attributes(config: Config, corpus: Corpus) -> PendingAttributes:
-    """Those that the templates name, and the output classes under the name `class`.
+def build_attributes(config: Config, corpus: Corpus) -> Attributes:
+    """The attributes that the templates name, and the output classes under the name `class`."""
+    with pending_attributes(config, corpus) as finish:
+        return finish()
 
-    Clustering takes long, so it runs on other threads until the result is called.
-    """
+
+@contextlib.contextmanager
+def pending_attributes(config: Config, corpus: Corpus) -> Iterator[Callable[[], Attributes]]:
+    """Starts to cluster words on other threads. The function that it gives does the rest."""
     named = {name for t in config.features.templates.values() for name in t.attributes()}
     names = sorted(named - {"class"}, key=lambda n: (bool(_parse(n)[0]), -_parse(n)[1], n))
     classes = config.softmax.classes_for(len(corpus.vocabulary))
@@ -103,13 +108,15 @@ def start_attributes(config: Config, corpus: Corpus) -> PendingAttributes:
     # The slowest goes first, and should not have to share its core with the caller.
     pool = concurrent.futures.ThreadPoolExecutor(max(threads.cores() - 1, 1))
     begun = {name: pool.submit(jobs[name]) for name in sorted(sizes, key=lambda n: -sizes[n])}
-    pool.shutdown(wait=False)
 
-    def finish() -> dict[str, Attribute]:
+    def finish() -> Attributes:
         built = {n: job() for n, job in jobs.items() if n not in begun or begun[n].cancel()}
         return {name: built[name] if name in built else begun[name].result() for name in jobs}
 
-    return finish
+    try:
+        yield finish
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def _build(name: str, corpus: Corpus) -> Attribute:

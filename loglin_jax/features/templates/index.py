@@ -14,7 +14,12 @@ from loglin_jax.features.batching.unpadded_chunks import Outputs
 from loglin_jax.features.cutoffs import within_cap
 from loglin_jax.features.interface import Classes, Mentions
 from loglin_jax.features.spans import Span
-from loglin_jax.features.templates.attributes import Attribute, names_words
+from loglin_jax.features.templates.attributes import (
+    Attribute,
+    Attributes,
+    build_attributes,
+    names_words,
+)
 from loglin_jax.features.templates.cache_table import CacheTable
 from loglin_jax.features.templates.combining import combine
 from loglin_jax.features.templates.contexts import Chain, Contexts, chain_name
@@ -43,9 +48,10 @@ class TemplateIndex:
         config: Config,
         corpus: Corpus,
         known: TokenContexts,
-        attributes: Mapping[str, Attribute],
+        attributes: Attributes | None = None,
     ) -> "TemplateIndex":
         """Finds the features of the training text. `known` may be left holding its contexts."""
+        attributes = attributes or build_attributes(config, corpus)
         contexts = Contexts(attributes, _history_functions(config))
         word_counts = np.bincount(corpus.train.ids, minlength=len(corpus.vocabulary))
         index = cls.empty(config, contexts, word_counts)

@@ -1,4 +1,5 @@
 import itertools
+import threading
 
 import every_template as sample
 import numpy as np
@@ -7,10 +8,11 @@ import samples
 from scipy.special import xlogy
 
 import loglin_jax as ll
-from loglin_jax import registry
+from loglin_jax import registry, threads
 from loglin_jax.features import keys
-from loglin_jax.features.templates import clustering
-from loglin_jax.features.templates.attributes import start_attributes
+from loglin_jax.features.templates import attributes, clustering
+from loglin_jax.features.templates.attributes import build_attributes
+from loglin_jax.models.baselines import Counts
 from loglin_jax.text.corpus import load_corpus
 
 
@@ -39,8 +41,31 @@ from loglin_jax.text.corpus import load_corpus
 def test_labels(tmp_path, name, word, expected):
     config = sample.config(tmp_path, 1, {"asks": {"context": [(name, 1)]}})
     corpus = load_corpus(config.data)
-    labels, (ids, _) = start_attributes(config, corpus)()[name]
+    labels, (ids, _) = build_attributes(config, corpus)[name]
     assert [labels[k] for k in ids[corpus.vocabulary.ids[word]] if k >= 0] == expected
+
+
+def test_an_interruption_starts_no_more_clusterings(tmp_path, monkeypatch):
+    config = sample.config(tmp_path, 2, {"a": {"context": [("cluster3", 1), ("cluster4", 2)]}})
+    running, interrupted, begun = threading.Event(), threading.Event(), []
+
+    def cluster(corpus, size, rival_price=0):
+        begun.append((size, threading.current_thread()))
+        running.set()
+        interrupted.wait(60)
+
+    def interrupt(*_):
+        running.wait(60)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(threads, "cores", lambda: 2)
+    monkeypatch.setattr(attributes, "_clusters", cluster)
+    monkeypatch.setattr(Counts, "ngram_model", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        ll.train(config)
+    interrupted.set()
+    begun[0][1].join()
+    assert [size for size, _ in begun] == [4]
 
 
 @pytest.mark.parametrize("price", [0, 0.01, 0.3])

@@ -68,7 +68,7 @@ def test_a_step_on_one_device_copies_no_array_as_long_as_the_weights(name):
     if devices.mesh().size > 1:
         pytest.skip("several devices need room for the sum of their gradients")
     solver = proximal(name)
-    weights = np.zeros(200 * devices.block_size(blockwise.BLOCK), np.float32)
+    weights = np.zeros(200 * blockwise._width(1 << 30), np.float32)
     blocks = blockwise.blocks_of(Strengths((len(weights),), *np.ones((2, 1), np.float32)))
     step = updates._by_blocks(solver).lower(
         weights, solver.init(weights), weights, None, blocks, 0.1, 0.1
