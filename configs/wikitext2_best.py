@@ -2,7 +2,7 @@
 
     loglin train --config=wikitext2_best --workdir=runs/wikitext2_best
 
-Expect validation perplexity 96 and test 90, in three to five minutes and 4 GB on two cores.
+Expect validation perplexity 96 and test 90, in about three minutes and 3.2 GB on two cores.
 """
 
 from loglin_jax.configs import rich
