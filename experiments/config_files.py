@@ -14,7 +14,7 @@ from loglin_jax.config import Config
 from loglin_jax.errors import InputError, suggest
 from loglin_jax.files import PathLike
 
-from .runs import locating, run_files
+from .runs import locating, run_files, run_store
 
 
 def shipped_configs() -> dict[str, Path]:
@@ -49,8 +49,14 @@ def load_config(name_or_path: PathLike, changes: Mapping[str, Any] | None = None
         ) from error
     if path.name == run_files.CONFIG:  # a run's, whose project may have moved
         with contextlib.suppress(InputError):
+            is_run = (path.parent / run_files.RESULT).exists()
+            values = (
+                run_store.read_config(path.parent) if is_run else Config.from_dict(values)
+            ).to_dict()
             values = locating.located(Config.from_dict(values), path.parent).to_dict()
-    return Config.from_dict(values, changes)
+    config = Config.from_dict(values, changes)
+    # The changes may switch off its other keys, but whoever names a file means it to be used.
+    return config.asking([*config.asked, *config.paths()]) if path.suffix == ".py" else config
 
 
 def _run_config_file(path: Path, arguments: list[str]) -> Mapping[str, Any]:

@@ -11,7 +11,7 @@ from absl import flags
 
 from loglin_jax.errors import InputError, suggest
 
-from .cli import COMMANDS, Changes, define_flags
+from .cli import COMMANDS, Changes, check_outputs, define_flags
 from .config_files import import_functions
 from .process import show_warning
 
@@ -52,6 +52,7 @@ def _dispatch(arguments: list[str]) -> int:
         print(_help(name, given))
         return 0
 
+    flag_files = [x.partition("=")[2] for x in rest if re.match("--?flagfile=", x)]
     rest = _with_flag_files(rest)
     changes = _take_changes(rest) if command.takes_changes else {}
     try:
@@ -74,6 +75,7 @@ def _dispatch(arguments: list[str]) -> int:
     for flag in command.required:
         if not given[flag].value:
             raise InputError(f"{name} needs --{flag}. {example}")
+    check_outputs(given, flag_files)
     if "functions" in given:
         for module in given.functions or ():
             import_functions(module)

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from loglin_jax.config import Baseline, Config, Data, Dense, Loss, Optim, Reg, Softmax
     from loglin_jax.errors import InputError, InputWarning
     from loglin_jax.feature_config import Features, Template
+    from loglin_jax.fingerprints import accept_edit
     from loglin_jax.inference.state import State
     from loglin_jax.models.loading import load
     from loglin_jax.models.mixing import mix
@@ -36,6 +37,7 @@ __all__ = [
     "State",
     "Task",
     "Template",
+    "accept_edit",
     "adapt",
     "encoder",
     "feature",
@@ -56,6 +58,7 @@ __getattr__, __dir__ = attributes_from(
         "config": "Baseline Config Data Dense Loss Optim Reg Softmax",
         "feature_config": "Features Template",
         "errors": "InputError InputWarning",
+        "fingerprints": "accept_edit",
         "inference.state": "State",
         "models.loading": "load",
         "models.mixing": "mix",

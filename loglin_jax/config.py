@@ -6,8 +6,8 @@ import functools
 import math
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, Self
 
 from loglin_jax.errors import InputError
 from loglin_jax.feature_config import MAX_BAG, MAX_WEIGHTS, Features
@@ -24,8 +24,11 @@ BUILT_IN_OPTIMIZERS = *FULL_BATCH_OPTIMIZERS, "adagrad", "adam", "sgd"
 STRUCTURED_PENALTIES = "group_lasso", "tree_l2", "tree_linf"
 ENCODERS = "linear", "feed_forward", "recurrent"
 # Any other tokeniser is a SentencePiece file or the user's.
-TOKENIZERS = "whitespace", "words", "characters", "characters_and_spaces", "chinese"
+TOKENIZERS = "whitespace", "exact", "words", "characters", "characters_and_spaces", "chinese"
 SENTENCEPIECE_ENDING = ".model"
+LEXICAL_ATTRIBUTES = "tag", "tagset"
+# What the runs, sweeps and models of formats 1 and 2 have for the keys that they lack.
+FORMAT_2 = {"data.refit": False, "data.rules": 2, "data.allow_unknown": True}
 
 Paths = tuple[str, ...] | Sequence[str | os.PathLike[str]] | str | os.PathLike[str]
 Format = Literal["text", "paragraphs", "kaldi", "trn", "jsonl", "conllu", "table", "counts"]
@@ -39,7 +42,7 @@ class Data(Settings):
     test: Paths = ()
     encoding: str = "utf-8-sig"
     tokenizer: str = "whitespace"
-    lowercase: bool = False
+    lowercase: bool | Literal["turkish"] = False
     min_count: int = setting(1, at_least=0)  # 0 lets the text decide
     vocabulary: str | None = None
     lexicon: str | None = None
@@ -52,6 +55,9 @@ class Data(Settings):
     lexicon_columns: str | None = None
     weights: tuple[float, ...] | Sequence[float] = ()  # of the training files
     grow_vocabulary: bool = False
+    refit: bool = True
+    allow_unknown: bool = False
+    rules: int = setting(3, at_least=2, at_most=3)  # the format whose way of reading text applies
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -61,7 +67,7 @@ class Data(Settings):
                 "Set data.folds to their number, as in --config.data.folds=5 --grid=data.fold=0..4."
             )
         if self.format == "counts" and (
-            self.folds or self.max_words or self.tokenizer != "whitespace"
+            self.folds or self.max_words or self.tokenizer not in ("whitespace", "exact")
         ):
             raise InputError(
                 "Counts cannot be cut into folds, first words or other tokens. Drop data.folds, "
@@ -79,6 +85,10 @@ class Data(Settings):
     def has_lexicon(self) -> bool:
         return bool(self.lexicon) or (self.name == "pd98" and not self.train)
 
+    def has_old_rules(self) -> bool:
+        """Whether its text is read and split as in formats 1 and 2, so that old runs reproduce."""
+        return self.rules < Data.rules
+
 
 @dataclasses.dataclass(frozen=True)
 class Softmax(Settings):
@@ -95,7 +105,7 @@ class Softmax(Settings):
 @dataclasses.dataclass(frozen=True)
 class Reg(Settings):
     l1: float = setting(0.5, at_least=0, at_most=1e12)
-    l2: float = setting(1 / 6, at_least=0, at_most=1e12)
+    l2: float | None = setting(1 / 6, at_least=0, at_most=1e12)  # None lets validation text choose
     center: str | None = None
     max_nonzero: int | None = setting(None, at_least=1, at_most=MAX_WEIGHTS)
     name: str | None = None  # of a penalty that is added to L1 and L2
@@ -198,6 +208,8 @@ class Config(Settings):
                 "With reg.center, L1 pulls weights to the old model and not to zero. "
                 "Drop reg.max_nonzero, and shrink the old model first."
             )
+        if self.reg.l2 is None and not self.reg.center:
+            raise InputError("reg.l2 can be none only when adapting. Give a number, or use tune.")
         from_counts = not self.across_lines() and (self.baseline.name or self.is_nested())
         if self.data.format == "counts" and (self.loss.name or self.mixture or not from_counts):
             raise InputError(
@@ -209,6 +221,35 @@ class Config(Settings):
                 "A mixture needs two parts or more, as in mixture.a.softmax.classes=90 "
                 "mixture.b.softmax.classes=300, and no reg.center. To adapt, use adapt and mix."
             )
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any], changes: Mapping[str, Any] | None = None) -> Self:
+        return super().from_dict(values, changes).asking(changes or ())
+
+    @classmethod
+    def from_stored(cls, values: Mapping[str, Any]) -> Self:
+        """Returns the config that a model, run or sweep of any format has stored."""
+        return cls.from_dict(values, None if "rules" in values["data"] else FORMAT_2)
+
+    def replace(self, changes: Mapping[str, Any]) -> Self:
+        # A key that these changes switch off, as a baseline does the penalties, is no mistake.
+        return super().replace(changes).asking([*self.idle(self.asked), *changes])
+
+    @functools.cached_property
+    def asked(self) -> frozenset[str]:
+        """The keys that the user set, as opposed to those that came with a config file."""
+        return frozenset(key for key in self.flat() if not key.startswith("features.templates"))
+
+    def asking(self, keys: Iterable[str]) -> Self:
+        vars(self)["asked"] = frozenset(keys)
+        return self
+
+    def continuing(self, stored: "Config") -> Self:
+        """Returns this config as the release that stored the other one would have resolved it."""
+        if not stored.data.has_old_rules():
+            return self
+        chosen = {"reg.l2": stored.reg.l2} if self.reg.l2 is None else {}
+        return self.replace(FORMAT_2 | chosen).asking(())
 
     @functools.cached_property
     def parts(self) -> dict[str, "Config"]:
@@ -252,7 +293,8 @@ class Config(Settings):
     def with_paths(self, change: Callable[[str], str]) -> "Config":
         """A copy in which each of those has been changed. Standard input stays."""
         changed = {k: [x if x == "-" else change(x) for x in xs] for k, xs in self.paths().items()}
-        return self.replace({key: xs if len(xs) > 1 else xs[0] for key, xs in changed.items()})
+        paths = {key: xs if len(xs) > 1 else xs[0] for key, xs in changed.items()}
+        return self.replace(paths).asking(self.asked)
 
     def outline(self, order: int) -> "Config":
         """For a model that is made from this one's, and not trained. It cuts text the same way."""
@@ -260,9 +302,9 @@ class Config(Settings):
         return Config(data, Features(order))
 
     def strengths(self) -> dict[str, tuple[float, float]]:
-        """Each template's l1 and l2."""
-        templates = self.features.templates.items()
-        return {name: (self.reg.l1 * t.l1, self.reg.l2 * t.l2) for name, t in templates}
+        """Returns each template's l1 and l2. An l2 that is still to be chosen counts as 1."""
+        templates, l2 = self.features.templates.items(), 1 if self.reg.l2 is None else self.reg.l2
+        return {name: (self.reg.l1 * t.l1, l2 * t.l2) for name, t in templates}
 
     def is_nested(self) -> bool:
         """Whether it can be trained by the nested path."""
@@ -270,27 +312,25 @@ class Config(Settings):
         return flat_ngrams and not (self.optim.uses_batches() or self.has_dense())
 
     def heeds(self, key: str) -> bool:
-        """Whether the key can change the run: a baseline and a model ignore each other's."""
+        """Returns whether the key can change the run."""
         if self.mixture:
             return key.startswith("mixture") or any(
                 part.heeds(key)
                 and not any(f"{key}.".startswith(f"{own}.") for own in self._changes_of(name))
                 for name, part in self.parts.items()
             )
-        if key == "data.grow_vocabulary":
-            return bool(self.reg.center)
-        if self.baseline.name:
-            return key.startswith(("data", "baseline", "features.order")) and key != "data.weights"
-        if key.startswith("dense."):
-            return key == "dense.size" or self.has_dense()
-        if key == "reg.l1":
-            return not self.reg.max_nonzero
-        takes_args = {"reg": self.reg.name, "loss": self.loss.name}
-        takes_args["optim"] = None if self.optim.name in BUILT_IN_OPTIMIZERS else self.optim.name
-        section, field, *_ = [*key.split("."), ""]
-        if field == "args":
-            return bool(takes_args.get(section))
-        return key not in ("baseline.delta", "baseline.discount")
+        return not self.lacks_for(key)
+
+    def lacks_for(self, key: str) -> str | None:
+        """Returns what a key needs in order to have an effect, unless this config has that."""
+        if self.baseline.name and not re.match(r"data\.(?!weights)|baseline|features.order", key):
+            return "a log-linear model, and not a baseline"
+        unmet = (need for keys, has, need in _NEEDS if keys.match(key) and not has(self))
+        return next(unmet, None)
+
+    def uses_lexicon(self) -> bool:
+        used = {name for t in self.features.templates.values() for name in t.attributes()}
+        return bool(self.baseline.name or used.intersection(LEXICAL_ATTRIBUTES))
 
     def arguments(self) -> list[str]:
         """The keys under `reg.args`, `optim.args` and `loss.args`."""
@@ -298,7 +338,7 @@ class Config(Settings):
         return [f"{section}.args.{name}" for section, args in sections.items() for name in args]
 
     def idle(self, keys: Iterable[str]) -> list[str]:
-        """Those that it does not heed."""
+        """Returns those of the keys that have no effect on this kind of run."""
         return [key for key in keys if not self.heeds(key)]
 
     def across_lines(self) -> bool:
@@ -317,3 +357,48 @@ class Config(Settings):
         shape = {k: x for k, x in self.features.flat().items() if not k.endswith((".l1", ".l2"))}
         kind = self.is_nested(), self.across_lines()
         return repr((self.data, self.reg.center, self.softmax, shape, kind))
+
+
+# The keys that only some runs heed, whether a config is of such a run, and what makes it one.
+_NEEDS: list[tuple[re.Pattern[str], Callable[[Config], object], str]] = [
+    (re.compile(keys), has, need)
+    for keys, has, need in [
+        ("data.valid", lambda c: not c.data.folds, "a run without data.folds"),
+        ("data.grow_vocabulary", lambda c: c.reg.center, "a model to adapt"),
+        ("data.lexicon_columns", lambda c: c.data.has_lexicon(), "a data.lexicon"),
+        ("data.lexicon", Config.uses_lexicon, "a template with the attribute tag or tagset"),
+        ("reg.l1", lambda c: not c.reg.max_nonzero, "a run without reg.max_nonzero"),
+        ("reg.args", lambda c: c.reg.name, "a reg.name"),
+        ("loss.args", lambda c: c.loss.name, "a loss.name"),
+        (
+            "optim.args",
+            lambda c: c.optim.name not in BUILT_IN_OPTIMIZERS,
+            "one of optax's optimisers, such as optax.sgd or adamw",
+        ),
+        ("optim.max_steps", lambda c: not c.optim.uses_batches(), "optim.name=owlqn"),
+        (
+            "optim.(epochs|batch_size|rate|schedule|patience)",
+            lambda c: c.optim.uses_batches(),
+            "minibatches, as with optim.name=adagrad",
+        ),
+        (r"dense\.(?!size)", Config.has_dense, "a dense.size above 0"),
+        ("baseline.delta", lambda c: c.baseline.name == "additive", "baseline.name=additive"),
+        ("baseline.discount", lambda c: c.baseline.name == "absolute", "baseline.name=absolute"),
+    ]
+]
+
+
+def refuse_idle(config: Config, others: Sequence[Config] = ()) -> None:
+    """Refuses a setting that can have no effect, on this run or on the others of its sweep."""
+    defaults = Config().flat()
+    keys = config.asked.union(() if config.baseline.name else config.arguments())
+    for key in sorted(config.idle(keys)):
+        is_set = config.has(key) and config.get(key) != defaults.get(key)
+        if is_set and not any(other.heeds(key) for other in others):
+            need = next(iter(config.parts.values()), config).lacks_for(key)
+            raise InputError(
+                f"{key} would do nothing here. It needs {need or 'a part that does not set it'}. "
+                "Change that, or drop the key."
+            )
+    for part in config.parts.values():
+        refuse_idle(part, others)

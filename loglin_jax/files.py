@@ -1,11 +1,12 @@
 """Writing files so that a crash never leaves half of one under its final name."""
 
 import contextlib
+import glob
 import json
 import os
 import sys
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
@@ -52,6 +53,11 @@ def atomic_writer(path: PathLike) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
+def partial_files(path: Path) -> list[Path]:
+    """Returns what `atomic_writer` has left of this file when it was killed."""
+    return list(path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}.partial"))
+
+
 @contextlib.contextmanager
 def text_writer(path: PathLike) -> Iterator[TextIO]:
     """UTF-8 with LF: to standard output for `-`, and compressed if the name says so."""
@@ -66,6 +72,22 @@ def text_writer(path: PathLike) -> Iterator[TextIO]:
         handle = open(os.dup(file.fileno()), "wb")  # noqa: SIM115
         with handle, xopen(handle, "wt", format=packing, threads=0, newline="\n") as text:
             yield text
+
+
+def refuse_overwriting(output: PathLike | None, inputs: Iterable[PathLike | None]) -> None:
+    """Refuses an output that would replace one of the inputs, a file in one of them, or code."""
+    if not (output and os.path.isfile(output)):
+        return
+    target = Path(output).resolve()
+    # Configs and functions are Python files, as is all that they import, and no output is one.
+    is_input = target.suffix == ".py"
+    for path in (Path(x).expanduser() for x in inputs if x and x != "-"):
+        if path.exists():
+            is_input |= any(map(path.samefile, [target, *target.parents]))
+        else:  # a project that has moved keeps the names of its files
+            is_input |= path.name == target.name
+    if is_input:
+        raise InputError(f"{output} is an input, and would be lost. Write to another file.")
 
 
 def check_text_path(path: PathLike) -> None:

@@ -26,6 +26,7 @@ _LIBRARY_FOLDERS = (
     site.getusersitepackages(),
 )
 _MUTATORS = {"add", "append", "extend", "setdefault", "update"}
+_ACCEPTED: set[str] = set()
 
 
 def checksum(*functions: Callable[..., Any]) -> str:
@@ -39,7 +40,26 @@ def checksum(*functions: Callable[..., Any]) -> str:
 
 
 def agree(stored: str | None, now: str | None) -> bool:
-    return stored == now or stored == str(now).partition("-")[0]
+    """Returns whether two checksums are of the same code, or of an edit that has been accepted."""
+    is_same = stored == now or stored == str(now).partition("-")[0]
+    return is_same or _edit_code(stored, now) in _ACCEPTED
+
+
+def accept_edit(code: str) -> None:
+    """Declares that an edit to a function changes none of its answers.
+
+    The code is the one that the refusal gave. It stands for that edit alone, and for no later one.
+    """
+    _ACCEPTED.add(code)
+
+
+def how_to_accept(stored: str | None, now: str | None) -> str:
+    line = f'loglin_jax.accept_edit("{_edit_code(stored, now)}")'
+    return f"If the edit changes none of its answers, add this line below it: {line}"
+
+
+def _edit_code(stored: str | None, now: str | None) -> str:
+    return _digest(f"{stored} {now}")[:10]
 
 
 class _Walk:

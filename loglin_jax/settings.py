@@ -135,6 +135,9 @@ def _convert(value: Any, hint: Any, key: str) -> Any:
         # The first type of a union is the stored one; the others are ways of writing it.
         if type(None) in arguments and value in _NOTHING:
             return None
+        words = [x for x in arguments[1:] if typing.get_origin(x) is Literal]
+        if any(value in typing.get_args(x) for x in words):
+            return value
         return _convert(value, arguments[0], key)
     if origin is Literal:
         if value not in arguments:

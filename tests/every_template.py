@@ -64,7 +64,8 @@ def config(folder, classes, templates=TEMPLATES, **changes):
         lexicon=samples.write(folder / "lexicon", rows),
     )
     features = ll.Features(order=3, templates=templates)
-    return ll.Config(data, features, ll.Softmax(classes)).replace(changes)
+    config = ll.Config(data, features, ll.Softmax(classes))
+    return config.replace(({} if config.uses_lexicon() else {"data.lexicon": None}) | changes)
 
 
 class Reference:

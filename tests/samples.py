@@ -28,6 +28,11 @@ def write(path, lines):
     return path
 
 
+def write_validation(path, lines):
+    """A validation text with the same words, for a test that wants no text to be held out."""
+    return write(path.with_name(f"{path.name}.valid"), [*lines, lines[0]])
+
+
 def encode(lines, vocabulary=None):
     text = number_words([("sample", lines)], Tokenizer())
     vocabulary = vocabulary or Vocabulary.of(text, min_count=1)

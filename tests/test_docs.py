@@ -90,7 +90,7 @@ def test_every_link_leads_somewhere():
         headings = re.findall(r"(?m)^#+ (.*)", page.read_text("utf-8"))
         return {re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings}
 
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
         for file, anchor in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", page.read_text("utf-8")):
             target = page.parent / file if file else page
             assert target.exists() and (not anchor or anchor in anchors(target)), (

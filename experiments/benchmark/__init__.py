@@ -9,7 +9,7 @@ from loglin_jax.errors import InputError, suggest
 from loglin_jax.files import write_json
 
 from .. import tables
-from ..runs import provenance, run_files, run_store
+from ..runs import ownership, provenance, run_store
 from . import scoring_jobs, training_jobs
 from .contenders import Bench
 from .timing import race
@@ -35,7 +35,7 @@ def benchmark(
     fresh = not (folder / RECORD).exists()
     if fresh and folder.is_dir() and any(folder.iterdir()):
         raise InputError(f"{folder} holds other files. Choose another --workdir.")
-    with run_files.claimed(folder):
+    with ownership.locked(folder):
         record = {} if fresh else run_store.read_json(folder / RECORD)
         write_json(folder / RECORD, record)
         for name in names:

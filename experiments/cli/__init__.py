@@ -3,7 +3,7 @@
 # Importing a module lists its commands. The help shows them in this order.
 from . import running, sweeping, evaluating, comparing, scoring, predicting  # noqa: F401, I001
 from . import explaining, rescoring, mixing, exporting, benchmarking  # noqa: F401
-from .base import COMMANDS, Changes
+from .base import COMMANDS, Changes, check_outputs
 from .flags import define_flags
 
-__all__ = ["COMMANDS", "Changes", "define_flags"]
+__all__ = ["COMMANDS", "Changes", "check_outputs", "define_flags"]

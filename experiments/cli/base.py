@@ -9,13 +9,18 @@ from typing import Any
 
 from absl import flags
 
+import loglin_jax
 from loglin_jax.errors import InputError
+from loglin_jax.files import refuse_overwriting
 from loglin_jax.text.layouts import Layout
+from loglin_jax.text.reading import as_paths
 
 Given = flags.FlagValues
 # The `--config.KEY=VALUE` arguments.
 Changes = dict[str, str]
 LAYOUT = "encoding format column group"  # the flags that say how to read --text
+INPUTS = "model", "text", "nbest", "references", "dev_nbest", "dev_references", "symbols"
+OUTPUTS = "output", "html", "arpa", "weights", "vectors"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,7 +80,22 @@ def listed(values: list[str] | None) -> list[str] | None:
     return values and [cell.strip() for row in csv.reader(values) for cell in row if cell.strip()]
 
 
-def refuse_overwriting(output: str | None, inputs: Iterable[str | None]) -> None:
-    for path in filter(None, inputs):
-        if output and output != "-" and os.path.realpath(path) == os.path.realpath(output):
+def model_for_output(given: Given) -> "loglin_jax.Model":
+    """Returns the --model, unless an output would go over one of the files behind it."""
+    model = loglin_jax.load(given.model)
+    check_outputs(given, model.inputs())
+    return model
+
+
+def check_outputs(given: Given, indirect: Iterable[str] = ()) -> None:
+    """Refuses an output that is another output, is named by an input's flag, or is `indirect`."""
+    inputs = [*indirect, *_paths(given, INPUTS)]
+    outputs = [path for path in _paths(given, OUTPUTS) if path != "-"]
+    for output in outputs:
+        if list(map(os.path.realpath, outputs)).count(os.path.realpath(output)) > 1:
             raise InputError(f"{output} is given twice, and would be lost. Write to another file.")
+        refuse_overwriting(output, inputs)
+
+
+def _paths(given: Given, names: Iterable[str]) -> list[str]:
+    return [path for name in names if name in given for path in as_paths(given[name].value or ())]

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 @command(
     "compare",
     "model text",
-    f"top {LAYOUT} functions json",
+    f"top {LAYOUT} allow_unknown functions json",
     "--model=runs/mine/model.npz --model=runs/rich/model.npz --text=other.txt",
     several_models=True,
 )
@@ -27,10 +27,17 @@ def compare(given: Given, changes: Changes) -> int:
         raise InputError("compare takes two models. Give --model twice.")
     first, second = map(loglin_jax.load, given.model)
     top = given.top or 10
-    found = first.compare(second, given.text, top=top, **layout_options(given))
+    found = first.compare(
+        second, given.text, top=top, allow_unknown=given.allow_unknown, **layout_options(given)
+    )
     figures = given.model, found.perplexities, found.bits_per_character
     rows = [
-        {"": label, "model": path, "perplexity": f"{x:.2f}", "bits per character": f"{bits:.4f}"}
+        {
+            "": label,
+            "model": path,
+            "perplexity": f"{x:.2f}",
+            "bits per character": f"{bits:.4f}" if bits else "",
+        }
         for label, path, x, bits in zip(("first", "second"), *figures, strict=True)
     ]
     parts = [tables.as_text(rows, ["model"]), "\n".join([_verdict(found), *found.notes])]
@@ -42,7 +49,7 @@ def compare(given: Given, changes: Changes) -> int:
 
 
 def _verdict(found: "Comparison") -> str:
-    if not any(found.interval) and not found.difference:
+    if not found.difference and found.p_value == 1:
         return "There is no difference."
     size, sign = abs(found.difference), math.copysign(1, found.difference)
     low, high = sorted(sign * x for x in found.interval)

@@ -9,7 +9,7 @@ from loglin_jax.errors import InputError
 
 from .. import tables
 from ..reports.explanation_page import write_page
-from .base import LAYOUT, Changes, Given, command, layout_of, refuse_overwriting, show
+from .base import LAYOUT, Changes, Given, command, layout_of, model_for_output, show
 from .predicting import context_of
 
 if TYPE_CHECKING:
@@ -22,17 +22,19 @@ LEFT = ["template", "softmax", "feature", "direction"]
 @command(
     "explain",
     "model",
-    f"context word instead_of top text html fragment one_text {LAYOUT} functions json",
+    f"context word instead_of top text html fragment one_text {LAYOUT} "
+    "allow_unknown functions json",
     '--model=runs/mine/model.npz --context="we flew to" --word=Oslo --instead_of=work',
 )
 def explain(given: Given, changes: Changes) -> int:
     """Show the features behind a word's probability, or a page of them for a whole text."""
     for_page = [given.text, given.html]
     if all(for_page) and not (given.word or given.context or given.instead_of):
-        refuse_overwriting(given.html, [given.model, *given.text])
-        model = loglin_jax.load(given.model)
+        model = model_for_output(given)
         texts = dict(layout_of(given).sources(given.text))
-        write_page(given.html, model, texts, not given.fragment, given.one_text)
+        write_page(
+            given.html, model, texts, not given.fragment, given.one_text, given.allow_unknown
+        )
         print(f"Page: {given.html}", file=sys.stderr)
         return 0
     if any(for_page) or not given.word:

@@ -11,10 +11,11 @@ import numpy as np
 
 import loglin_jax
 from loglin_jax.errors import InputError
+from loglin_jax.inference.evaluation import Evaluation
 
 from .. import tables
 from ..runs import locating, runner
-from .base import LAYOUT, Changes, Given, as_json, command, layout_of, refuse_overwriting
+from .base import LAYOUT, Changes, Given, as_json, command, layout_of, model_for_output
 
 if TYPE_CHECKING:
     from loglin_jax.text.vocabulary import Tokens
@@ -27,7 +28,7 @@ SAMPLED_WORDS = 1000
     "export",
     "model",
     f"arpa approximate order max_ngrams symbols unknown weights vectors text {LAYOUT} "
-    "functions json",
+    "allow_unknown functions json",
     "--model=runs/mine/model.npz --arpa=my.arpa",
 )
 def export(given: Given, changes: Changes) -> int:
@@ -38,11 +39,7 @@ def export(given: Given, changes: Changes) -> int:
     for flag, needed in (needs | {"order": "approximate", "max_ngrams": "approximate"}).items():
         if given[flag].value and not given[needed].value:
             raise InputError(f"--{flag} does nothing without --{needed}. Give both.")
-    inputs = [given.model, given.symbols, *(given.text or ())]
-    refuse_overwriting(given.arpa, [*inputs, given.weights, given.vectors])
-    refuse_overwriting(given.weights, [*inputs, given.vectors])
-    refuse_overwriting(given.vectors, inputs)
-    model = loglin_jax.load(given.model)
+    model = model_for_output(given)
     if given.vectors:
         model.export_vectors(given.vectors)
     if given.arpa:
@@ -71,7 +68,10 @@ def _write_arpa(given: Given, model: "loglin_jax.Model") -> None:
     report: dict[str, Any] = {"ngrams": arpa.write(lm, names, given.arpa)}
     lines = []
     if tokens is not None:
-        before, after = (np.exp(-x.text_log_probs(tokens).mean()).item() for x in (whole, lm))
+        before, after = (
+            Evaluation.of(x.text_log_probs(tokens), tokens, x.tokenizer).perplexity
+            for x in (whole, lm)
+        )
         report |= {"text": about, "perplexity": before, "arpa_perplexity": after}
         counts = ", ".join(f"{count:,}" for count in report["ngrams"])
         lines.append(f"{given.arpa} has {sum(report['ngrams']):,} n-grams; by order, {counts}.")
@@ -85,16 +85,16 @@ def _write_arpa(given: Given, model: "loglin_jax.Model") -> None:
 
 def _text_to_measure(given: Given, model: "loglin_jax.Model") -> tuple[str, "Tokens"]:
     from loglin_jax.inference import generation
-    from loglin_jax.text.words import number_words
 
     if given.text:
-        words = number_words(layout_of(given).sources(given.text), model.lm.tokenizer)
+        words = model.lm.words_of(layout_of(given).sources(given.text), given.allow_unknown)
         return ", ".join(given.text), model.vocabulary.encode(words)
     if not any("-" in paths for paths in model.config.paths().values()):
         with contextlib.suppress(InputError):
             config = locating.located(model.config, Path(given.model).parent)
             corpus = runner.Runner(progress=False).corpus(config)
-            if corpus.vocabulary == model.vocabulary:
+            is_held_out = not (corpus.whole and config.data.refit)
+            if is_held_out and corpus.vocabulary == model.vocabulary:
                 return "its validation text", corpus.valid
     about = f"{SAMPLED_WORDS:,} tokens sampled from the model, for want of a --text"
     return about, generation.sample_text(model.lm, SAMPLED_WORDS)

@@ -75,6 +75,7 @@ def define_flags(several_models: bool = False) -> flags.FlagValues:
     )
     define(text, "column", "The text's column: its name, or its number if there is no header.")
     define(text, "group", "In a table with a word on each row, the columns that name its sentence.")
+    switch("allow_unknown", "Go on even if over three quarters of the text's words are unknown.")
     switch("fragment", "The text is no whole sentence, so it gets no <s> and no </s>.")
     switch("one_text", "The lines are one text, so bags and caches see the earlier ones.")
     switch("words", "Print a row for each word.")
@@ -102,7 +103,14 @@ def define_flags(several_models: bool = False) -> flags.FlagValues:
     define(number, "lm_weight", "What ln p of the text is multiplied by: 1, unless it is fitted.")
     define(number, "word_penalty", "What each word costs: 0, unless it is fitted.")
     define(number, "unknown_penalty", "The nats that an unknown word costs, on top of <unk>.")
-    define(texts, "score_weights", "Of the other scores, as in cost=-1: 1, unless they are fitted.")
+    define(
+        texts,
+        "score_weights",
+        "Of the other scores, as in cost=-1. A log probability has 1 by default.",
+    )
+    switch(
+        "only_present", "Leave out references with no hypothesis, whose words are else deletions."
+    )
     switch("best", "Give only each utterance's best hypothesis.")
     define(text, "output", "The file to write. Rows are CSV if its name says so, and else TSV.")
 

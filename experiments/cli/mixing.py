@@ -8,13 +8,13 @@ from loglin_jax.files import check_text_path
 from loglin_jax.text.reading import ending_of
 
 from .. import tables
-from .base import LAYOUT, Changes, Given, command, layout_of, refuse_overwriting, show
+from .base import LAYOUT, Changes, Given, command, layout_of, show
 
 
 @command(
     "mix",
     "model output",
-    f"text weights {LAYOUT} functions json",
+    f"text weights {LAYOUT} allow_unknown functions json",
     "--model=general.arpa.gz --model=runs/mine/model.npz --text=dev.txt --output=mixed.npz",
     several_models=True,
 )
@@ -22,7 +22,6 @@ def mix(given: Given, changes: Changes) -> int:
     """Average several models of any kind, with the weights that suit a text best."""
     from loglin_jax.models import mixing
 
-    refuse_overwriting(given.output, [*given.model, *(given.text or ())])
     check_text_path(given.output)
     if ending_of(given.output) == "arpa" or given.output == "-":
         raise InputError(
@@ -32,8 +31,8 @@ def mix(given: Given, changes: Changes) -> int:
         raise InputError("mix needs a --text to fit the weights on, or else the --weights.")
     # They are read once, since standard input cannot be read again.
     sources = [(name, list(lines)) for name, lines in layout_of(given).sources(given.text or ())]
-    model = mixing.mix_on(given.model, sources, given.weights and _numbers(given.weights))
-    model.save(given.output)
+    weights = given.weights and _numbers(given.weights)
+    model = mixing.mix_on(given.model, sources, weights, given.allow_unknown)
     report: dict[str, Any] = {"weights": [part.weight for part in model.parts]}
     rows = [
         {"model": name, "words": f"{len(part.vocabulary):,}", "weight": f"{weight:.4f}"}
@@ -42,14 +41,15 @@ def mix(given: Given, changes: Changes) -> int:
     rows.append({"model": given.output, "words": f"{len(model.vocabulary):,}", "weight": ""})
     notes = []
     if sources:
-        *each, whole = mixing.evaluations(model, sources)
-        report |= {"perplexities": [x.perplexity for x in each]} | dataclasses.asdict(whole)
-        for row, figures in zip(rows, [*each, whole], strict=True):
-            row["perplexity"] = f"{figures.perplexity:.2f}"
+        each, whole = mixing.evaluations(model, sources, given.allow_unknown)
+        report |= {"perplexities": each} | dataclasses.asdict(whole)
+        for row, perplexity in zip(rows, [*each, whole.perplexity], strict=True):
+            row["perplexity"] = f"{perplexity:.2f}"
         if any(len(part.model.vocabulary) < len(model.vocabulary) for part in model.parts):
             notes.append(
                 "Each perplexity is over all the mixture's words, so they can be compared."
             )
+    model.save(given.output)
     show(given, report, "\n\n".join([tables.as_text(rows), *notes]))
     return 0
 

@@ -8,12 +8,11 @@ import loglin_jax
 from loglin_jax.errors import InputError
 
 from .. import tables
-from .base import Changes, Given, as_json, command, listed, refuse_overwriting, show
+from .base import Changes, Given, as_json, command, listed, model_for_output, show
 
 if TYPE_CHECKING:
     from loglin_jax.inference.word_errors import ErrorRates
 
-INPUTS = "model", "nbest", "references", "dev_nbest", "dev_references"
 WEIGHTS = "lm_weight", "word_penalty", "unknown_penalty"
 
 
@@ -21,35 +20,39 @@ WEIGHTS = "lm_weight", "word_penalty", "unknown_penalty"
     "rescore",
     "model nbest",
     f"{' '.join(WEIGHTS)} score_weights references dev_nbest dev_references best output "
-    "one_text encoding format column references_format functions json",
+    "one_text encoding format column references_format only_present allow_unknown functions json",
     "--model=runs/mine/model.npz --nbest=test.tsv --dev_nbest=dev.tsv --dev_references=dev.trn",
 )
 def rescore(given: Given, changes: Changes) -> int:
     """Rank n-best lists with the model, and fit the weights that lower the word error rate."""
     if bool(given.dev_nbest) != bool(given.dev_references):
         raise InputError("Fitting needs both --dev_nbest and --dev_references.")
-    refuse_overwriting(given.output, [given[name].value for name in INPUTS])
     held = {name: given[name].value for name in WEIGHTS if given[name].value is not None}
     options: Any = {
-        name: given[name].value for name in ("one_text", "encoding", "format", "column")
+        name: given[name].value
+        for name in ("one_text", "encoding", "format", "column", "allow_unknown")
     }
     options["score_weights"] = _score_weights(listed(given.score_weights) or [])
     truth, dev_truth = (
         path and loglin_jax.read_references(path, given.encoding, format=given.references_format)
         for path in (given.references, given.dev_references)
     )
-    model = loglin_jax.load(given.model)
+    model = model_for_output(given)
     nbest, rates = model.score_nbest(given.nbest, **options), {}
     if dev_truth:
         dev = model.score_nbest(given.dev_nbest, **options)
         if dev.hypotheses[0].scores.keys() != nbest.hypotheses[0].scores.keys():
             raise InputError("--nbest and --dev_nbest have different scores. Give them the same.")
         weights = dev.fit_weights(dev_truth, **held)
-        rates["dev_word_error_rate"] = dev.error_rates(dev_truth, **weights)
+        rates["dev_word_error_rate"] = dev.error_rates(
+            dev_truth, **weights, only_present=given.only_present
+        )
     else:
         weights = nbest.default_weights() | held
     if truth:
-        rates["word_error_rate"] = nbest.error_rates(truth, **weights)
+        rates["word_error_rate"] = nbest.error_rates(
+            truth, **weights, only_present=given.only_present
+        )
     rows = [row for row in nbest.rescore(**weights) if row.rank == 1 or not given.best]
 
     summary = "\n\n".join([_formula(weights), *(_rates_text(*pair) for pair in rates.items())])
@@ -101,7 +104,7 @@ def _rates_text(name: str, rates: "ErrorRates") -> str:
         + ".",
     ]
     if name.startswith("dev"):
-        lines.append("The weights were fitted on this list, so its gain flatters.")
+        lines.append("The weights were fitted on this list, so expect less gain on another.")
     elif rates.p_value is None or rates.interval is None:
         lines.append("There are too few utterances to tell a gain from noise.")
     elif rates.before != rates.after:

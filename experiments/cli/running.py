@@ -5,7 +5,6 @@ from pathlib import Path
 
 import loglin_jax
 from loglin_jax.errors import InputError, suggest
-from loglin_jax.text.corpus import load_corpus
 
 from .. import studies, tables
 from ..config_files import load_config
@@ -30,8 +29,8 @@ def train(given: Given, changes: Changes) -> int:
 @command(
     "adapt",
     "model text workdir",
-    f"{LAYOUT} tensorboard functions json",
-    "--model=runs/news/model.npz --text=mine.txt --config.reg.l2=0.5 --workdir=runs/adapted",
+    f"{LAYOUT} allow_unknown tensorboard functions json",
+    "--model=runs/news/model.npz --text=mine.txt --workdir=runs/adapted",
     takes_changes=True,
 )
 def adapt(given: Given, changes: Changes) -> int:
@@ -39,6 +38,7 @@ def adapt(given: Given, changes: Changes) -> int:
     from loglin_jax.training.adaptation import adapting_config
 
     text = {"data.train": given.text} | {f"data.{k}": x for k, x in layout_options(given).items()}
+    text["data.allow_unknown"] = given.allow_unknown
     return _train(given, adapting_config(given.model, text | changes))
 
 
@@ -71,9 +71,9 @@ def shrink(given: Given, changes: Changes) -> int:
         folder = Path(given.model).parent
         moves = locating.find_moves(old.config, result, folder, given.data or ())
         config = locating.refuse_missing(locating.moved(config, moves), folder)
-        corpus = load_corpus(config.data)
-        edited = result and result.checksums["train"] != corpus.checksums["train"]
-        if edited or corpus.vocabulary != old.vocabulary:
+        reader = runner.Runner(progress=False)
+        edited = result and result.checksums["train"] != reader.corpus(config).checksums["train"]
+        if edited or reader.seen_by_model(config).vocabulary != old.vocabulary:
             raise InputError(
                 f"The training text has changed since {given.model} was trained. "
                 "Restore it, or train afresh with --config.reg.max_nonzero."
@@ -99,8 +99,8 @@ def tune(given: Given, changes: Changes) -> int:
         progress=True,
     )
     penalties = [
-        {"template": name, "l1": f"{best.reg.l1 * t.l1:g}", "l2": f"{best.reg.l2 * t.l2:g}"}
-        for name, t in best.features.templates.items()
+        {"template": name, "l1": f"{l1:g}", "l2": f"{l2:g}"}
+        for name, (l1, l2) in best.strengths().items()
     ]
     closing = (
         f"{len(tried)} trials by {method} took validation perplexity from {tried[0]:.2f} to "

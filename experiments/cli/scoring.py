@@ -1,16 +1,18 @@
 """`score`."""
 
-import itertools
+import json
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import loglin_jax
-from loglin_jax.errors import InputError, warn
+from loglin_jax.errors import InputError
+from loglin_jax.files import check_text_path
+from loglin_jax.text.layouts import NO_GROUP
 from loglin_jax.text.reading import as_paths
 
 from .. import tables
-from .base import LAYOUT, Changes, Given, as_json, command, layout_of, refuse_overwriting
+from .base import LAYOUT, Changes, Given, as_json, command, layout_of, model_for_output
 
 Row = dict[str, Any]
 FORMS = {
@@ -32,12 +34,14 @@ def score(given: Given, changes: Changes) -> int:
     """Give each sentence's log probability and surprisal, or each word's."""
     from loglin_jax.inference.surprisals import scored_rows
 
-    refuse_overwriting(given.output, [given.model, *given.text])
+    if given.output and given.output != "-":
+        check_text_path(given.output)
     if given.output and given.json:
         raise InputError("--output writes a table. For JSON, drop it and redirect the output.")
-    lm, layout = loglin_jax.load(given.model).lm, layout_of(given)
+    lm, layout = model_for_output(given).lm, layout_of(given)
     options = {"marked": not given.fragment, "one_text": given.one_text, "batch": given.batch}
-    unit: Any = "word" if layout.group else "sentence" if given.json or not given.words else "token"
+    is_grouped = layout.group not in (None, "", NO_GROUP)
+    unit: Any = "word" if is_grouped else "sentence" if given.json or not given.words else "token"
     files = (scored_rows(lm, path, layout, unit, **options) for path in as_paths(given.text))
     if given.output:
         _write_sheet(given.output, (row for file in files for block in file for row in block))
@@ -77,13 +81,14 @@ def _cell(row: Row, name: str) -> str:
 
 
 def _write_sheet(path: str, rows: Iterator[Row]) -> None:
-    if (first := next(rows, None)) is None:
-        raise InputError("The text has no words. Give some.")
-    names = [name for name in first if name != "words"]
-
-    def cells(row: Row) -> Iterable[Any]:
-        if late := [name for name in row if name not in first]:
-            warn(f"The first row has no column {late[0]}, so {path} has none. --json keeps it.")
-        return map(row.get, names)
-
-    tables.write_sheet(path, names, map(cells, itertools.chain([first], rows)))
+    """Any row may bring a new column, so the rows wait on the disk until the header is known."""
+    names: dict[str, None] = {}
+    with tempfile.TemporaryFile("w+") as waiting:
+        for row in rows:
+            row.pop("words", None)
+            names |= dict.fromkeys(row)
+            print(json.dumps(row), file=waiting)
+        if not names:
+            raise InputError("The text has no words. Give some.")
+        waiting.seek(0)
+        tables.write_sheet(path, list(names), (map(json.loads(x).get, names) for x in waiting))

@@ -1,11 +1,14 @@
 """A page that colours a text by surprisal, and shows each word's features."""
 
+import collections
 import math
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from loglin_jax.errors import InputError
 from loglin_jax.files import text_writer
+from loglin_jax.inference.unknown_words import IMPOSSIBLE
+from loglin_jax.text import mismatches
 from loglin_jax.text.tokenizers import EOS, UNK
 
 from .pages import render
@@ -18,7 +21,12 @@ MAX_WORDS = 5000
 
 
 def write_page(
-    path: str, model: "Model", texts: Mapping[str, Iterable[str]], marked: bool, one_text: bool
+    path: str,
+    model: "Model",
+    texts: Mapping[str, Iterable[str]],
+    marked: bool,
+    one_text: bool,
+    allow_unknown: bool,
 ) -> None:
     """`marked` says that the lines are sentences, with `<s>` and `</s>`."""
     from loglin_jax.inference.scoring import check_one_text
@@ -34,7 +42,15 @@ def write_page(
                 found = model.explain(state, word if word in model else UNK)
                 lines[-1].append(_shown(found) | {"word": word, "unknown": word not in model})
                 state = state.after(model.lm, model.vocabulary.number([word]).tolist())
-    log_probs = [token["ln_prob"] for line in lines for token in line]
+    scored = [token for line in lines for token in line]
+    if not allow_unknown:
+        unknown = collections.Counter(token["word"] for token in scored if token["unknown"])
+        size = sum(token["word"] != EOS for token in scored)
+        mismatches.check_known(unknown, size, model, next(iter(texts)), "--allow_unknown")
+    # As in `eval`, a model with no <unk> has the perplexity of the words that it knows.
+    log_probs = [token["ln_prob"] for token in scored if token["ln_prob"] > IMPOSSIBLE] or [
+        -math.inf
+    ]
     perplexity = math.exp(-sum(log_probs) / len(log_probs))
     page = render("explanation.html", name=", ".join(texts), lines=lines, perplexity=perplexity)
     with text_writer(path) as file:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from .. import tables
+from ..runs import run_files
 from . import labels
 from .margins import margin
 from .pivots import figure
@@ -40,6 +41,11 @@ def findings(view: View) -> list[str]:
     for name in ranking.texts:
         if any(setting.mean(f"{name}_perplexity") is None for setting in ranking.settings):
             found.append(f"Some runs have not scored {name} yet. Give the same eval command again.")
+    for setting in (s for s in ranking.settings if ranking.folder.refitted() in s.runs):
+        found.append(
+            f"These figures are of fits that held text out. {run_files.FINAL}/{run_files.MODEL} is "
+            f"{_label(setting)}, fitted on all the text."
+        )
     failed = [entry for entry in ranking.folder.entries if entry.status == "failed"]
     return found + [f"Failed: {ranking.folder.label(entry)}. {entry.error}" for entry in failed]
 
@@ -55,11 +61,15 @@ def _across_groups(ranking: Ranking) -> list[str]:
         "The groups differ in vocabulary, in validation text or in the folds that have finished, "
         "so their perplexities cannot be compared."
     ]
+    best = [group[0] for group in ranking.groups]
+    caveats = {s.group: r.valid.bits_caveat for s in best if (r := s.runs[0].result)}
     if ranking.is_one_text:
-        best = [group[0] for group in ranking.groups]
         each = ", ".join(f"{s.mean(BITS):.4f} in group {s.group}" for s in best)
         found.append(f"Bits per character can. The best has {each}.")
-        caveats = {s.group: r.valid.bits_caveat for s in best if (r := s.runs[0].result)}
+    elif len(set(caveats.values())) > 1:
+        found.append(
+            "Nor can bits per character, since they do not all predict the same of a text."
+        )
         found += [f"Group {k}: {caveat}" for k, caveat in caveats.items() if caveat]
     return found
 

@@ -39,6 +39,10 @@ def margin(path: Path, first: Setting, second: Setting) -> Margin | None:
     else:  # one lucky seed must not pass for a better setting
         error = _spread([[*a.values()], [*b.values()]]) * (1 / len(a) + 1 / len(b)) ** 0.5
         freedom = len(a) + len(b) - 2
+    if folds > 1:
+        # Folds share training text, so their spread understates the noise (Nadeau and Bengio 2003).
+        held_out_share = 1 / ((first.runs[0].config.data.folds or folds) - 1)
+        error *= math.sqrt(1 + len(a) * held_out_share)
     below = above = _student(freedom) * error / second.mean(VALID)
     if folds == 1:
         blocks = [_mean_blocks(path, setting) for setting in (first, second)]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -16,13 +17,17 @@ MAIN = "figure"
 MOST_CELLS = 14  # along one side of a heat map
 
 
-def draw_all(view: View) -> dict[str, Path]:
-    """Draws what the finished runs allow into `plots/`. Gives each caption its SVG file."""
+def draw_all(view: View, claim: Callable[..., None]) -> dict[str, Path]:
+    """Draws what the finished runs allow into `plots/`. Gives each caption its SVG file.
+
+    `claim` is told the name of each file before it is written, and may refuse.
+    """
     ranking, drawn = view.ranking, {}
     keys, folder = varied(ranking), ranking.folder.path
 
     def stem(caption: str, name: str = "") -> Path:
         name = re.sub(r"[^a-z0-9]+", "_", (name or caption).lower())
+        claim(*(f"{run_files.PLOTS}/{name}.{kind}" for kind in ("svg", "pdf")))
         drawn[caption] = folder / run_files.PLOTS / f"{name}.svg"
         return folder / run_files.PLOTS / name
 

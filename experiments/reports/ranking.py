@@ -116,8 +116,17 @@ class Ranking:
     def is_one_text(self) -> bool:
         """Whether bits per character compare all its settings, however they cut the text."""
         valid = ([run.result.valid for run in s.runs if run.result] for s in self.settings)
-        sizes = {frozenset(figures.characters for figures in each) for each in valid}
-        return len(sizes) == 1 and all(setting.mean(BITS) for setting in self.settings)
+        texts = {frozenset((x.characters, x.bits_caveat) for x in each) for each in valid}
+        return len(texts) == 1 and all(setting.mean(BITS) for setting in self.settings)
+
+    @property
+    def best(self) -> Setting | None:
+        """The best setting of all, or else of the first of the groups that have the most folds."""
+        if len(self.groups) > 1 and self.is_one_text:
+            return min((group[0] for group in self.groups), key=lambda setting: setting.mean(BITS))
+        return max(
+            (group[0] for group in self.groups), key=lambda s: len(set(s.texts)), default=None
+        )
 
     def by_bits(self) -> "Ranking":
         """Its settings as one group, in order of bits per character."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from loglin_jax.files import PathLike, write_text
 
 from .. import tables
-from ..runs import run_files
+from ..runs import ownership, run_files
 from ..runs.sweep_folder import Entry, SweepFolder
 from . import summaries
 from .findings import findings
@@ -56,18 +56,26 @@ def write_report(
             "table.md": tables.as_markdown(pivoted.shown, pivoted.bold) + f"\n{note}\n" * marked,
             "table.tex": tables.as_booktabs(pivoted.shown, pivoted.bold, pivoted.names, note),
         }
-    for name, text in files.items():
-        write_text(path / name, text)
-    page = render(
+    ownership.refuse_foreign_report(path)
+    with ownership.writing(path, *files, run_files.PAGE, run_files.PLOTS, sealed=True) as claim:
+        for name, text in files.items():
+            write_text(path / name, text)
+        write_text(path / run_files.PAGE, _page(view, plots.draw_all(view, claim)))
+    return rows
+
+
+def _page(view: View, plots: dict[str, Path]) -> str:
+    folder, rows = view.ranking.folder, view.ranking.rows()
+    return render(
         run_files.PAGE,
-        name=path.resolve().name,
+        name=folder.path.resolve().name,
         findings=findings(view),
         plots={
             caption: (svg.stem, base64.b64encode(svg.read_bytes()).decode())
-            for caption, svg in plots.draw_all(view).items()
+            for caption, svg in plots.items()
         },
-        pivot=pivoted if len(view.keys) > 1 else None,
-        table=table,
+        pivot=pivot(view.pooled) if len(view.keys) > 1 else None,
+        table=summaries.sweep_table(view.ranking),
         notes=dict.fromkeys(note for e in folder.entries if e.result for note in e.result.notes),
         stop_reasons={
             reason: meaning
@@ -80,8 +88,6 @@ def write_report(
         config=folder.shared_settings(),
         as_setting=tables.as_setting,
     )
-    write_text(path / run_files.PAGE, page)
-    return rows
 
 
 def _repeat_command(entry: Entry) -> str:

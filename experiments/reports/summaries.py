@@ -1,7 +1,7 @@
 """Results in words and readable figures, for the terminal and the report alike."""
 
 from loglin_jax.inference.evaluation import Evaluation
-from loglin_jax.training.result import Result
+from loglin_jax.training.result import Final, Result
 
 from .. import tables
 from . import labels
@@ -25,7 +25,16 @@ def evaluation_row(name: str, figures: Evaluation) -> dict[str, str]:
         "tokens": f"{figures.tokens:,}",
         "unknown": f"{figures.oovs:,}",
         "without unknown": f"{figures.perplexity_without_oovs:.2f}",
+        "bits per character": f"{bits:.4f}" if (bits := figures.bits_per_character) else "",
     }
+
+
+def how_to_compare(figures: Evaluation, words: int) -> list[str]:
+    """Returns sentences that say which of a model's figures can be set beside another model's."""
+    advice = f"Compare perplexities only between models of the same {words:,} words."
+    if figures.bits_per_character:
+        advice += " Otherwise compare bits per character."
+    return [advice, *filter(None, [figures.bits_caveat])]
 
 
 def run_summary(result: Result) -> str:
@@ -36,6 +45,8 @@ def run_summary(result: Result) -> str:
             beside = {k: f"{getattr(b, split).perplexity:.2f}" for k, b in baselines.items() if b}
             rows.append(evaluation_row(split, figures) | beside)
     lines = [tables.as_text(rows), ""]
+    if result.final:
+        lines.insert(0, f"First fit, on {result.train_tokens:,} tokens, with the rest held out:")
     lines.append(
         f"{result.vocabulary_size:,} words; training perplexity {result.train_perplexity:.2f}"
     )
@@ -53,7 +64,21 @@ def run_summary(result: Result) -> str:
         ]
     if result.across_lines:
         lines.append("This model looks at earlier lines, as Kneser-Ney with a cache does.")
-    return "\n".join([*lines, *result.notes])
+    lines += [*result.notes, *how_to_compare(result.valid, result.vocabulary_size)]
+    return "\n".join([*lines, *(_final_lines(result.final) if result.final else [])])
+
+
+def _final_lines(final: Final) -> list[str]:
+    size = f"{final.vocabulary_size:,} words"
+    if final.num_features:
+        size += f" and {final.num_features:,} features"
+    if final.stop_reason in SHORT_OF_THE_MINIMUM:
+        size += f"; not converged ({final.stop_reason})"
+    lines = ["", f"Second fit, on all {final.train_tokens:,} tokens, which is saved: {size}"]
+    if final.test and final.kneser_ney_test:
+        beside = {"Kneser-Ney": f"{final.kneser_ney_test.perplexity:.2f}"}
+        lines.append(tables.as_text([evaluation_row("test", final.test) | beside]))
+    return lines
 
 
 def sweep_table(ranking: Ranking) -> list[dict[str, str]]:

@@ -1,12 +1,10 @@
 """The files in a run's folder: their names, and refusing to overwrite them."""
 
-import contextlib
 import os
-from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from loglin_jax import fingerprints
+from loglin_jax import fingerprints, registry
 from loglin_jax.config import SENTENCEPIECE_ENDING, Config
 from loglin_jax.errors import InputError
 from loglin_jax.text.named import SPLITS
@@ -16,35 +14,12 @@ from .. import tables
 CONFIG, MODEL, CURVE, RESULT = "config.json", "model.npz", "curve.csv", "result.json"
 CHECKPOINT, BLOCKS, PROVENANCE = "checkpoint.npz", "valid_blocks.csv", "provenance.json"
 EVALUATIONS, TUNING, STUDY = "evaluations.json", "tuning.json", "study.json"
-STAGES = "stages"
+STAGES, FINAL = "stages", "final"
 RUN = RESULT, MODEL, CURVE, BLOCKS, PROVENANCE, EVALUATIONS, CONFIG
 SWEEP, PAGE, PLOTS = "sweep.json", "report.html", "plots"
 TABLES: tuple[str, ...] = "results.csv", "results.md", "results.tex", "summary.csv", "best.csv"
 TABLES += "table.csv", "table.md", "table.tex"
 REPORT = PAGE, PLOTS, *TABLES
-
-
-@contextlib.contextmanager
-def claimed(folder: Path, wait: bool = False) -> Iterator[None]:
-    """Makes the folder and keeps other processes out. The lock ends with its process."""
-    import filelock
-
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        message = f"{folder} cannot be made a folder: {error.strerror}. Choose another --workdir."
-        raise InputError(message) from None
-    lock = filelock.FileLock(folder / ".lock")
-    try:
-        lock.acquire(blocking=wait)
-    except filelock.Timeout:
-        raise InputError(f"Another process is working in {folder}. Wait for it to end.") from None
-    try:
-        for leftover in folder.glob(".*.partial"):
-            leftover.unlink()
-        yield
-    finally:
-        lock.release()
 
 
 def with_absolute_paths(config: Config) -> Config:
@@ -92,6 +67,7 @@ def changed(stored: dict[str, str], now: dict[str, str]) -> list[str]:
 def refuse_changed(folder: Path, stored: dict[str, str], now: dict[str, str]) -> None:
     for name in changed(stored, now):
         what = f"{name} text" if name in SPLITS else name
-        raise InputError(
-            f"{folder} holds a run whose {what} has changed. Choose another --workdir."
-        )
+        remedy = "Choose another --workdir."
+        if name in registry.REGISTERED:
+            remedy += f" {fingerprints.how_to_accept(stored.get(name), now.get(name))}"
+        raise InputError(f"{folder} holds a run whose {what} has changed. {remedy}")

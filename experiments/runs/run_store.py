@@ -14,10 +14,10 @@ from loglin_jax.files import write_json
 from loglin_jax.models import model_file
 from loglin_jax.training.result import Result
 
-from . import run_files
+from . import ownership, run_files
 from .run_files import BLOCKS, CONFIG, CURVE, EVALUATIONS, MODEL, PROVENANCE, RESULT
 
-FORMAT = 2  # of runs, sweeps and tunings
+FORMAT = 3  # of runs, sweeps and tunings
 RETRAIN = "The command that trained this run will train it again."
 
 
@@ -70,7 +70,7 @@ def read_record(path: Path, remedy: str, trusting: bool = False) -> dict[str, An
 def read_config(folder: Path) -> Config:
     remedy = "Restore it, or choose another --workdir."
     with reading(folder / CONFIG, remedy):
-        return Config.from_dict(read_json(folder / CONFIG, remedy))
+        return Config.from_stored(read_json(folder / CONFIG, remedy))
 
 
 def read_table(path: Path) -> list[dict[str, float]]:
@@ -98,9 +98,9 @@ def read_evaluations(folder: Path) -> dict[str, dict[str, Any]]:
 
 
 def write_evaluations(folder: Path, texts: dict[str, dict[str, Any]]) -> None:
-    write_record(
-        folder / EVALUATIONS, {"of": _checksum(read_json(folder / RESULT)), "texts": texts}
-    )
+    record = {"of": _checksum(read_json(folder / RESULT)), "texts": texts}
+    with ownership.writing(folder, EVALUATIONS):
+        write_record(folder / EVALUATIONS, record)
 
 
 def write_result(folder: Path, result: Result) -> None:

@@ -1,15 +1,19 @@
 """Doing runs, each into a folder of its own."""
 
 import contextlib
+import csv
+import dataclasses
+import io
+import json
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from loglin_jax import machine, registry, threads
-from loglin_jax.config import Config
+from loglin_jax.config import Config, refuse_idle
 from loglin_jax.errors import InputError
 from loglin_jax.files import PathLike, write_json, write_text
 from loglin_jax.inference import significance
@@ -18,17 +22,19 @@ from loglin_jax.text.corpus import Corpus, load_corpus
 from loglin_jax.training.result import Result
 
 from .. import process, tables
-from . import live_curves, provenance, run_files, run_store
+from . import live_curves, ownership, provenance, run_files, run_store
 
 if TYPE_CHECKING:
     from loglin_jax.core.processes import Processes
     from loglin_jax.lockstep import Stream
+    from loglin_jax.models.model import Model
     from loglin_jax.optim.records import Step
     from loglin_jax.training.pipeline import Setup
     from loglin_jax.training.stage_records import Folders
 
 # Runs that go together leave some memory to others. More of them would save little more time.
 USED_MEMORY, MOST_IN_STEP = 0.7, 16
+WRITTEN = *run_files.RUN, run_files.CHECKPOINT
 
 
 def train(
@@ -44,10 +50,18 @@ def train(
     With `distributed`, all the processes that `jax.distributed` has joined train it together.
     """
     check(config)
-    if not (Path(workdir) / run_files.CONFIG).exists():
-        run_files.refuse_taken(Path(workdir), run_files.TUNING)
     runner = Runner(progress, tensorboard=tensorboard)
     config, folder = run_files.with_absolute_paths(config), Path(workdir)
+    if (folder / run_files.CONFIG).is_file():
+        stored = run_store.read_config(folder)
+        config = config.continuing(stored)
+        # A sweep's runs stay held-out fits, and with validation text the key does nothing.
+        in_sweep = (folder.parent / run_files.SWEEP).exists()
+        if config.data.refit != stored.data.refit and (in_sweep or not runner.corpus(config).whole):
+            config = config.replace({"data.refit": stored.data.refit})
+    else:
+        run_files.refuse_taken(folder, run_files.TUNING)
+    refuse_idle(config)
     result = runner.finished(config, folder)
     is_damaged = result and not model_file.is_whole(folder / run_files.MODEL)
     if distributed:
@@ -57,10 +71,10 @@ def train(
         remedy = "Give them a --workdir that they all can see."
         processes.require_same("whether the run is finished", (bool(result), is_damaged), remedy)
         if processes.number and (is_damaged or not result):  # only the first writes
-            runner.progress, checkpoint = False, folder / run_files.CHECKPOINT
-            return pipeline.run(runner.setup(config), config, None, checkpoint)[0].result
+            runner.progress = False
+            return runner.fit(config, folder)[1].result
     if is_damaged:
-        (folder / run_files.MODEL).unlink()  # so that it is trained again
+        ownership.delete(folder, run_files.MODEL)  # so that it is trained again
     return runner.run(config, folder)
 
 
@@ -85,6 +99,37 @@ def block_losses(log_probs: np.ndarray, place: np.ndarray) -> list[dict[str, flo
     return [{"tokens": int(size), "loss_nats": loss} for size, loss in blocks.T.tolist()]
 
 
+class FirstFit(NamedTuple):
+    """What a run stores of its fit with validation text, but for the model."""
+
+    result: Result
+    curve: list[dict[str, Any]]
+    blocks: list[dict[str, Any]]
+
+    @classmethod
+    def of_run(cls, folder: Path, result: Result) -> "FirstFit":
+        tables = (_read_rows(folder / name) for name in (run_files.CURVE, run_files.BLOCKS))
+        return cls(result, *tables)
+
+    @classmethod
+    def read(cls, path: Path) -> "FirstFit | None":
+        """Returns None if it is missing or damaged, so that the fit is done again."""
+        with contextlib.suppress(InputError):
+            record = run_store.read_record(path, "")
+            return cls(Result.from_dict(record["result"]), record["curve"], record["blocks"])
+        return None
+
+    def write(self, path: Path) -> None:
+        run_store.write_record(path, self._asdict() | {"result": self.result.to_dict()})
+
+
+def _read_rows(path: Path) -> list[dict[str, Any]]:
+    with path.open(encoding="utf-8-sig") if path.exists() else io.StringIO() as file:
+        return [
+            {k: json.loads(x or "null") for k, x in row.items()} for row in csv.DictReader(file)
+        ]
+
+
 class Runner:
     """Does runs in turn, keeping the last corpus and index for those that can share them."""
 
@@ -104,14 +149,30 @@ class Runner:
         self._may_wait = True
 
     def corpus(self, config: Config) -> Corpus:
-        if config.reg.center:
-            from loglin_jax.training.adaptation import load_corpus_to_adapt
+        key: object = dataclasses.replace(config.data, refit=True)  # which changes no text
+        if config.reg.center:  # the old model must have this config's features
+            key = (
+                key,
+                config.reg.center,
+                config.features,
+                config.softmax,
+                config.dense,
+                config.optim,
+            )
+        if self._corpus is None or self._corpus[0] != key:
+            if config.reg.center:
+                from loglin_jax.training.adaptation import load_corpus_to_adapt
 
-            return load_corpus_to_adapt(config)  # each time, since it checks the config too
-        if self._corpus is None or self._corpus[0] != config.data:
-            self._corpus = config.data, load_corpus(config.data)
+                self._corpus = key, load_corpus_to_adapt(config)
+            else:
+                self._corpus = key, load_corpus(config.data)
             process.suit_allocation_to(self._corpus[1].size)
         return self._corpus[1]
+
+    def seen_by_model(self, config: Config) -> Corpus:
+        """Returns the corpus that the saved model of such a run is fitted on."""
+        corpus = self.corpus(config)
+        return corpus.whole() if corpus.whole and config.data.refit else corpus
 
     def setup(self, config: Config) -> "Setup":
         from loglin_jax.training.pipeline import set_up
@@ -155,6 +216,7 @@ class Runner:
             run_files.refuse_taken(
                 folder, run_files.SWEEP, run_files.STUDY, *run_files.RUN, lacking=run_files.CONFIG
             )
+            ownership.refuse_foreign(folder, *WRITTEN)
             return None
         stored, result = run_store.read_config(folder), run_store.trusted_result(folder)
         anywhere = run_files.without_paths if result else run_files.without_folders
@@ -163,7 +225,10 @@ class Runner:
             now = self.corpus(config).checksums | registry.checksums(config)
             run_files.refuse_changed(folder, result.checksums, now)
         whole = run_store.result_unless_lost(folder)
-        return whole if (folder / run_files.MODEL).exists() else None
+        if whole and (folder / run_files.MODEL).exists():
+            return whole
+        ownership.refuse_foreign(folder, *WRITTEN)
+        return None
 
     def run(
         self, config: Config, folder: Path, label: str = "Training", in_sweep: bool = False
@@ -171,45 +236,81 @@ class Runner:
         if result := self.finished(config, folder):
             self.say(f"{folder} is already finished")
             return result
-        from loglin_jax.training.pipeline import run
-
-        setup = self.setup(config)
-        with run_files.claimed(folder, wait=in_sweep and self._may_wait):
+        if not (folder / run_files.STAGES).exists():
+            self.setup(config)  # what it refuses is refused before anything is written
+        with ownership.locked(folder, wait=in_sweep and self._may_wait):
             if result := self.finished(config, folder):  # another process may have been quicker
                 return result
-            for name in run_files.RESULT, run_files.EVALUATIONS:  # of a run that lost a file
-                (folder / name).unlink(missing_ok=True)
-            write_json(folder / run_files.CONFIG, config.to_dict())
-            with self._watching(label, folder) as watch:
-                (model, result, curve), valid_log_probs = run(
-                    setup,
-                    config,
-                    watch,
-                    folder / run_files.CHECKPOINT,
-                    stage_folders(folder, in_sweep),
-                )
-            model.save(folder / run_files.MODEL)
-            if curve:
-                write_text(
-                    folder / run_files.CURVE, tables.as_csv([step._asdict() for step in curve])
-                )
-            blocks = block_losses(valid_log_probs, setup.source.corpus.valid.place)
-            write_text(folder / run_files.BLOCKS, tables.as_csv(blocks))
-            write_json(folder / run_files.PROVENANCE, provenance.describe(setup.processes.count))
-            run_store.write_result(folder, result)
-            (folder / run_files.CHECKPOINT).unlink(missing_ok=True)
+            with ownership.writing(folder, *WRITTEN):
+                # A run that has lost a file still has these.
+                ownership.delete(folder, run_files.RESULT, run_files.EVALUATIONS)
+                write_json(folder / run_files.CONFIG, config.to_dict())
+                model, (result, curve, blocks) = self.fit(config, folder, label, in_sweep)
+                model.save(folder / run_files.MODEL)
+                if curve:
+                    write_text(folder / run_files.CURVE, tables.as_csv(curve))
+                write_text(folder / run_files.BLOCKS, tables.as_csv(blocks))
+                count = self.processes.count if self.processes else 1
+                write_json(folder / run_files.PROVENANCE, provenance.describe(count))
+                run_store.write_result(folder, result)
+                ownership.delete(folder, run_files.CHECKPOINT)
             stage_folders(folder).clear()
         return result
+
+    def fit(
+        self, config: Config, folder: Path, label: str = "Training", in_sweep: bool = False
+    ) -> "tuple[Model, FirstFit]":
+        """Fits with validation text and, if that was held out, again on all the text.
+
+        The first fit's figures are kept until the second ends, and each fit has checkpoints.
+        """
+        from loglin_jax.training import pipeline
+        from loglin_jax.training.stage_records import Curve
+
+        corpus, stages = self.corpus(config), stage_folders(folder, in_sweep)
+        kept = folder / run_files.CHECKPOINT, stages
+        path = self.first_fit_file(config, folder) if config.data.refit and corpus.whole else None
+        first = FirstFit.read(path) if path else None
+        if self.processes:
+            self.processes.require_same("the fits that are done", bool(first), "Start them again.")
+        if not first:
+            setup = self.setup(config)
+            with self._watching(label, folder) as watch:
+                (model, result, curve), log_probs = pipeline.run(setup, config, watch, *kept)
+            blocks = block_losses(log_probs, corpus.valid.place)
+            first = FirstFit(result, [step._asdict() for step in curve], blocks)
+            if not path:
+                return model, first
+            del model, setup
+            if not (self.processes and self.processes.number):
+                first.write(path)
+        assert corpus.whole
+        self._setup = None  # so that the second fit can take its memory
+        whole = corpus.whole()
+        self.say(f"Fitting again, on all {whole.size:,} tokens")
+        setup = pipeline.set_up(config, whole)
+        setup = setup.among(self.processes) if self.processes else setup
+        with self._watching("Second fit", None) as watch:
+            model, result = pipeline.refit(setup, config, first.result, Curve(watch), *kept)
+        return model, first._replace(result=result)
+
+    def first_fit_file(self, config: Config, folder: Path) -> Path:
+        from loglin_jax.training.pipeline import identity_of
+
+        folder.mkdir(parents=True, exist_ok=True)
+        path = stage_folders(folder).file("fit-{}.json", identity_of(config, self.corpus(config)))
+        assert path
+        return path
 
     def say(self, message: str) -> None:
         if self.progress:
             print(message, file=sys.stderr)
 
     @contextlib.contextmanager
-    def _watching(self, label: str, folder: Path) -> Iterator[Any]:
+    def _watching(self, label: str, folder: Path | None) -> Iterator[Any]:
         with contextlib.ExitStack() as stack:
             watchers = [self._on_step, stack.enter_context(self.progress_bar(label))]
-            if self.tensorboard:
+            if self.tensorboard and folder and not (self.processes and self.processes.number):
                 watchers.append(stack.enter_context(live_curves.writing(folder)))
             yield lambda step: [watch(step) for watch in watchers if watch]
 

@@ -15,7 +15,7 @@ from loglin_jax.text.named import SPLITS
 from loglin_jax.training.result import Result
 
 from .. import tables
-from . import locating, run_files, run_store
+from . import locating, ownership, run_files, run_store
 
 NAME = "config"  # the column for the names of configs
 # Runs that differ in these alone are replicates of one setting.
@@ -45,6 +45,7 @@ class SweepFolder:
     entries: list[Entry] = dataclasses.field(default_factory=list)
     configs: dict[str, Config] = dataclasses.field(default_factory=dict)  # before any grid
     is_reproduction: bool = False
+    final: str | None = None  # the folder of the run that `final/` fits again, on all the text
 
     @classmethod
     def read(
@@ -69,7 +70,7 @@ class SweepFolder:
         entries = [
             Entry(
                 os.fspath(run["folder"]),
-                Config.from_dict(run["config"]),
+                Config.from_stored(run["config"]),
                 run["error"],
                 name=run.get("name", ""),
                 texts=run.get("texts"),
@@ -79,13 +80,14 @@ class SweepFolder:
         # Format 1 lacks the configs. The run that has kept the most of one stands in for it.
         fullest = sorted(entries, key=lambda e: (not e.config.baseline.name, len(e.config.flat())))
         configs = {entry.name: entry.config for entry in fullest}
-        configs |= {name: Config.from_dict(x) for name, x in stored.get("configs", {}).items()}
+        configs |= {name: Config.from_stored(x) for name, x in stored.get("configs", {}).items()}
         return cls(
             path,
             list(map(str, stored["keys"])),
             entries,
             configs,
             stored.get("is_reproduction", False),
+            stored.get("final"),
         )
 
     @classmethod
@@ -115,9 +117,14 @@ class SweepFolder:
         ]
         stored: dict[str, Any] = {"keys": self.keys, "runs": listed}
         stored["configs"] = {name: config.to_dict() for name, config in self.configs.items()}
-        run_store.write_record(
-            self.path / run_files.SWEEP, stored | {"is_reproduction": self.is_reproduction}
-        )
+        stored |= {"is_reproduction": self.is_reproduction, "final": self.final}
+        with ownership.writing(self.path, run_files.SWEEP):
+            run_store.write_record(self.path / run_files.SWEEP, stored)
+
+    def refitted(self) -> Entry | None:
+        """Returns the run that `final/` has fitted again, once that fit has finished."""
+        is_done = (self.path / run_files.FINAL / run_files.RESULT).exists()
+        return next((e for e in self.entries if is_done and e.folder == self.final), None)
 
     def locate(self, places: Sequence[PathLike] = (), wanted: Sequence[Config] = ()) -> None:
         """Gives its runs the paths at which their files are now: those of `wanted`, if they fit."""
@@ -183,7 +190,7 @@ class SweepFolder:
     def _unswept(self, old: Config, new: Config) -> list[dict[str, Any]]:
         stored = old.replace({key: new.get(key) for key in self.keys if new.has(key)})
         # A run holds the arguments of a penalty, loss or optimiser only if it takes them.
-        idle = stored.idle(new.arguments()) + new.idle(stored.arguments())
+        idle = stored.idle(new.arguments()) + new.idle(stored.arguments()) + ["data.refit"]
         return [{k: x for k, x in c.flat().items() if k not in idle} for c in (stored, new)]
 
     def point(self, entry: Entry) -> dict[str, Any]:

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from loglin_jax import registry
-from loglin_jax.config import Config
+from loglin_jax.config import Config, refuse_idle
 from loglin_jax.errors import InputError
 from loglin_jax.files import PathLike
 from loglin_jax.training.result import Result
 
-from . import run_files, run_store
+from . import ownership, run_files, run_store
 from .runner import Runner, check, stage_folders
 
 if TYPE_CHECKING:
@@ -55,6 +55,14 @@ def tune(
         )
     check(config)
     config, folder = run_files.with_absolute_paths(config), Path(workdir)
+    if (folder / run_files.TUNING).is_file():
+        with run_store.reading(folder / run_files.TUNING, "Choose another --workdir."):
+            start = run_store.read_json(folder / run_files.TUNING)["start"]
+            config = config.continuing(Config.from_stored(start))
+    refuse_idle(config)
+    ownership.refuse_foreign(folder, run_files.CHECKPOINT)
+    if config.reg.l2 is None:
+        config = config.replace({"reg.l2": 1})
     runner, method = Runner(progress), tuning.method_for(config)
     moving = tuning.movable(config, penalties)
     checksums = runner.corpus(config).checksums | registry.checksums(config)
@@ -84,7 +92,7 @@ def tune(
         )
         return done[number]["loss"], np.array(done[number]["hint"])
 
-    with run_files.claimed(folder):
+    with ownership.locked(folder), ownership.writing(folder, run_files.TUNING):
         shared = _Shared(runner, folder, repr((run_files.without_paths(config), checksums)))
         if config.has_dense() and not config.reg.center:  # the best run keeps the trials' scale
             if record.get("dense_scale") is None:
@@ -115,9 +123,8 @@ class _Shared:
         if not self.indexed:
             task, folders = self.runner.setup(config).task(config), stage_folders(self.folder)
             with self.runner.progress_bar("Dense term", shown=config.has_dense()) as watch:
-                self.indexed = stages.last_stage(task, self.identity, folders, Curve(watch))[
-                    0
-                ].indexed
+                stage = stages.last_stage(task, self.identity, folders, Curve(watch), {})
+            self.indexed = stage.task.indexed
         return Task.of(config, self.indexed)
 
 
@@ -129,8 +136,7 @@ def _clear_if_beaten(folder: Path, best: Config) -> None:
     """More trials may have found a better config than that of the run which the folder holds."""
     held = (folder / run_files.CONFIG).exists() and run_store.read_config(folder)
     if held and held.strengths() != best.strengths():
-        for name in run_files.RUN:  # the result goes first, since it marks a finished run
-            (folder / name).unlink(missing_ok=True)
+        ownership.delete(folder, *run_files.RUN)  # the result first, since it marks a finished run
 
 
 def _record(
@@ -147,7 +153,7 @@ def _record(
     with run_store.reading(file, remedy):
         stored = run_store.read_record(file, remedy)
         there, here = (
-            run_files.without_paths(Config.from_dict(r["start"])) for r in (stored, fresh)
+            run_files.without_paths(Config.from_stored(r["start"])) for r in (stored, fresh)
         )
         fields = {"strengths": list, "loss": float, "hint": list}
         trials = [{k: kind(trial[k]) for k, kind in fields.items()} for trial in stored["trials"]]

@@ -9,7 +9,7 @@ from pathlib import Path
 from loglin_jax.files import PathLike, write_json, write_text
 
 from .. import tables
-from ..runs import run_files, run_store
+from ..runs import ownership, run_files, run_store
 from .lab import Lab, Outcome
 
 STUDIES = (
@@ -34,10 +34,12 @@ def run_study(
             folder, run_store.read_json(folder / run_files.STUDY), identity
         )
     else:
-        run_files.refuse_taken(
-            folder, run_files.CONFIG, run_files.SWEEP, f"{name}.csv", f"{name}.md"
-        )
-    with run_files.claimed(folder):
+        run_files.refuse_taken(folder, run_files.CONFIG, run_files.SWEEP)
+    outputs = (f"{name}.{kind}" for kind in ("csv", "md", "svg", "pdf"))
+    with (
+        ownership.locked(folder),
+        ownership.writing(folder, run_files.STUDY, *outputs, sealed=True),
+    ):
         write_json(folder / run_files.STUDY, identity)
         lab = Lab(folder, name, miniature, progress)
         outcome: Outcome = importlib.import_module(f".{name}", __name__).run(lab)

@@ -35,8 +35,9 @@ def run(lab: Lab) -> Outcome:
             lines = {k: [(row["steps"], row[f"{column}, {k}"]) for row in rows] for k in PENALTIES}
             scale = "log" if column == "valid" else "linear"
             draw_lines(axes, lines, xlabel="steps", ylabel=label, yscale=scale)
+    l1, l2 = config.strengths()["ngram3"]
     return Outcome(
         rows,
         f"The trigram is “{trigram}”. In theory its weight has no limit without a penalty; with "
-        f"one it is below (1 − l1) / l2 = {(1 - config.reg.l1) / config.reg.l2:.3g}.",
+        f"one it is below (1 − l1) / l2 = {(1 - l1) / l2:.3g}.",
     )

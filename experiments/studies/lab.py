@@ -11,6 +11,7 @@ from loglin_jax.files import write_text
 from loglin_jax.text import named
 
 from ..config_files import load_config
+from ..runs import ownership
 from ..runs.runner import Runner
 from ..sweeps import sweeping
 
@@ -82,5 +83,6 @@ class Lab:
                 kept.append(f"{line}\n")
                 total += len(line.split())
         path = self.folder / f"{corpus}.{split}.{words}.txt"
-        write_text(path, "".join(kept))
+        with ownership.writing(self.folder, path.name, sealed=True):
+            write_text(path, "".join(kept))
         return path

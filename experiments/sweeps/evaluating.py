@@ -1,7 +1,6 @@
 """Scoring another text with every run of a sweep, and with Kneser-Ney beside each."""
 
 import dataclasses
-import functools
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,7 +17,7 @@ from loglin_jax.text.tokenizers import Tokenizer
 from loglin_jax.text.words import Words, number_words
 
 from ..reports.reporting import write_report
-from ..runs import locating, run_files, run_store
+from ..runs import locating, ownership, run_files, run_store
 from ..runs.runner import Runner
 from ..runs.sweep_folder import Entry, SweepFolder
 
@@ -29,6 +28,7 @@ def evaluate(
     name: str | None = None,
     *,
     data: Sequence[PathLike] = (),
+    allow_unknown: bool = False,
     progress: bool = False,
     **layout: Any,
 ) -> list[dict[str, Any]]:
@@ -36,15 +36,15 @@ def evaluate(
     from loglin_jax.models.function_record import called_functions
 
     folder, runner = SweepFolder.open(Path(workdir)), Runner(progress)
+    ownership.refuse_foreign_report(folder.path)
     sources = [(path, list(lines)) for path, lines in Layout(**layout).sources(text)]
     name = name or Path(sources[0][0]).name.partition(".")[0]
     if not re.fullmatch(r"\w+", name) or re.fullmatch(r"train|valid|test|kneser_ney\w*", name):
         raise InputError(f"The column cannot be named {name}. Give --name a word of your own.")
     # Whatever the tokenisers, this says whether it is the same text.
     checksum = number_words(sources, Tokenizer()).checksum()
-    words = functools.cache(functools.partial(number_words, sources))
     folder.locate(data)
-    with run_files.claimed(folder.path):
+    with ownership.locked(folder.path):
         todo = []
         for entry in filter(lambda entry: entry.result, folder.entries):
             stored = run_store.read_evaluations(folder.path / entry.folder).get(name)
@@ -57,9 +57,10 @@ def evaluate(
             runner.say(f"[{number}/{len(todo)}] {folder.label(entry)}")
             path = folder.path / entry.folder
             lm = loglin_jax.load(path / run_files.MODEL).lm
+            words = lm.words_of(sources, allow_unknown)
             if (key := _kneser_ney_of(entry.config)) not in baselines:
-                baselines[key] = _kneser_ney(entry, path, runner, words(lm.tokenizer))
-            found = _figures(lm, words(lm.tokenizer))
+                baselines[key] = _kneser_ney(entry, path, runner, words)
+            found = _figures(lm, words)
             found |= {"kneser_ney": baselines[key], "checksum": checksum}
             others = run_store.read_evaluations(path)
             run_store.write_evaluations(path, others | {name: found})
@@ -77,20 +78,21 @@ def _kneser_ney(entry: Entry, path: Path, runner: Runner, words: Words) -> dict[
 
     assert entry.result
     try:
-        corpus = runner.corpus(locating.refuse_missing(entry.config, path.parent))
-        stored = {name: entry.result.checksums[name] for name in corpus.checksums}
-        if run_files.changed(stored, corpus.checksums):
+        config = locating.refuse_missing(entry.config, path.parent)
+        now = runner.corpus(config).checksums
+        if run_files.changed({name: entry.result.checksums[name] for name in now}, now):
             raise InputError("The sweep's texts have changed. Say where the old are with --data.")
     except InputError as error:
         warn(f"Kneser-Ney is left out. {error}")
         return None
+    corpus = runner.seen_by_model(config)
     tokens = corpus.vocabulary.encode(words)
-    counts = count_ngrams(entry.config, dataclasses.replace(corpus, valid=tokens, test=None))
+    counts = count_ngrams(entry.config, dataclasses.replace(corpus, validation=tokens, test=None))
     if not isinstance(counts, Counts):
         return dataclasses.asdict(
             Evaluation.of(counts.held_out_log_probs[0], tokens, corpus.tokenizer)
         )
-    return _figures(counts.ngram_model(Baseline("kneser_ney"))[0], words)
+    return _figures(counts.model(Baseline("kneser_ney"))[0], words)
 
 
 def _figures(model: LanguageModel, words: Words) -> dict[str, Any]:

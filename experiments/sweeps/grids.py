@@ -169,5 +169,6 @@ def expand(
         # Keys that a run ignores are left alone, so that it is not done once for each value.
         changes = {key: x for key, x in point.items() if config.heeds(key) or ".args." in key}
         changes |= dict.fromkeys(taken.intersection(config.idle(config.arguments())))
+        changes["data.refit"] = False  # only the best run is fitted again
         expanded.append((name, with_absolute_paths(configs[name].replace(changes))))
     return list({repr(pair): pair for pair in expanded}.values())

@@ -1,6 +1,7 @@
 """Doing a stored run or sweep again, and saying what differs."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,14 +10,15 @@ from loglin_jax.config import Config
 from loglin_jax.errors import InputError
 from loglin_jax.files import PathLike
 from loglin_jax.models import model_file
+from loglin_jax.training.result import Result
 
 from .. import tables
 from ..config_files import import_functions
 from ..reports.reporting import write_report
-from ..runs import locating, run_files, run_store
+from ..runs import locating, ownership, run_files, run_store
 from ..runs.runner import Runner, check, train
 from ..runs.sweep_folder import Entry, SweepFolder
-from .sweeping import run_entries
+from .sweeping import refit, run_entries
 from .workers import executor
 
 PERPLEXITY_TOLERANCE = 0.002
@@ -71,28 +73,36 @@ def _reproduce_sweep(
         _record_of(stored.path / entry.folder, entry.config)
         check(locating.refuse_missing(entry.config, stored.path))
     entries = [Entry(entry.folder, entry.config, name=entry.name) for entry in finished]
-    again = dataclasses.replace(stored, path=new, entries=entries, is_reproduction=True)
+    again = dataclasses.replace(stored, path=new, entries=entries, is_reproduction=True, final=None)
     # Only an unfinished reproduction may be carried on. A copy of the sweep would prove nothing.
     there = SweepFolder.read(new, run_store.result_unless_lost)
-    unfinished = there.is_reproduction and not all(entry.result for entry in there.entries)
+    refitted, is_done = stored.refitted(), all(entry.result for entry in there.entries)
+    unfinished = there.is_reproduction and not (is_done and (there.refitted() or not refitted))
+    again.final = there.final
     if not (unfinished and [e.folder for e in there.entries] == [e.folder for e in entries]):
         again.refuse_taken()
-        run_files.refuse_taken(new, run_files.SWEEP, *(entry.folder for entry in entries))
-    with executor(workers, None) as pool, run_files.claimed(new):
+        run_files.refuse_taken(
+            new, run_files.SWEEP, run_files.FINAL, *(entry.folder for entry in entries)
+        )
+    with executor(workers, None) as pool, ownership.locked(new):
         run_entries(again, entries, runner, pool, functions)
+        done = {again.label(e): (e.folder, e.config) for e in entries if e.result}
+        for entry in entries:
+            if entry.result and refitted and entry.folder == refitted.folder:
+                refit(again, entry, runner, pool, functions)
+                done[run_files.FINAL] = run_files.FINAL, entry.config
         write_report(again)
 
-    done = [entry for entry in entries if entry.result]
-    each = [_compare(stored.path / e.folder, new / e.folder, e.config) for e in done]
+    each = [_compare(stored.path / name, new / name, config) for name, config in done.values()]
     differences = [line for run in each for line in run.differences]
     differences += [f"{again.label(e)} failed. {e.error}" for e in entries if not e.result]
     if left_out := len(stored.entries) - len(finished):
         differences.append(f"Runs that had not finished are left out: {left_out}.")
     return Reproduction(
-        len(each) == len(entries) and all(run.matches for run in each),
+        all(entry.result for entry in entries) and all(run.matches for run in each),
         [
             {"run": label, **row}
-            for label, run in zip(map(again.label, done), each, strict=True)
+            for label, run in zip(done, each, strict=True)
             for row in run.figures
         ],
         list(dict.fromkeys(differences)),
@@ -111,10 +121,8 @@ def _compare(old: Path, new: Path, config: Config) -> Reproduction:
         tolerance = max(tolerance, PERPLEXITY_TOLERANCE)
     if stored.objective is not None and now.objective is not None:
         figures.append(("J", stored.objective, now.objective, tolerance))
-    for split in ("valid", "test"):
-        if (before := getattr(stored, split)) and (after := getattr(now, split)):
-            tolerance = PERPLEXITY_TOLERANCE * before.perplexity
-            figures.append((f"{split} perplexity", before.perplexity, after.perplexity, tolerance))
+    before, after = _perplexities(stored), _perplexities(now)
+    figures += [(k, x, after[k], PERPLEXITY_TOLERANCE * x) for k, x in before.items() if k in after]
     rows = [
         {"figure": name, "stored": a, "now": b, "matches": abs(a - b) <= tolerance}
         for name, a, b, tolerance in figures
@@ -130,6 +138,16 @@ def _compare(old: Path, new: Path, config: Config) -> Reproduction:
     if is_old and (old.parent / run_files.SWEEP).exists() and not all(x["matches"] for x in rows):
         differences.append("In format 1, a sweep's run could start from its neighbour's weights.")
     return Reproduction(all(row["matches"] for row in rows), rows, differences, now.stop_reason)
+
+
+def _perplexities(result: Result) -> dict[str, float]:
+    texts = {"valid": result.valid, "test": result.test}
+    if final := result.final:
+        texts["final test"] = final.test
+    found = {f"{name} perplexity": figures.perplexity for name, figures in texts.items() if figures}
+    if final:
+        found["final training perplexity"] = math.exp(-final.log_likelihood / final.train_tokens)
+    return found
 
 
 def _record_of(folder: Path, config: Config) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -6,15 +6,15 @@ from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
-from loglin_jax.config import Config
+from loglin_jax.config import Config, refuse_idle
 from loglin_jax.errors import InputError
 from loglin_jax.files import PathLike
 
 from ..config_files import import_functions
 from ..reports.ranking import Ranking
 from ..reports.reporting import write_report
-from ..runs import locating, run_files, run_store
-from ..runs.runner import Runner, check
+from ..runs import locating, ownership, run_files, run_store
+from ..runs.runner import FirstFit, Runner, check
 from ..runs.sweep_folder import NAME, Entry, SweepFolder
 from . import grids
 from .workers import Job, executor, in_this_process, on_workers
@@ -56,12 +56,16 @@ def sweep(
         }
         if not configs:
             raise InputError(f"{path} holds no sweep to widen. Give a config.")
+        for stored in list(folder.configs.values())[:1]:
+            configs = {name: each.continuing(stored) for name, each in configs.items()}
         keys, points = _points(folder, configs, grid, exclude, random, widen=given is None)
         wanted = grids.expand(configs, points)
         folder.locate(data, [each for _, each in wanted])
         for _, each in wanted if given is None else ():
             locating.refuse_missing(each, path)
-        return folder, folder.add(keys, configs, wanted)
+        entries = folder.add(keys, configs, wanted)
+        _refuse_idle(folder, keys)
+        return folder, entries
 
     if isinstance(grid, Mapping):  # it is gone through twice
         grid = {k: list(x) if hasattr(x, "__next__") else x for k, x in grid.items()}
@@ -69,10 +73,65 @@ def sweep(
     _check(folder, wanted, runner, alone=workers == 1 and not scheduler)
     if dry_run:
         return Ranking.of(folder).rows()
-    with executor(workers, scheduler) as pool, run_files.claimed(path):
+    with executor(workers, scheduler) as pool, ownership.locked(path):
         folder, wanted = plan()  # another process may have added to it meanwhile
         run_entries(folder, wanted, runner, pool, functions)
-        return write_report(folder)
+        try:
+            if best := _to_refit(folder, runner):
+                refit(folder, best, runner, pool, functions)
+        finally:
+            rows = write_report(folder)
+        return rows
+
+
+def _refuse_idle(folder: SweepFolder, swept: list[str]) -> None:
+    runs = [entry.config for entry in folder.entries]
+    for config in folder.configs.values():
+        refuse_idle(config, runs)
+    for key in () if runs[0].data.has_old_rules() else swept:
+        if key == "data.refit":
+            raise InputError("A sweep's runs are never fitted again. Drop --grid=data.refit.")
+        if not any(config.heeds(key) for config in runs):
+            need = runs[0].lacks_for(key) or "a part that does not set it"
+            raise InputError(
+                f"{key} would do nothing in this sweep. It needs {need}. Drop its --grid."
+            )
+
+
+def _to_refit(folder: SweepFolder, runner: Runner) -> Entry | None:
+    """Returns the first run of the best setting, if the sweep held text out and is to use it."""
+    best = Ranking.of(folder).best
+    entry = best.runs[0] if best else None
+    if entry and folder.configs[entry.name].data.refit and runner.corpus(entry.config).whole:
+        return entry
+    return None
+
+
+def refit(
+    folder: SweepFolder,
+    entry: Entry,
+    runner: Runner,
+    pool: Executor | None,
+    functions: Sequence[str],
+) -> None:
+    """Fits a run's setting on all the text, into `final/`, with what that run has chosen."""
+    path, config = folder.path / run_files.FINAL, entry.config.replace({"data.refit": True})
+    if folder.final != entry.folder:
+        if not folder.final:
+            run_files.refuse_taken(folder.path, run_files.FINAL)
+        elif path.exists():
+            ownership.delete(path, *run_files.RUN, run_files.CHECKPOINT)
+        folder.final = entry.folder
+        folder.write()
+    if runner.finished(config, path):
+        return
+    assert entry.result
+    first = FirstFit.of_run(folder.path / entry.folder, entry.result)
+    first.write(runner.first_fit_file(config, path))
+    jobs = [Job(config, path, f"{run_files.FINAL}: {folder.label(entry)}")]
+    outcomes = on_workers(jobs, runner, pool, functions) if pool else in_this_process(jobs, runner)
+    for _, finish in outcomes:
+        finish()
 
 
 def _points(
@@ -145,9 +204,12 @@ def _check(folder: SweepFolder, wanted: list[Entry], runner: Runner, alone: bool
     piped = any("-" in paths for entry in wanted for paths in entry.config.paths().values())
     if piped and (len(texts) > 1 or not alone):
         raise InputError("Standard input can be read only once. For this sweep, use a file.")
+    ownership.refuse_foreign_report(folder.path)
     for entry in wanted:
         check(entry.config)
     for entry in sorted(folder.entries, key=lambda entry: repr(entry.config.data)):
         if entry.config.data in texts:
-            runner.corpus(entry.config)
+            holds_out = runner.corpus(entry.config).whole
+            if holds_out and folder.configs[entry.name].data.refit and not folder.final:
+                run_files.refuse_taken(folder.path, run_files.FINAL)
             runner.finished(entry.config, folder.path / entry.folder)

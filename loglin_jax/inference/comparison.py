@@ -13,9 +13,10 @@ from loglin_jax.inference import significance
 from loglin_jax.inference.evaluation import Evaluation
 from loglin_jax.inference.language_model import LanguageModel
 from loglin_jax.inference.log_linear import LogLinearModel
+from loglin_jax.inference.unknown_words import IMPOSSIBLE, spelling_nats
 from loglin_jax.text.tokenizers import EOS, UNK
 from loglin_jax.text.vocabulary import UNK_ID, Tokens
-from loglin_jax.text.words import Words, number_words
+from loglin_jax.text.words import Words
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Comparison:
     perplexities: list[float]
     bits_per_character: list[float | None]
     difference: float
-    unit: str  # "nats per token", or "bits per character" if they cut the text differently
+    unit: str  # "nats per token", or "bits per character" if their tokens or words differ
     interval: list[float]
     p_value: float
     tokens: list[Part]  # by word, largest first
@@ -45,35 +46,36 @@ class _Scored(NamedTuple):
     model: LanguageModel
     words: Words
     tokens: Tokens
-    losses: np.ndarray
+    losses: np.ndarray  # [tokens] with the spelling of unknown words; infinite if there is no <unk>
     figures: Evaluation
 
 
 def compare(
-    models: Sequence[LanguageModel], sources: Sequence[tuple[str, list[str]]], top: int | None
+    models: Sequence[LanguageModel],
+    sources: Sequence[tuple[str, list[str]]],
+    top: int | None,
+    allow_unknown: bool,
 ) -> Comparison:
-    first, second = both = [_scored(model, sources) for model in models]
+    first, second = both = [_scored(model, sources, allow_unknown) for model in models]
     notes, parts = list[str](), list[list[Part]]([[], [], []])
-    if first.words.checksum() != second.words.checksum():
-        unit, sums = "bits per character", _bits_by_line(first, second)
-        notes.append("They cut the text differently, so their perplexities cannot be compared.")
-        for name, each in ("First", first), ("Second", second):
-            notes += [f"{name}: {caveat}" for caveat in [each.figures.bits_caveat] if caveat]
-    else:
-        unit, shared = "nats per token", np.ones(len(first.tokens), bool)
-        same_words = first.model.vocabulary.checksum() == second.model.vocabulary.checksum()
-        if not same_words:
-            shared = (first.tokens.ids != UNK_ID) & (second.tokens.ids != UNK_ID)
-            notes.append(
-                "Their vocabularies differ, so their perplexities cannot be compared. The "
-                f"difference is over the {shared.sum():,} tokens that both know."
-            )
-        by_token = shared * np.array([np.ones(len(shared)), first.losses, second.losses])
-        sums = significance.by_sentence(by_token, first.tokens.place)
-        ids, each_token = first.tokens.ids[shared], (first.losses - second.losses)[shared]
+    same_tokens = first.words.is_same(second.words)
+    same_words = first.model.vocabulary.checksum() == second.model.vocabulary.checksum()
+    if same_tokens:
+        possible = np.isfinite(first.losses + second.losses)
+        losses = np.where(possible, [first.losses, second.losses], 0)
+        ids, each_token = first.tokens.ids[possible], (losses[0] - losses[1])[possible]
         parts[0] = _largest(_parts(first.model.vocabulary.words, ids, each_token), top)
         parts[1] = _parts(*_frequency_bands(ids, len(first.model.vocabulary)), each_token)
-        parts[2] = _by_template(first, second) if same_words else []
+        parts[2] = _by_template(first, second) if same_words and possible.all() else []
+    if same_tokens and (same_words or not possible.all()):
+        unit = "nats per token"
+        sums = significance.by_sentence(np.vstack([possible, losses]), first.tokens.place)
+        if not possible.all():
+            notes.append(f"A model has no <unk>, so only {len(ids):,} tokens are compared.")
+    else:
+        unit, sums = "bits per character", _bits_by_line(first, second, same_tokens)
+        cause = "Their vocabularies differ" if same_tokens else "They cut the text differently"
+        notes.append(f"{cause}, so their perplexities cannot be compared.")
     if sums.shape[1] < significance.FEWEST_BLOCKS:
         notes.append(significance.TOO_FEW)
     found = significance.difference(*significance.in_blocks(sums))
@@ -91,16 +93,32 @@ def compare(
     )
 
 
-def _scored(model: LanguageModel, sources: Sequence[tuple[str, list[str]]]) -> _Scored:
-    words = number_words(sources, model.tokenizer)
+def _scored(
+    model: LanguageModel, sources: Sequence[tuple[str, list[str]]], allow_unknown: bool
+) -> _Scored:
+    words = model.words_of(sources, allow_unknown)
     tokens = model.vocabulary.encode(words)
     with model.unchanged():
         log_probs = model.text_log_probs(tokens)
     figures = Evaluation.of(log_probs, tokens, model.tokenizer)
-    return _Scored(model, words, tokens, -log_probs, figures)
+    sizes = np.array([0 if x in model else len(x.encode(errors="replace")) for x in words.types])
+    of_tokens = np.insert(sizes[words.ids], np.cumsum(words.lengths), 0)
+    losses = spelling_nats(tokens.ids == UNK_ID, of_tokens) - log_probs
+    return _Scored(model, words, tokens, np.where(log_probs < IMPOSSIBLE, np.inf, losses), figures)
 
 
-def _bits_by_line(first: _Scored, second: _Scored) -> np.ndarray:
+def _bits_by_line(first: _Scored, second: _Scored, same_tokens: bool) -> np.ndarray:
+    if not np.isfinite(first.losses.sum() + second.losses.sum()):
+        raise InputError(
+            "The models cut the text differently, and one has no <unk> for the words that it "
+            "lacks. Compare them on a text that has only words of its own."
+        )
+    dropped = [" and ".join(x.model.tokenizer.drops) or "nothing" for x in (first, second)]
+    if dropped[0] != dropped[1] and not same_tokens:
+        raise InputError(
+            f"The first model leaves out {dropped[0]}, and the second {dropped[1]}, so neither can "
+            "be called better. Train both with tokenisers that keep the same of a text."
+        )
     if not np.array_equal(first.words.characters, second.words.characters):
         raise InputError("One model's tokeniser finds no words in some lines. Take those out.")
     nats = [significance.by_sentence(each.losses, each.tokens.place) for each in (first, second)]

@@ -1,18 +1,22 @@
-"""Perplexity, with the counts that make it comparable."""
+"""Perplexity, with the counts that make it comparable, and bits per character."""
 
+import collections
 import dataclasses
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from loglin_jax.errors import InputError, warn
-from loglin_jax.inference.language_model import LanguageModel
+from loglin_jax.errors import InputError
+from loglin_jax.inference.language_model import ALLOW_UNKNOWN, LanguageModel
 from loglin_jax.inference.scoring import score_lines
-from loglin_jax.inference.unknown_words import IMPOSSIBLE
+from loglin_jax.inference.unknown_words import IMPOSSIBLE, spelling_nats
+from loglin_jax.text import mismatches
 from loglin_jax.text.tokenizers import Tokenizer
-from loglin_jax.text.vocabulary import ABSENT, UNK_ID, Tokens
+from loglin_jax.text.vocabulary import ABSENT, EOS_ID, UNK_ID, Tokens, bytes_in
 from loglin_jax.text.words import Sources
+
+NO_UNK = "The model has no <unk>, so its perplexity is that of the words that it knows."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,77 +27,69 @@ class Evaluation:
     perplexity_without_oovs: float
     # None if the text was cut inside a line, and in results of format 1.
     characters: int | None = None  # with one for each space and each line's end
-    bits_per_character: float | None = None
-    bits_caveat: str | None = None  # why they are too low, if the model does not spell all the text
+    bits_per_character: float | None = None  # with the spelling of unknown words
+    bits_caveat: str | None = None  # what those leave out. They compare only where it is the same
 
     @classmethod
     def of(cls, log_probs: np.ndarray, tokens: Tokens, tokenizer: Tokenizer) -> "Evaluation":
         """From each token's natural log probability."""
         sums = _Sums.of(log_probs, np.where(tokens.unknown, ABSENT, tokens.ids))
-        return _from_sums(sums, tokens.characters, tokenizer)
+        return _from_sums(sums, tokens.characters, tokens.unknown_bytes, tokenizer)
 
 
-def evaluate(model: LanguageModel, sources: Sources) -> Evaluation:
+def evaluate(model: LanguageModel, sources: Sources, allow_unknown: bool) -> Evaluation:
     """Each source is one text, and is read a block at a time."""
-    parts, characters = list[_Sums](), 0
+    parts, characters, unknown = list[_Sums](), 0, collections.Counter[str]()
     for name, lines in sources:
         before = len(parts)
-        for block in score_lines(model, lines, name, one_text=True, blank=False):
+        for block in score_lines(model, lines, name, one_text=True, blank=False, unknown=unknown):
             parts.append(_Sums.of(block.log_probs, block.ids))
             characters += block.characters
         if len(parts) == before:
             raise InputError(f"{name} is empty. Give text with one sentence on each line.")
-    return _from_sums(_Sums(*map(sum, zip(*parts, strict=True))), characters, model.tokenizer)
+    sums = _Sums(*map(sum, zip(*parts, strict=True)))
+    if not allow_unknown:
+        mismatches.check_known(unknown, sums.words, model, sources[0][0], ALLOW_UNKNOWN)
+    return _from_sums(sums, characters, bytes_in(unknown), model.tokenizer)
 
 
 class _Sums(NamedTuple):
     tokens: int
+    words: int
     nats: float
     oovs: int
-    nats_without_oovs: float
+    oov_nats: float
     unks: int  # those, and any that the text writes as <unk>
-    possible_unks: int
+    unk_nats: float
 
     @classmethod
     def of(cls, log_probs: np.ndarray, ids: np.ndarray) -> "_Sums":
         """An unknown word is ABSENT."""
-        is_known, of_unks = ids != ABSENT, log_probs[(ids == ABSENT) | (ids == UNK_ID)]
-        return cls(
-            len(ids),
-            -float(log_probs.sum(dtype=np.float64)),
-            len(ids) - int(np.count_nonzero(is_known)),
-            -float(log_probs[is_known].sum(dtype=np.float64)),
-            len(of_unks),
-            int(np.count_nonzero(of_unks >= IMPOSSIBLE)),
+        of_oovs, of_unks = log_probs[ids == ABSENT], log_probs[(ids == ABSENT) | (ids == UNK_ID)]
+        nats, oov_nats, unk_nats = (
+            -float(x.sum(dtype=np.float64)) for x in (log_probs, of_oovs, of_unks)
         )
+        words = int(np.count_nonzero(ids != EOS_ID))
+        return cls(len(ids), words, nats, len(of_oovs), oov_nats, len(of_unks), unk_nats)
 
 
-def _from_sums(sums: _Sums, characters: int | None, tokenizer: Tokenizer) -> Evaluation:
-    if sums.unks and not sums.possible_unks:
-        remedy = (
-            "Use the perplexity without them."
-            if sums.unks == sums.oovs
-            else "Take <unk> out of the text."
-        )
-        warn(
-            f"The model has no <unk>, so {sums.unks:,} unknown words each get about "
-            f"1e-100. {remedy}"
-        )
+def _from_sums(
+    sums: _Sums, characters: int | None, unknown_bytes: int, tokenizer: Tokenizer
+) -> Evaluation:
+    def perplexity(left_out: int = 0, nats: float = 0) -> float:
+        return float(np.exp((sums.nats - nats) / (sums.tokens - left_out)))
+
+    if -sums.unk_nats < IMPOSSIBLE * sums.unks:
+        known = perplexity(sums.unks, sums.unk_nats)
+        return Evaluation(known, sums.tokens, sums.unks, known, characters, None, NO_UNK)
+    nats = sums.nats + spelling_nats(sums.unks, unknown_bytes)
+    caveat = f"These bits per character leave out {' and '.join(tokenizer.drops)}."
     return Evaluation(
-        perplexity=float(np.exp(sums.nats / sums.tokens)),
+        perplexity=perplexity(),
         tokens=sums.tokens,
         oovs=sums.oovs,
-        perplexity_without_oovs=float(np.exp(sums.nats_without_oovs / (sums.tokens - sums.oovs))),
+        perplexity_without_oovs=perplexity(sums.oovs, sums.oov_nats),
         characters=characters,
-        bits_per_character=characters and sums.nats / math.log(2) / characters,
-        bits_caveat=_caveat(sums.unks, tokenizer),
+        bits_per_character=characters and nats / math.log(2) / characters,
+        bits_caveat=caveat if tokenizer.drops else None,
     )
-
-
-def _caveat(unknown: int, tokenizer: Tokenizer) -> str | None:
-    unpaid = [f"the spelling of unknown words and <unk> ({unknown:,} here)"] * bool(unknown)
-    unpaid += ["where the spaces are"] * tokenizer.drops_spaces + ["case"] * tokenizer.lowercase
-    unpaid += ["whatever your tokeniser leaves out"] * bool(tokenizer.function)
-    if not unpaid:
-        return None
-    return f"Bits per character flatter this model, which does not predict {' or '.join(unpaid)}."

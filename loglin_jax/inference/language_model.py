@@ -3,20 +3,21 @@
 import abc
 import contextlib
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
 from loglin_jax.mapped_file import MappedFile
-from loglin_jax.text import numbering
-from loglin_jax.text import words as text_words
-from loglin_jax.text.reading import clean
+from loglin_jax.text import likeness, mismatches, numbering
+from loglin_jax.text.reading import as_text
 from loglin_jax.text.tokenizers import Tokenizer
 from loglin_jax.text.vocabulary import NgramList, Tokens, Vocabulary
+from loglin_jax.text.words import Sources, Words, checked_lines, number_words
 
 # A long text is indexed piece by piece, which bounds the memory that takes.
 TOKENS_IN_PIECE = 1 << 17
+ALLOW_UNKNOWN = "--allow_unknown"
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -27,6 +28,9 @@ class LanguageModel(abc.ABC):
     tokenizer: Tokenizer
 
     mapped_files: ClassVar[tuple[MappedFile, ...]] = ()  # in which its arrays lie
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "tokenizer", self.tokenizer.knowing(self.vocabulary.irregular))
 
     def watch(self, files: Iterable[MappedFile]) -> None:
         vars(self)["mapped_files"] = tuple(dict.fromkeys([*self.mapped_files, *files]))
@@ -108,17 +112,28 @@ class LanguageModel(abc.ABC):
         return isinstance(word, str) and word in self.vocabulary.ids
 
     def tokenize(self, text: str) -> list[str]:
-        return self.tokenizer(clean(text))
+        return self.tokenizer(as_text(text))
 
     def sentences(self, lines: Iterable[str], name: str = "The text") -> Iterator[list[str]]:
         """The words of each line, blank ones too."""
-        cut = numbering.sentences(text_words.checked_lines(lines), self.tokenizer, name)
-        for words in cut:
-            text_words.warn_if_unsegmented(words[: text_words.SAMPLE], self.tokenizer, name, self)
-            yield words
-            if words:
-                break
-        yield from cut
+        lines = self.checked(checked_lines(lines), name, ahead=isinstance(lines, Sequence))
+        return numbering.sentences(lines, self.tokenizer, name)
+
+    def checked(self, lines: Iterable[str], name: str, ahead: bool = True) -> Iterator[str]:
+        """Yields the lines, unless the first ones show that they do not suit its tokeniser."""
+
+        def check(first: list[str]) -> None:
+            mismatches.check_tokenizer(first, self.tokenizer, name, self.vocabulary.ids)
+
+        return likeness.sampled(lines, check, ahead)
+
+    def words_of(self, sources: Sources, allow_unknown: bool) -> Words:
+        """Returns a whole text's words, for a figure that sums over them all."""
+        checked = [(name, self.checked(lines, name)) for name, lines in sources]
+        words = number_words(checked, self.tokenizer)
+        if not allow_unknown:
+            self.vocabulary.check_known(words, sources[0][0], ALLOW_UNKNOWN)
+        return words
 
     def __getstate__(self) -> dict[str, Any]:
         """Leaves out what is cached on a device, where a copy could lose its precision."""

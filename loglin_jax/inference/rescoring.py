@@ -9,23 +9,24 @@ import collections
 import dataclasses
 import functools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from loglin_jax.errors import InputError, warn
 from loglin_jax.inference import fewest_errors, scoring, word_errors
-from loglin_jax.inference.language_model import LanguageModel
+from loglin_jax.inference.language_model import ALLOW_UNKNOWN, LanguageModel
 from loglin_jax.inference.state import State
 from loglin_jax.inference.unknown_words import unknown_cost
 from loglin_jax.inference.word_errors import ErrorRates
-from loglin_jax.text.nbest import Hypothesis
+from loglin_jax.text import mismatches
+from loglin_jax.text.nbest import NbestList
 from loglin_jax.text.tokenizers import EOS
 
 ByName = Mapping[str, float] | None
-# References are warned of if even the best hypotheses have this error rate.
-HOPELESS = 0.8
+# References of so many words are refused if even the best hypotheses have this error rate.
+HOPELESS, FEWEST_WORDS = 0.8, 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,28 +45,35 @@ class Nbest:
     def __init__(
         self,
         model: LanguageModel,
-        hypotheses: Sequence[Hypothesis],
+        nbest: NbestList,
         score_weights: Mapping[str, float],
         one_text: bool,
-        name: str,
+        allow_unknown: bool,
     ) -> None:
+        hypotheses, name, self._defines_scores = nbest
         self.model, self.hypotheses, self._name = model, hypotheses, name
         self._given, self._one_text = dict(score_weights), one_text and model.across_lines
         self._names = list(hypotheses[0].scores)
         self._scores = np.array([[h.scores[k] for k in self._names] for h in hypotheses], float)
-        self._weights(None)  # so that a wrong name is refused at once
+        self._check_given(self._given)  # so that a wrong name is refused at once
         where = f"{name}, not counting a header or blank lines"
         self._tokens = list(map(tuple, model.sentences((h.text for h in hypotheses), where)))
         self._words = [word_errors.words_in(h.text, model.tokenizer) for h in hypotheses]
         self._lengths = np.array(list(map(len, self._words)), float)
         self._unknown = np.array([sum(x not in model for x in each) for each in self._tokens])
-        if (known := 1 - self._unknown.sum() / max(sum(map(len, self._tokens)), 1)) < 0.5:
-            warn(f"The model knows only {known:.0%} of the words of {name}. Check their casing.")
+        if not allow_unknown:
+            unknown = collections.Counter(
+                x for each in self._tokens for x in each if x not in model
+            )
+            size = sum(map(len, self._tokens))
+            mismatches.check_known(unknown, size, model, name, ALLOW_UNKNOWN)
         self._rows_of = collections.defaultdict[str, list[int]](list)
         for row, hypothesis in enumerate(hypotheses):
             self._rows_of[hypothesis.utterance].append(row)
         groups = list(self._rows_of.values())
         self._lists = fewest_errors.Lists(np.concatenate(groups), np.array(list(map(len, groups))))
+        ranks = np.array([h.rank for h in hypotheses])
+        self._by_rank = None if hypotheses[0].rank is None else -ranks
         self._scored: dict[bytes, np.ndarray] = {}
 
     @functools.cached_property
@@ -106,7 +114,9 @@ class Nbest:
         unknown_penalty: float | None = None,
         score_weights: ByName = None,
         first_pass_weights: ByName = None,
+        only_present: bool = False,
     ) -> ErrorRates:
+        """The words of a reference with no hypothesis are deletions, unless `only_present`."""
         truth, errors = self._errors(references)
         both = self._totals(
             lm_weight, word_penalty, unknown_penalty, score_weights, first_pass_weights
@@ -115,14 +125,14 @@ class Nbest:
             np.array(list(map(word_errors.edits, truth, map(self._words.__getitem__, best))))
             for best in map(self._lists.best, both)
         )
-        fewest = int(errors[self._lists.best(-errors)].sum())
-        return ErrorRates.of(np.array(list(map(len, truth))), before, after, fewest)
-
-    def fit(self, references: Mapping[str, str]) -> tuple[float, float]:
-        """The `lm_weight` and `word_penalty` with the fewest errors, with all else as it is."""
-        held = {"unknown_penalty": self.unknown_penalty, "score_weights": self._weights(None)}
-        found = self.fit_weights(references, **held)  # type: ignore[arg-type]
-        return found["lm_weight"], found["word_penalty"]
+        unheard = [] if only_present else [k for k in references if k not in self._rows_of]
+        missed = [len(word_errors.words_in(references[k], self.model.tokenizer)) for k in unheard]
+        deletions = np.outer(np.array(missed, int), [0, 1, 0])
+        fewest = int(errors[self._lists.best(-errors)].sum()) + sum(missed)
+        sizes = np.array([*map(len, truth), *missed])
+        return ErrorRates.of(
+            sizes, np.vstack([before, deletions]), np.vstack([after, deletions]), fewest
+        )
 
     def fit_weights(
         self,
@@ -136,7 +146,8 @@ class Nbest:
         """Every weight, as keywords for `rescore` and `error_rates`. Those given are kept."""
         errors = self._errors(references)[1]
         held = self._given | dict(score_weights or {})
-        _check_finite([*self._weights(held).values(), lm_weight, word_penalty, unknown_penalty])
+        self._check_given(held)
+        _check_finite([lm_weight, word_penalty, unknown_penalty])
         columns: dict[Any, np.ndarray] = dict(zip(self._names, self._scores.T, strict=True))
         if not any(held.values()) and (free := [name for name in columns if name not in held]):
             # Only the weights' ratios matter, so one of them is ±1.
@@ -149,7 +160,7 @@ class Nbest:
         # These three have numbers for names, which no score can have.
         language, length, unknown = range(3)
         cost = self.unknown_penalty if unknown_penalty is None else unknown_penalty
-        columns[language] = self._log_probs(others) - cost * self._unknown
+        columns[language] = self._log_probs(self._first_pass(first_pass)) - cost * self._unknown
         columns |= {length: -self._lengths, unknown: -self._unknown}
         if lm_weight is None and not self._lists.centred(others[:, None]).any():
             lm_weight = 1.0
@@ -194,40 +205,57 @@ class Nbest:
         _check_finite([lm_weight, word_penalty, unknown_penalty])
         cost = self.unknown_penalty if unknown_penalty is None else unknown_penalty
         with np.errstate(all="ignore"):
-            first_pass = self._weighted(first_pass_weights or score_weights)
+            first_pass = self._first_pass(first_pass_weights or score_weights)
             others = self._weighted(score_weights)
             if np.isfinite([first_pass, others]).all():
                 language = lm_weight * (self._log_probs(first_pass) - cost * self._unknown)
                 others += language - word_penalty * self._lengths
         if not np.isfinite([first_pass, others]).all():
             raise InputError("The totals are too large to compute. Give smaller weights.")
-        if not (self._given or first_pass_weights) and set(
-            self._weights(score_weights).values()
-        ) == {1}:
-            self._warn_if_upside_down(first_pass)
         return first_pass, others
 
-    def _weights(self, score_weights: ByName) -> dict[str, float]:
-        weights = dict.fromkeys(self._names, 1.0) | self._given | dict(score_weights or {})
+    def _first_pass(self, score_weights: ByName) -> np.ndarray:
+        """Returns what the recogniser chose by: its own ranks, if the list has them."""
+        return self._weighted(score_weights) if self._by_rank is None else self._by_rank
+
+    def _check_given(self, weights: Mapping[str, float]) -> None:
         for score in weights.keys() - set(self._names):
             present = ", ".join(self._names) or "none"
             raise InputError(f"{self._name} has no score {score}. It has: {present}.")
         _check_finite(weights.values())
-        return weights
+
+    def _weights(self, score_weights: ByName) -> dict[str, float]:
+        """Returns each score's weight, which is 1 by default if it is clearly a log probability."""
+        given = self._given | dict(score_weights or {})
+        self._check_given(given)
+        if unclear := [name for name in self._unclear if name not in given]:
+            flag = ",".join(f"{name}=WEIGHT" for name in unclear)
+            raise InputError(
+                f"{self._name} does not show whether a higher {' or '.join(unclear)} is better. "
+                f"Give --score_weights={flag}, with 1 for a score, -1 for a cost and 0 for "
+                "neither; or fit the weights on a --dev_nbest."
+            )
+        return dict.fromkeys(self._names, 1.0) | given
+
+    @functools.cached_property
+    def _unclear(self) -> list[str]:
+        """The scores that may be costs or row numbers, unless the layout says what they are."""
+        if self._defines_scores:
+            return []
+        firsts, totals = self._lists.rows[self._lists.starts], self._scores.sum(axis=1)
+        lowest = self._lists.best(-totals)
+        differ = lowest != self._lists.best(totals)
+        # Lists are written best first, so these would be costs that happen to be below zero.
+        is_upside_down = differ.sum() >= 10 and (lowest == firsts)[differ].mean() > 0.9
+        return [
+            name
+            for name, column in zip(self._names, self._scores.T, strict=True)
+            if is_upside_down or column.max() > 0 or "cost" in name.lower()
+        ]
 
     def _weighted(self, score_weights: ByName) -> np.ndarray:
         # Not a matrix product, whose rounding could part equal rows.
         return (self._scores * list(self._weights(score_weights).values())).sum(axis=1)
-
-    def _warn_if_upside_down(self, totals: np.ndarray) -> None:
-        firsts, lowest = self._lists.rows[self._lists.starts], self._lists.best(-totals)
-        differ = lowest != self._lists.best(totals)
-        if differ.sum() >= 10 and (lowest == firsts)[differ].mean() > 0.9:
-            flag = ",".join(f"{name}=-1" for name in self._names)
-            warn(
-                f"Each list of {self._name} starts with its lowest score, yet higher counts as "
-                f"better. If these are costs, give --score_weights={flag}, or fit the weights."
-            )
 
     def _log_probs(self, first_pass: np.ndarray) -> np.ndarray:
         """ln p of each hypothesis. In one text, each follows the first pass's earlier choices."""
@@ -262,16 +290,15 @@ class Nbest:
         for utterance in self._rows_of:
             if utterance not in references:
                 raise InputError(f"The utterance {utterance} has no reference. Add one.")
-        if unheard := len(references) - len(self._rows_of):
-            warn(f"{unheard:,} references have no hypothesis, and are left out of the error rate.")
         tokenizer = self.model.tokenizer
         truth = {name: word_errors.words_in(references[name], tokenizer) for name in self._rows_of}
         if not (size := sum(map(len, truth.values()))):
             raise InputError("The references have no words. Give each utterance's true text.")
         each = (truth[h.utterance] for h in self.hypotheses)
         errors = np.array(list(map(word_errors.errors, each, self._words)))
-        if (least := errors[self._lists.best(-errors)].sum() / size) > HOPELESS:
-            warn(
+        least = errors[self._lists.best(-errors)].sum() / size
+        if least > HOPELESS and size >= FEWEST_WORDS:
+            raise InputError(
                 f"Even the best hypotheses of {self._name} have {least:.0%} word errors. Check "
                 "that the references have the same casing, punctuation and utterances."
             )

@@ -1,6 +1,7 @@
 """Scoring lines of text, a block at a time, so that memory does not grow with the text."""
 
 import array
+import collections
 import dataclasses
 import functools
 import itertools
@@ -17,7 +18,6 @@ from loglin_jax.inference.state import State
 from loglin_jax.text.numbering import Numbering
 from loglin_jax.text.tokenizers import EOS
 from loglin_jax.text.vocabulary import ABSENT, EOS_ID, Tokens
-from loglin_jax.text.words import SAMPLE, warn_if_unsegmented
 
 LN_10 = math.log(10)
 TOKENS_IN_BLOCK = 1 << 16
@@ -78,23 +78,27 @@ def score_lines(
     eos: bool = True,
     one_text: bool = False,
     blank: bool = True,
+    unknown: collections.Counter[str] | None = None,
 ) -> Iterator[Block]:
-    """The quicker way, if the words themselves are not wanted. It may leave out `blank` lines."""
+    """The quicker way, if the words themselves are not wanted. It may leave out `blank` lines.
+
+    It counts in `unknown` each word that the model lacks.
+    """
     check_one_text(one_text, bos and eos)
 
     def blocks() -> Iterator[Block]:
         numbering, known = Numbering(model.tokenizer), np.zeros(0, np.int32)
-        for ids, lengths, characters in numbering.blocks(lines, name):
-            new = numbering.since(len(known))
-            if not len(known):
-                warn_if_unsegmented([new[k] for k in ids[:SAMPLE]], model.tokenizer, name, model)
-            known = np.append(known, model.vocabulary.number(new))
+        types: list[str] = []
+        for ids, lengths, characters in numbering.blocks(model.checked(lines, name), name):
+            types += numbering.since(len(known))
+            known = np.append(known, model.vocabulary.number(types[len(known) :]))
+            numbers = known.take(ids)
+            if unknown is not None:
+                unknown.update(map(types.__getitem__, ids[numbers == ABSENT].tolist()))
             counted = int(characters[lengths > 0].sum())
             if len(lengths := lengths if blank else lengths[lengths > 0]):
                 ends = np.cumsum(lengths) if eos else np.zeros(0, int)
-                yield Block(
-                    lengths + eos, np.insert(known.take(ids), ends, EOS_ID), [], characters=counted
-                )
+                yield Block(lengths + eos, np.insert(numbers, ends, EOS_ID), [], characters=counted)
 
     return _each_scored(model, blocks(), bos, one_text)
 

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-# Neighbouring sentences share a topic, so they are resampled together.
+# Neighbouring sentences share a topic, so they are swapped together.
 MOST_BLOCKS = 100
 FEWEST_BLOCKS = 10
-RESAMPLES = 2000
+RESAMPLES = 19_999
 TOO_FEW = "There are too few sentences to tell a difference from noise."
 
 
@@ -35,15 +35,19 @@ def by_sentence(by_token: np.ndarray, place: np.ndarray) -> np.ndarray:
 def difference(sizes: np.ndarray, first: np.ndarray, second: np.ndarray) -> Difference:
     """From each block's size, and its loss under the two models.
 
-    The interval is a paired bootstrap's. The p-value is that of swapping the two models in random
-    blocks, which holds however few blocks there are.
+    If the models are equally good, swapping them in random blocks gives differences like the one
+    that was seen, however few the blocks are. That gives the p-value. The interval holds every
+    difference that this test would not reject, and its ends are quantiles of the means of the
+    swapped blocks (Hartigan 1969).
     """
-    rng, each, shape = np.random.default_rng(0), first - second, (RESAMPLES, len(sizes))
-    drawn = rng.integers(len(sizes), size=shape)
-    resampled = each[drawn].sum(axis=1) / np.maximum(sizes[drawn].sum(axis=1), 1)
-    swapped = rng.choice([-1, 1], shape) @ each
-    as_large = np.count_nonzero(np.abs(swapped) >= abs(each.sum()) * (1 - 1e-9))
-    low, high = np.percentile(resampled, [2.5, 97.5]).tolist()
-    return Difference(
-        float(each.sum() / sizes.sum()), low, high, float(as_large + 1) / (RESAMPLES + 1)
-    )
+    each = first - second
+    swapped = np.random.default_rng(0).integers(2, size=(RESAMPLES, len(sizes))).astype(float)
+    swapped = swapped[swapped @ sizes > 0]
+    means = np.sort(swapped @ each / (swapped @ sizes))
+    ties = 1 + RESAMPLES - len(means)  # the text as it is, and the draws that swap nothing
+    rounding = 1e-12 * np.abs(means).max()
+    beyond = min(np.count_nonzero(means <= rounding), np.count_nonzero(means >= -rounding))
+    place = (RESAMPLES + 1) // 40 - ties - 1
+    low, high = (means[place], means[-1 - place]) if place >= 0 else (-np.inf, np.inf)
+    p_value = min(2 * (ties + beyond) / (RESAMPLES + 1), 1)
+    return Difference(float(each.sum() / sizes.sum()), float(low), float(high), float(p_value))

@@ -7,7 +7,7 @@ import numpy as np
 
 from loglin_jax.errors import InputError
 from loglin_jax.inference.language_model import LanguageModel
-from loglin_jax.text.reading import clean
+from loglin_jax.text.reading import as_text
 from loglin_jax.text.vocabulary import ABSENT, EOS_ID, UNK_ID, Tokens, count_within
 
 
@@ -49,7 +49,7 @@ def state_of(model: LanguageModel, context: "str | State", bos: bool = True) -> 
     """A context's last line starts a sentence. Any before it are whole ones."""
     if isinstance(context, State):
         return context
-    context = clean(context)
+    context = as_text(context)
     context += "\n" * context.rstrip(" ").endswith("</s>")
     *earlier, last = model.sentences(context.split("\n"), "The context")
     state = State((), bos)

@@ -3,6 +3,7 @@
 import collections
 import itertools
 import math
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
@@ -10,7 +11,6 @@ from loglin_jax.errors import InputError
 from loglin_jax.inference.language_model import LanguageModel
 from loglin_jax.inference.scoring import WordScore, score_sentences
 from loglin_jax.text import numbering
-from loglin_jax.text import words as text_words
 from loglin_jax.text.layouts import Layout, Record
 
 Row = dict[str, Any]
@@ -26,17 +26,13 @@ def scored_rows(
     waiting = collections.deque[tuple[Record, list[int]]]()  # with the tokens of each of its words
 
     def sentences() -> Iterator[list[str]]:
-        record, sampled = None, False
-        for record in layout.records(path):
+        # The copy is read only as far as the records are, or as the first lines of a file.
+        records, copy = itertools.tee(layout.records(path, model.tokenizer.is_verbatim))
+        record, texts = None, model.checked((x.text for x in copy), path, os.path.isfile(path))
+        for _, record in zip(texts, records, strict=True):
             each = _cut(model, record, path, unit == "word")
             waiting.append((record, list(map(len, each))))
-            words = list(itertools.chain.from_iterable(each))
-            if words and not sampled:
-                text_words.warn_if_unsegmented(
-                    words[: text_words.SAMPLE], model.tokenizer, path, model
-                )
-                sampled = True
-            yield words
+            yield list(itertools.chain.from_iterable(each))
         if record is None:
             raise InputError(f"{path} is empty. Give text with one sentence on each line.")
 

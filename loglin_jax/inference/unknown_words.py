@@ -1,5 +1,7 @@
 """How likely one particular unknown word is. A model gives only the probability of them all."""
 
+from typing import Any
+
 import numpy as np
 
 from loglin_jax.inference.language_model import LanguageModel
@@ -28,3 +30,12 @@ def unknown_cost(model: LanguageModel) -> float:
     cost = log_probs[UNK_ID] - np.quantile(known[known > IMPOSSIBLE], 0.25) + np.log(RARER)
     least = -np.inf if log_probs[UNK_ID] < IMPOSSIBLE else np.log1p(2 * model.vocabulary.left_out)
     return float(max(cost, least))
+
+
+def spelling_nats(words: Any, size: Any) -> Any:
+    """Returns what it costs to spell so many unknown words, which have `size` bytes in all.
+
+    Each byte of a word's UTF-8, and then its end, is one of 257 equally likely symbols. A text's
+    own `<unk>` is the word of no bytes. The cost is the same for every model.
+    """
+    return (words + size) * float(np.log(257))

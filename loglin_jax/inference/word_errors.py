@@ -52,7 +52,7 @@ class ErrorRates:
 
 def words_in(text: str, tokenizer: Tokenizer) -> list[str]:
     """What the spaces separate. In a script that has none, each character stands for a word."""
-    text = clean(text).lower() if tokenizer.lowercase else clean(text)
+    text = tokenizer.lower(clean(text))
     if tokenizer.name != "whitespace":
         text = _CHINESE_OR_JAPANESE.sub(r" \g<0> ", text)
     return re.sub(r"^<s>|</s>$", "", text.strip()).split()

@@ -16,6 +16,7 @@ from loglin_jax.files import PathLike, text_writer
 from loglin_jax.inference.scoring import LN_10
 from loglin_jax.models.ngram_model import NgramModel
 from loglin_jax.text.layouts import Layout
+from loglin_jax.text.reading import clean
 from loglin_jax.text.tokenizers import BOS, EOS, UNK
 from loglin_jax.text.vocabulary import ABSENT, UNK_ID, NgramList, Vocabulary
 from loglin_jax.text.word_lists import read_word_list
@@ -41,14 +42,18 @@ def spellings(
         is_listed = not table or unknown in (None, table.unknown, *table.words)
         if spelling.split() != [spelling] or spelling == BOS or not is_listed:
             raise InputError(f"The unknown word cannot be {spelling!r}. Give one of the decoder's.")
-    listed = {*table.words, EOS} if table else vocabulary.ids
-    names = [word if word in listed else None for word in vocabulary.words]
+    listed = {word: vocabulary.spellings.get(word, word) for word in vocabulary.words}
+    if table:  # where it has a word in two spellings, the training text's is taken
+        usual, written = set(listed.values()), [*table.words, EOS]
+        ranked = sorted(written, key=usual.__contains__)
+        listed = {x if x in vocabulary.ids else clean(x): x for x in ranked}
+    names = [listed.get(word) for word in vocabulary.words]
     names[UNK_ID] = unknown
     lacking = [word for word, name in zip(vocabulary.words, names, strict=True) if not name]
     if lacking := [word for word in lacking if word != UNK or not spelling]:
         source = "symbol table" if table else "word list that this model was made for"
         warn(f"The {source} lacks {_some(lacking)}, so their n-grams are left out.")
-    extra = [x for x in table.words if x not in vocabulary.ids] if table else []
+    extra = [x for word, x in listed.items() if word not in vocabulary.ids]
     if extra := [word for word in extra if word not in (BOS, unknown)]:
         warn(
             f"The model lacks the table's {_some(extra)}, which the decoder will never find. "

@@ -53,9 +53,9 @@ class BackoffModel(NgramModel):
         words = self.vocabulary.words[2:200]
         kept = sum(tokenizer(tokenizer.join([word]))[-1:] == [word] for word in words)
         if not tokenizer.sentencepiece and 2 * kept < len(words):
-            warn(
+            raise InputError(
                 f"Most words of {name} can never match, as the text is cut or lower-cased here. "
-                "Check data.tokenizer and data.lowercase."
+                "Use the data.tokenizer and data.lowercase that its text had."
             )
 
     def with_weights(self, weights: np.ndarray) -> NgramModel:  # type: ignore[override]
@@ -76,6 +76,7 @@ def _listed(
     words: list[str], sections: list[Section], path: PathLike
 ) -> tuple[Vocabulary, Section]:
     """The n-grams of all orders as the rows of an `NgramList`, in the vocabulary's numbers."""
+    words, spellings = _cleaned(words)
     if EOS not in words:
         raise InputError(f"{path} has no {EOS}. Give a model that was trained on sentences.")
     unknown = UNK if UNK in words or "<UNK>" not in words else "<UNK>"
@@ -83,7 +84,9 @@ def _listed(
         warn(f"{path} has both <unk> and <UNK>. Unlike KenLM, we take the second for a word.")
     likeliest = (words[k] for k in np.argsort(-sections[0].log10_probs, kind="stable").tolist())
     kept = (word for word in likeliest if word not in (BOS, EOS, unknown))
-    vocabulary = Vocabulary((EOS, UNK, *kept), unknown if unknown in words else None)
+    vocabulary = Vocabulary(
+        (EOS, UNK, *kept), unknown if unknown in words else None, spellings=spellings
+    )
     numbers = vocabulary.ids | {BOS: len(vocabulary), unknown: UNK_ID}
     ids = np.array([numbers[word] for word in words], np.int32)
     sizes = [len(section.lines) for section in sections]
@@ -93,6 +96,20 @@ def _listed(
         rows[stop - size : stop, :n] = ids[section.words[:, ::-1]]
     columns = (np.concatenate([section[k] for section in sections]) for k in (1, 2, 3))
     return vocabulary, Section(rows, *columns)
+
+
+def _cleaned(written: list[str]) -> tuple[list[str], dict[str, str]]:
+    """Returns the words as a cleaned text has them, and how the file spells any that differ.
+
+    A word stays as it is if cleaning would split it, or would make it another of the file's.
+    """
+    taken, words, spellings, spell = set(written), [], {}, Tokenizer().spelling
+    for word in written:
+        if not word.isascii() and (cleaned := spell(word)) not in taken:
+            taken.add(cleaned)
+            spellings[cleaned], word = word, cleaned
+        words.append(word)
+    return words, spellings
 
 
 def _indexed(

@@ -2,6 +2,10 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from loglin_jax.config import Baseline
 from loglin_jax.features.ngrams.counting import index_ngrams
@@ -25,23 +29,27 @@ class Counts:
     def kneser_ney(self) -> smoothers.Estimate:
         return smoothers.kneser_ney(self.tree, self.index.sizes)
 
-    def model(self, settings: Baseline) -> tuple[NgramModel | CacheModel, tuple[str, ...]]:
-        """The baseline, and what it had to decide by itself."""
-        model, notes = self.ngram_model(settings)
-        if settings.name != "kneser_ney_cache":
-            return model, notes
-        note = "The cache was tuned on the validation text."
-        return CacheModel.tuned(model, self.corpus.valid), (*notes, note)
+    def choose(self, settings: Baseline) -> dict[str, Any]:
+        """Returns those of the baseline's parameters that validation text chooses."""
+        if settings.name == "interpolation":
+            shares = smoothers.interpolation_shares(self.tree, self.index, self.corpus.valid)
+            return {"shares": shares.tolist()}
+        if settings.name == "kneser_ney_cache":
+            tuned = CacheModel.tuned(self.model(Baseline("kneser_ney"))[0], self.corpus.valid)
+            return {"cache": {"share": tuned.share, "half_life": tuned.half_life}}
+        return {}
 
-    def ngram_model(self, settings: Baseline) -> tuple[NgramModel, tuple[str, ...]]:
-        """The same, without any cache."""
+    def model(
+        self, settings: Baseline, shares: Sequence[float] = ()
+    ) -> tuple[NgramModel, tuple[str, ...]]:
+        """Returns the baseline without any cache, and notes on what it had to decide by itself."""
         tree, sizes, name = self.tree, self.index.sizes, settings.name
         if name == "additive":
             weights, notes = smoothers.additive(tree, settings.delta)
         elif name == "absolute":
             weights, notes = smoothers.absolute_discounting(tree, sizes, settings.discount)
         elif name == "interpolation":
-            weights, notes = smoothers.interpolation(tree, self.index, self.corpus.valid)
+            weights, notes = smoothers.interpolation(tree, self.index, np.array(shares))
         elif name == "katz":
             weights, notes = smoothers.katz(tree, sizes)
         else:

@@ -39,6 +39,7 @@ class DenseTerm:
     settings: Dense
     outputs: Outputs
     params: DenseParams  # float32 arrays that nothing else holds
+    encoder: dense.Encoder  # as it was when the term was made, whatever is registered later
 
     @classmethod
     def of(cls, settings: Dense, outputs: Outputs, params: Any) -> Self:
@@ -48,7 +49,7 @@ class DenseTerm:
         copied = jax.tree.map(lambda x: np.array(x, np.float32), params)
         if not all(np.isfinite(x).all() for x in jax.tree.leaves(copied)):
             raise InputError("The dense term is not finite. If training diverged, lower its rate.")
-        return cls(settings, outputs, copied)
+        return cls(settings, outputs, copied, encoder_of(settings))
 
     @property
     def scale(self) -> float:
@@ -80,7 +81,7 @@ class DenseTerm:
             for start in range(0, len(read.words), size):
                 rows = slice(start, start + window - 1 + size)
                 slab = Stretches(words[rows], depth[rows], new_rows)
-                found = np.asarray(_encode(self._on_device, self._encoder, slab))
+                found = np.asarray(_encode(self._on_device, self.encoder, slab))
                 low, high = np.searchsorted(read.row, [start, start + size])
                 encoded[first + low : first + high] = found[read.row[low:high] - start]
         return encoded
@@ -117,10 +118,6 @@ class DenseTerm:
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-
-    @functools.cached_property
-    def _encoder(self) -> dense.Encoder:
-        return encoder_of(self.settings)
 
     @functools.cached_property
     def _on_device(self) -> DenseParams:

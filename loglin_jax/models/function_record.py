@@ -9,7 +9,7 @@ import numpy as np
 
 from loglin_jax import fingerprints, registry
 from loglin_jax.config import ENCODERS, Config
-from loglin_jax.errors import InputError, warn
+from loglin_jax.errors import InputError
 from loglin_jax.feature_config import Template
 from loglin_jax.features.templates.labelling import Labeller, Labels
 from loglin_jax.text.tokenizers import BOS, Tokenizer
@@ -38,12 +38,30 @@ class FunctionRecord(NamedTuple):
             called["dense.encoder"] = "encoder", config.dense.encoder
         now = self.of(config, words).answers if called else {}
         for key, (kind, name) in called.items():
-            checksum = registry.find(kind, name).checksum()
-            edited = f"{name} has been edited since {path} was trained, or what it uses has"
-            if (before := self.answers.get(key)) and not np.allclose(before, now[key], 1e-4, 1e-6):
-                raise InputError(f"{edited}: it gives other answers. Restore it, or train again.")
-            if not fingerprints.agree(self.checksums.get(f"{kind} {name}"), checksum):
-                warn(f"{edited}. Its scores may be wrong.")
+            before = self.answers.get(key)
+            if before and not np.allclose(before, now[key], 1e-4, 1e-6):
+                raise InputError(
+                    f"{_edited(name, path)}: it gives other answers. Restore it, or train again."
+                )
+            self._check_code(kind, name, path)
+
+    def check_features(self, path: object) -> None:
+        """Checks every feature function, since adapting asks them all about the new text."""
+        for kind, _, name in (key.partition(" ") for key in self.checksums):
+            if kind == "function":
+                self._check_code(kind, name, path)
+
+    def _check_code(self, kind: str, name: str, path: object) -> None:
+        both = self.checksums.get(f"{kind} {name}"), registry.find(kind, name).checksum()
+        if not fingerprints.agree(*both):
+            raise InputError(
+                f"{_edited(name, path)}. Restore it, or train again. "
+                + fingerprints.how_to_accept(*both)
+            )
+
+
+def _edited(name: str, path: object) -> str:
+    return f"{name} has been edited since {path} was trained, or what it uses has"
 
 
 def _has_own_encoder(config: Config) -> bool:

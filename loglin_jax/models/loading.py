@@ -1,5 +1,6 @@
 """From a file to a model: one of ours, of any kind, or anyone's ARPA file."""
 
+import dataclasses
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -22,11 +23,17 @@ from loglin_jax.text.vocabulary import Vocabulary
 
 def load(path: PathLike) -> Model:
     """Reads a model file or an ARPA file. No code from the file is run."""
+    source = os.path.abspath(path)
     with model_file.making_sense_of(path):
         if not _is_arpa(path):
-            return _restore(*model_file.read(path), path)
+            stored, file = model_file.read(path)
+            made_from = tuple(stored.get("made_from", ()))
+            return dataclasses.replace(
+                _restore(stored, file, path), source=source, made_from=made_from
+            )
     lm = BackoffModel.read(path)
-    return Model(Config(features=Features(lm.lookback + 1)), lm, FunctionRecord({}, {}))
+    config = Config(features=Features(lm.lookback + 1))
+    return Model(config, lm, FunctionRecord({}, {}), source=source)
 
 
 def read_outline(path: PathLike) -> tuple[str, Config]:
@@ -45,9 +52,9 @@ def _is_arpa(path: PathLike) -> bool:
 
 def _restore(stored: Mapping[str, Any], file: MappedFile | None, path: PathLike) -> Model:
     model_file.require(stored["words"][:2] == [EOS, UNK])
-    config = Config.from_dict(stored["config"])
+    config = Config.from_stored(stored["config"])
     of_unknown = stored.get("unknown_symbol", UNK), stored.get("left_out", 0)
-    vocabulary = Vocabulary(tuple(stored["words"]), *of_unknown)
+    vocabulary = Vocabulary(tuple(stored["words"]), *of_unknown, stored.get("spellings", {}))
     tokenizer = Tokenizer.of(config.data, bytes(stored.get("sentencepiece", b"")))
     functions = FunctionRecord(stored.get("functions", {}), stored.get("answers", {}))
     functions.check(config, vocabulary.words, path)

@@ -1,7 +1,7 @@
 """Making one model of several."""
 
 import dataclasses
-import warnings
+import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -11,13 +11,14 @@ from loglin_jax.config import Paths
 from loglin_jax.errors import InputError
 from loglin_jax.files import PathLike
 from loglin_jax.inference.evaluation import Evaluation
+from loglin_jax.inference.unknown_words import IMPOSSIBLE
 from loglin_jax.models.backoff_model import BackoffModel
 from loglin_jax.models.function_record import FunctionRecord
 from loglin_jax.models.loading import load
 from loglin_jax.models.mixture import Mixture
 from loglin_jax.models.model import Model, Part
 from loglin_jax.text.layouts import Layout
-from loglin_jax.text.words import Sources, number_words, sources_of
+from loglin_jax.text.words import Sources, sources_of
 
 
 def mix(
@@ -26,17 +27,21 @@ def mix(
     *,
     sentences: Iterable[str] | None = None,
     weights: Sequence[float] | None = None,
+    allow_unknown: bool = False,
     **layout: Any,
 ) -> Model:
     """The mixture under which a text is likeliest, or else the one with these `weights`."""
     if (weights is not None) == bool(text or sentences is not None):
         raise InputError("Give either a text to fit the weights on, or the weights themselves.")
     sources = sources_of(text, sentences, Layout(**layout)) if weights is None else []
-    return mix_on(models, sources, weights)
+    return mix_on(models, sources, weights, allow_unknown)
 
 
 def mix_on(
-    models: Sequence[Model | PathLike], sources: Sources, weights: Sequence[float] | None
+    models: Sequence[Model | PathLike],
+    sources: Sources,
+    weights: Sequence[float] | None,
+    allow_unknown: bool,
 ) -> Model:
     if isinstance(models, str) or not isinstance(models, Sequence) or len(models) < 2:
         raise InputError("A mixture needs two models or more. Give each one's file.")
@@ -47,23 +52,29 @@ def mix_on(
     loaded = [model.with_lm(model.lm.normalised()) for model in loaded]
     lm = Mixture.of([model.lm for model in loaded], leader.lm.tokenizer)
     if given is None:
-        lm = lm.fitted(lm.vocabulary.encode(number_words(sources, lm.tokenizer)))
+        lm = lm.fitted(lm.vocabulary.encode(lm.words_of(sources, allow_unknown)))
     else:
         lm = dataclasses.replace(lm, weights=given)
     config = leader.config.outline(max(model.config.features.order for model in loaded))
     parts = tuple(map(Part, names, lm.weights.tolist(), loaded))
-    return Model(config, lm, FunctionRecord.of(config, lm.vocabulary.words), parts)
+    texts = tuple(os.path.abspath(name) for name, _ in sources if os.path.isfile(name))
+    return Model(config, lm, FunctionRecord.of(config, lm.vocabulary.words), parts, made_from=texts)
 
 
-def evaluations(model: Model, sources: Sources) -> list[Evaluation]:
-    """Of each part, over the mixture's words, and last of the mixture."""
+def evaluations(
+    model: Model, sources: Sources, allow_unknown: bool
+) -> tuple[list[float], Evaluation]:
+    """Returns each part's perplexity over the mixture's words, and the mixture's figures.
+
+    A part with no `<unk>` has an infinite one, if it lacks a word that another part can score.
+    """
     lm = model.lm
     assert isinstance(lm, Mixture)
-    tokens = lm.vocabulary.encode(number_words(sources, lm.tokenizer))
+    tokens = lm.vocabulary.encode(lm.words_of(sources, allow_unknown))
     each = [member.text_log_probs(tokens) for member in lm.members]
-    with warnings.catch_warnings(action="ignore"):  # only the mixture's own figure matters
-        figures = [Evaluation.of(log_probs, tokens, lm.tokenizer) for log_probs in each]
-    return [*figures, Evaluation.of(lm.mean(each), tokens, lm.tokenizer)]
+    mixed = lm.mean(each)
+    possible = (np.where(x > IMPOSSIBLE, x, -np.inf)[mixed > IMPOSSIBLE] for x in each)
+    return [float(np.exp(-x.mean())) for x in possible], Evaluation.of(mixed, tokens, lm.tokenizer)
 
 
 def _checked(weights: Sequence[float], count: int) -> np.ndarray:

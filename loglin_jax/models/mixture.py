@@ -67,7 +67,8 @@ class Mixture(LanguageModel):
         refuse_too_many(len(words) - 2)
         symbols = (model.vocabulary.unknown_symbol for model in models)
         left_out = min(model.vocabulary.left_out for model in models)
-        vocabulary = Vocabulary(words, next(filter(None, symbols), None), left_out)
+        spellings = {k: x for model in models[::-1] for k, x in model.vocabulary.spellings.items()}
+        vocabulary = Vocabulary(words, next(filter(None, symbols), None), left_out, spellings)
         weights = np.full(len(models), 1 / len(models))
         return cls(
             vocabulary, tokenizer, tuple(models), weights, np.array([found[w] for w in words])

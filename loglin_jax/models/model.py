@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import os
+import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -11,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from loglin_jax.config import Config, Paths
 from loglin_jax.errors import InputError
-from loglin_jax.files import PathLike, text_writer
+from loglin_jax.files import PathLike, refuse_overwriting, text_writer
 from loglin_jax.inference import (
     comparison,
     decoding,
@@ -30,8 +31,9 @@ from loglin_jax.models.cache_model import NOT_LOG_LINEAR, CacheModel
 from loglin_jax.models.function_record import FunctionRecord
 from loglin_jax.models.mixture import Mixture
 from loglin_jax.models.ngram_model import NgramModel
+from loglin_jax.text import named
 from loglin_jax.text.layouts import Layout
-from loglin_jax.text.nbest import checked, read_nbest
+from loglin_jax.text.nbest import NbestList, checked, read_nbest
 from loglin_jax.text.tokenizers import UNK
 from loglin_jax.text.vocabulary import UNK_ID, Vocabulary
 from loglin_jax.text.words import checked_lines, sources_of
@@ -66,6 +68,8 @@ class Model:
     functions: FunctionRecord
     parts: tuple[Part, ...] = ()  # if it is a mixture
     file: MappedFile | None = None  # if its arrays lie in one
+    source: str | None = None  # the file that it was loaded from
+    made_from: tuple[str, ...] = ()  # the files behind it that its config does not name
 
     def __post_init__(self) -> None:
         self._lm.watch([self.file] if self.file else [])
@@ -129,6 +133,12 @@ class Model:
             (start, self)
         ]
 
+    def inputs(self) -> list[str]:
+        """Returns the files that it was made from, over which no output may go. Not public."""
+        own = [path for paths in self.config.paths().values() for path in paths]
+        own += [*named.local_files(self.config.data.name), *self.made_from, self.source or ""]
+        return [*filter(None, own), *(x for part in self.parts for x in part.model.inputs())]
+
     def with_weights(self, weights: ArrayLike) -> "Model":
         """A model with the same features and these weights, exactly normalised."""
         checked = checked_weights(weights, len(self.weights))
@@ -138,13 +148,18 @@ class Model:
         return self.lm.tokenize(text)
 
     def evaluate(
-        self, text: Paths = (), *, sentences: Iterable[str] | None = None, **layout: Any
+        self,
+        text: Paths = (),
+        *,
+        sentences: Iterable[str] | None = None,
+        allow_unknown: bool = False,
+        **layout: Any,
     ) -> Evaluation:
         """The perplexity of one file or several, or of `sentences` in memory.
 
         `layout` is the files' `encoding`, `format`, `column` and `group`.
         """
-        return evaluate(self.lm, sources_of(text, sentences, Layout(**layout)))
+        return evaluate(self.lm, sources_of(text, sentences, Layout(**layout)), allow_unknown)
 
     def compare(
         self,
@@ -153,6 +168,7 @@ class Model:
         *,
         sentences: Iterable[str] | None = None,
         top: int | None = 10,
+        allow_unknown: bool = False,
         **layout: Any,
     ) -> comparison.Comparison:
         """How it differs from another model on a text, with the `top` words that differ most."""
@@ -160,7 +176,7 @@ class Model:
         sources = [
             (name, list(lines)) for name, lines in sources_of(text, sentences, Layout(**layout))
         ]
-        return comparison.compare([self.lm, other.lm], sources, top)
+        return comparison.compare([self.lm, other.lm], sources, top, allow_unknown)
 
     def score(self, sentence: str, bos: bool = True, eos: bool = True) -> float:
         """log₁₀ p of one sentence."""
@@ -274,16 +290,16 @@ class Model:
         encoding: str = "utf-8-sig",
         format: str | None = None,
         column: str | None = None,
+        allow_unknown: bool = False,
     ) -> "Nbest":
         """Scores a file of hypotheses, or rows of (utterance, text, other scores by name)."""
         from loglin_jax.inference.rescoring import Nbest
 
         if isinstance(nbest, str | os.PathLike):
-            rows, name = read_nbest(nbest, encoding, format, column), os.fspath(nbest)
+            rows = read_nbest(nbest, encoding, format, column)
         else:
-            numbered = ((f"Row {number}", *row) for number, row in enumerate(nbest, 1))
-            rows, name = checked(numbered), "the list"
-        return Nbest(self.lm, rows, score_weights or {}, one_text, name)
+            rows = NbestList(checked((f"Row {k}", *row) for k, row in enumerate(nbest, 1)))
+        return Nbest(self.lm, rows, score_weights or {}, one_text, allow_unknown)
 
     def inspect(self, top: int = 5) -> list[inspection.TemplateSummary]:
         """Each template's size, and its `top` weights in each direction."""
@@ -314,6 +330,7 @@ class Model:
 
         `unknown` is how the decoder spells the unknown word, or "none".
         """
+        refuse_overwriting(path, [*self.inputs(), symbols])
         names = arpa.spellings(self.vocabulary, symbols, unknown)
         self.check_exportable()
         with self.lm.unchanged():
@@ -321,6 +338,7 @@ class Model:
 
     def export_vectors(self, path: PathLike) -> None:
         """Writes them in word2vec's text format. A mixture gives its heaviest dense part's."""
+        refuse_overwriting(path, self.inputs())
         for part in sorted(self.parts, key=lambda part: -part.weight):
             if any(model.config.has_dense() for _, model in part.model.unmixed()):
                 return part.model.export_vectors(path)
@@ -343,10 +361,16 @@ class Model:
         with self.lm.unchanged():
             lm = approximation.approximate(self.lm, order, max_ngrams, progress)
         config = self.config.outline(lm.lookback + 1)
-        return Model(config, lm, FunctionRecord.of(config, lm.vocabulary.words))
+        record = FunctionRecord.of(config, lm.vocabulary.words)
+        return Model(config, lm, record, made_from=tuple(self.inputs()))
 
     def save(self, path: PathLike) -> None:
         """Writes one self-contained file, atomically."""
+        # It may go back into the model file that it came from, but not into an ARPA file.
+        is_back = self.source and zipfile.is_zipfile(self.source)
+        refuse_overwriting(
+            path, dataclasses.replace(self, source=None).inputs() if is_back else self.inputs()
+        )
         model_file.write(path, self._stored(), self.lm.require_unchanged)
 
     def _stored(self) -> dict[str, Any]:
@@ -354,6 +378,9 @@ class Model:
         stored |= {"functions": self.functions.checksums, "answers": self.functions.answers}
         stored["unknown_symbol"] = self.vocabulary.unknown_symbol
         stored["left_out"] = self.vocabulary.left_out
+        stored["spellings"] = self.vocabulary.spellings
+        if self.made_from:
+            stored["made_from"] = self.made_from
         if pieces := self.lm.tokenizer.sentencepiece:
             stored["sentencepiece"] = np.frombuffer(pieces, np.uint8)
         for k, part in enumerate(self.parts):

@@ -18,7 +18,7 @@ from loglin_jax.mapped_file import MappedFile
 from loglin_jax.models import archives
 
 FORMAT = "loglin-jax model"
-VERSION = 2
+VERSION = 3
 _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
@@ -99,7 +99,7 @@ def read(path: PathLike) -> tuple[dict[str, Any], MappedFile | None]:
 
 def read_config(path: PathLike) -> Config:
     with _opened(path) as (header, *_):
-        return Config.from_dict(header["config"])
+        return Config.from_stored(header["config"])
 
 
 def read_kind(path: PathLike) -> str:

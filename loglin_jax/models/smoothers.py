@@ -24,6 +24,7 @@ if TYPE_CHECKING:  # it imports JAX
 
 FALLBACK_DISCOUNTS = np.array([0, 0.5, 1, 1.5])
 KATZ_TRUSTS_ABOVE = 5
+BUCKETS_IN_ORDER = 32  # one for each bit of a count
 LEAST_LEFT = 1e-6  # of a history's probability; any less would be rounding
 
 # (order − 1, counts, each n-gram's history, p(w | h')) → (p(w | h), γ of each history)
@@ -104,26 +105,35 @@ def katz(tree: Tree, sizes: list[int]) -> Estimate:
     return Estimate(weights, _fallback_note("Katz", "(0.5)", fallbacks))
 
 
-def interpolation(tree: Tree, index: NgramIndex, valid: Tokens) -> Estimate:
-    """Jelinek-Mercer: λ · relative frequency + (1 − λ) p(w | h').
-
-    Histories of one order with about the same count share a λ, fitted by EM on validation text.
-    """
-    counts, totals = np.asarray(tree.ngram_count), np.asarray(tree.history_count)
-    starts = np.cumsum([0, *map(len, index.histories)])
-    bucket = np.log2(totals).astype(int) + 32 * np.repeat(range(len(index.sizes)), np.diff(starts))
-    numbers = index.history_numbers(valid)
-    features = index.features(numbers, valid.ids)
-    known, histories = numbers != ABSENT, np.maximum(numbers, 0)
-    frequency = np.where(features != ABSENT, counts[features] / totals[histories], 0)
-    shares = _fit_shares(frequency, known, bucket[histories], bucket.max() + 1, 1 / index.sizes[0])
+def interpolation(tree: Tree, index: NgramIndex, shares: np.ndarray) -> Estimate:
+    """Jelinek-Mercer: λ · relative frequency + (1 − λ) p(w | h'), with each bucket's λ."""
+    starts, bucket = np.cumsum([0, *map(len, index.histories)]), _buckets(tree, index)
 
     def rule(n: int, counts: np.ndarray, history: np.ndarray, lower: np.ndarray) -> tuple:
         share = shares[bucket[starts[n] : starts[n + 1]]]
         return _interpolated(counts, counts * (1 - share[history]), history, lower)
 
-    note = "The interpolation weights were fitted on the validation text, whose figure flatters."
-    return Estimate(_as_weights(tree, index.sizes, counts, rule), (note,))
+    return Estimate(_as_weights(tree, index.sizes, np.asarray(tree.ngram_count), rule))
+
+
+def interpolation_shares(tree: Tree, index: NgramIndex, valid: Tokens) -> np.ndarray:
+    """Returns the λ of each bucket of histories, fitted by EM on validation text."""
+    counts, totals = np.asarray(tree.ngram_count), np.asarray(tree.history_count)
+    numbers, bucket = index.history_numbers(valid), _buckets(tree, index)
+    features = index.features(numbers, valid.ids)
+    known, histories = numbers != ABSENT, np.maximum(numbers, 0)
+    frequency = np.where(features != ABSENT, counts[features] / totals[histories], 0)
+    size = BUCKETS_IN_ORDER * len(index.sizes)
+    shares = _fit_shares(frequency, known, bucket[histories], size, 1 / index.sizes[0])
+    # In a longer text, a history may be commoner than any here. It takes the λ of the commonest.
+    is_used = np.bincount(bucket, minlength=size) > 0
+    return shares[np.maximum.accumulate(np.arange(size) * is_used)]
+
+
+def _buckets(tree: Tree, index: NgramIndex) -> np.ndarray:
+    """Returns a number for each history, shared by those of one order with about the same count."""
+    orders = np.repeat(range(len(index.sizes)), list(map(len, index.histories)))
+    return np.log2(np.asarray(tree.history_count)).astype(int) + BUCKETS_IN_ORDER * orders
 
 
 def backing_off(tree: Tree, sizes: list[int], probabilities: np.ndarray) -> np.ndarray:

@@ -40,7 +40,7 @@ class Minibatch:
     epoch: Callable[[int, int], Iterator[tuple[float, Any]]]
     # (totals, weights, a batch's contents) → the totals plus its gradient, and its loss
     add_gradient: Callable[[Any, Any, Any], tuple[Any, float]]
-    valid_perplexity: Callable[[Any], float]
+    valid_perplexity: Callable[[Any], float] | None  # None if there is no validation text
     cost: Callable[[Any], Any]  # of all the penalties
     update: Update
     extra: ExtraPenalty | None
@@ -84,7 +84,11 @@ class Minibatch:
         if not (done := state.steps % self.steps_in_epoch):
             return self._end_epoch(state)
         first_look = state.steps == self.steps_in_epoch * 3 // 5  # an early sign of how it is going
-        perplexity = self.valid_perplexity(self._kept(state)) if first_look else None
+        perplexity = (
+            self.valid_perplexity(self._kept(state))
+            if first_look and self.valid_perplexity
+            else None
+        )
         mean_loss = state.epoch_loss / self.num_examples * self.steps_in_epoch / done
         return state, Progress(state.steps, mean_loss, None, perplexity, on_curve=False)
 
@@ -94,12 +98,12 @@ class Minibatch:
     def _end_epoch(self, state: MinibatchState) -> tuple[MinibatchState, Progress]:
         kept = self._kept(state)
         objective = (state.epoch_loss + float(self.cost(kept))) / self.num_examples
-        perplexity = self.valid_perplexity(kept)
-        if math.isnan(perplexity):
+        perplexity = self.valid_perplexity(kept) if self.valid_perplexity else None
+        if math.isnan(perplexity or objective):
             raise FloatingPointError(f"The weights are no longer finite. Lower {self.rate_key}.")
-        if not self.keep_best or perplexity <= state.best_perplexity:
+        if not (self.keep_best and perplexity) or perplexity <= state.best_perplexity:
             best = kept if state.steps == self.last_step else _copy(kept)
-            state = state._replace(best_weights=best, best_perplexity=perplexity)
+            state = state._replace(best_weights=best, best_perplexity=perplexity or math.inf)
         return state._replace(epoch_loss=0.0), Progress(state.steps, objective, None, perplexity)
 
     def _kept(self, state: MinibatchState) -> Any:

@@ -45,14 +45,19 @@ def _is_level(curve: Sequence[Step], tol: float) -> bool:
     return not closing and bool(np.ptp([step.objective for step in recent]) < tol / 100)
 
 
+def kept_epoch(curve: Sequence[Step], patience: int | None) -> int:
+    """Returns the epoch, counted from 1, whose weights a fit in minibatches ended with."""
+    perplexities = [step.valid_perplexity or 0 for step in reversed(curve)]
+    return len(curve) - (int(np.argmin(perplexities)) if patience and curve else 0)
+
+
 def after_epochs(epochs: int, patience: int | None) -> StopRule:
     """With `patience`, also after so many epochs without a better validation perplexity."""
 
     def reason(curve: Sequence[Step], stuck: bool) -> str | None:
-        perplexities = [step.valid_perplexity or 0 for step in reversed(curve)]
-        since_best = int(np.argmin(perplexities)) if curve else 0
+        since_best = len(curve) - kept_epoch(curve, patience)
         if len(curve) < epochs and since_best < (patience or math.inf):
             return None
-        return "early_stopping" if patience and since_best else "epochs"
+        return "early_stopping" if since_best else "epochs"
 
     return reason

@@ -16,7 +16,6 @@ from loglin_jax.errors import InputError
 from loglin_jax.feature_config import MAX_ORDER, MAX_WEIGHTS
 from loglin_jax.files import PathLike
 from loglin_jax.text.fields import Fields, WordTable
-from loglin_jax.text.reading import clean
 from loglin_jax.text.vocabulary import ABSENT
 
 BYTES_AT_ONCE = 1 << 19
@@ -51,7 +50,7 @@ def read_counts(path: PathLike) -> list[int]:
 
 
 def read_arpa(path: PathLike) -> tuple[list[str], list[Section]]:
-    """The unigrams' words, and every order's n-grams."""
+    """Returns the unigrams' words as they are written, and every order's n-grams."""
     with contextlib.ExitStack() as stack:
         with _reading(path):
             file = stack.enter_context(xopen(path, "rb", threads=0))
@@ -184,15 +183,12 @@ def _entries(piece: Piece, n: int, table: WordTable, path: PathLike) -> Section:
 
 
 def _decoded(unigrams: list[bytes], lines: np.ndarray, path: PathLike) -> list[str]:
-    words, every = dict[str, None](), set(unigrams)
+    words = dict[str, None]()
     for written, line in zip(unigrams, lines, strict=True):
         try:
-            word = clean(written.decode())
+            word = written.decode()
         except UnicodeError:
             raise InputError(f"{path}, line {line} is not UTF-8. Convert it with iconv.") from None
-        # Text is cleaned before it is scored, so it never has the other spelling of a word.
-        if word.encode() != written and (not word or word.encode() in every or word in words):
-            word = written.decode()
         if word in words:
             _refuse(path, line, f"{word} is listed twice")
         words[word] = None

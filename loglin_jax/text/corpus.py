@@ -1,20 +1,21 @@
 """Training, validation and test text, numbered by the training text's vocabulary."""
 
 import dataclasses
+import functools
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 from loglin_jax.config import Data
 from loglin_jax.errors import InputError
-from loglin_jax.text import named
+from loglin_jax.text import likeness, mismatches, named
 from loglin_jax.text.counts import read_counts
 from loglin_jax.text.layouts import Layout
 from loglin_jax.text.lexicon import read_lexicon
 from loglin_jax.text.tokenizers import BOS, EOS, UNK, Tokenizer
 from loglin_jax.text.vocabulary import NgramList, Tokens, Vocabulary, refuse_too_many, total_weight
-from loglin_jax.text.word_lists import read_word_list
-from loglin_jax.text.words import Words, checked_lines, number_words
+from loglin_jax.text.word_lists import WordList, read_word_list
+from loglin_jax.text.words import Sources, Words, checked_lines, number_words
 
 MAX_SPLIT_OFF = 100_000
 
@@ -24,11 +25,23 @@ class Corpus:
     vocabulary: Vocabulary
     tokenizer: Tokenizer
     counted: Tokens | NgramList  # the training text, or what a file of counts holds of it
-    valid: Tokens
+    validation: Tokens | None  # None once it has joined the training text
     test: Tokens | None
     lexicon: dict[str, tuple[str, ...]]
     checksums: dict[str, str]
     notes: tuple[str, ...]
+    # Makes the corpus in which nothing is held out. None if this one is that already.
+    whole: Callable[[], "Corpus"] | None = None
+
+    @property
+    def valid(self) -> Tokens:
+        assert self.validation is not None
+        return self.validation
+
+    @property
+    def held_out(self) -> dict[str, Tokens]:
+        """The validation text and the test text, as far as it has them."""
+        return {k: x for k, x in [("valid", self.validation), ("test", self.test)] if x is not None}
 
     @property
     def train(self) -> Tokens:
@@ -46,63 +59,98 @@ class Corpus:
         return total_weight(self.counted)
 
 
+class Inherited(NamedTuple):
+    """What a corpus takes from the model that is adapted to it."""
+
+    vocabulary: Vocabulary
+    tokenizer: Tokenizer
+    checksum: str  # of its weights
+
+
 def load_corpus(
     data: Data,
-    fixed: tuple[Vocabulary, Tokenizer] | None = None,
+    old: Inherited | None = None,
     sentences: Mapping[str, Iterable[str]] | None = None,
 ) -> Corpus:
-    """The vocabulary and the tokeniser are those that `data` leads to, unless they are `fixed`,
-    as by a model that is adapted.
+    """Reads the texts, and holds some of the training text out if there is no validation text.
 
     `sentences` has the lines of any splits that are in memory.
     """
     given = {k: [(f"The {k} text", checked_lines(x))] for k, x in (sentences or {}).items()}
     if not (data.train or data.name or "train" in given):
         raise InputError("No text to train on. Set data.train to a file, or data.name to a corpus.")
-    vocabulary, tokenizer = fixed or (None, Tokenizer.of(data))
-    is_counts = data.format == "counts" and "train" not in given
-    texts = _read_texts(data, given, tokenizer, is_counts, keeps_all=not fixed)
-    notes = []
-    if "valid" not in texts:
-        texts["train"], texts["valid"], note = _hold_out(texts["train"], data)
-        notes.append(note)
-    if not vocabulary:
-        vocabulary = _vocabulary(texts["train"], data)
-    else:
-        grown = vocabulary.with_words_of(_vocabulary(texts["train"], data))
-        notes += _growth_note(len(grown) - len(vocabulary), data.grow_vocabulary)
-        vocabulary = grown if data.grow_vocabulary else vocabulary
-    if data.max_words and data.max_words > len(texts["train"].ids):
+    if data.folds and "valid" in given:
+        raise InputError("With data.folds, a fold is the validation text. Drop one of the two.")
+    tokenizer = old.tokenizer if old else Tokenizer.of(data)
+    listed = read_word_list(data.vocabulary, Layout.of(data)) if data.vocabulary else None
+    tokenizer = tokenizer.knowing(map(tokenizer.spelling, listed.words if listed else ()))
+    texts = _read_texts(data, given, tokenizer, old.vocabulary if old else None)
+    numbered = functools.partial(_numbered, data, tokenizer, old, listed)
+    notes = [] if data.has_old_rules() else _keep_apart(texts)
+    if "valid" in texts:
+        return numbered(texts, notes)
+    train, valid, note = _hold_out(texts["train"], data)
+    corpus = numbered(texts | {"train": train, "valid": valid}, [*notes, note])
+    return dataclasses.replace(corpus, whole=functools.partial(numbered, texts, []))
+
+
+def _numbered(
+    data: Data,
+    tokenizer: Tokenizer,
+    old: Inherited | None,
+    listed: WordList | None,
+    texts: Mapping[str, Any],
+    notes: list[str],
+) -> Corpus:
+    """Returns these texts, numbered by the vocabulary that the training text leads to."""
+    train, notes = texts["train"], list(notes)
+    vocabulary = _vocabulary(train, data, tokenizer, listed)
+    if old:
+        grown = old.vocabulary.with_words_of(vocabulary)
+        notes += _growth_note(len(grown) - len(old.vocabulary), data.grow_vocabulary)
+        vocabulary = grown if data.grow_vocabulary else old.vocabulary
+    if data.max_words and data.max_words > len(train.ids):
         notes.append(
-            f"The training text has only {len(texts['train'].ids):,} words, "
+            f"The training text has only {len(train.ids):,} words, "
             f"though data.max_words is {data.max_words:,}."
         )
     elif data.max_words:
-        texts["train"] = texts["train"].keeping((0, data.max_words))
+        train = train.keeping((0, data.max_words))
+    texts = {**texts, "train": train}
+    for split, text in texts.items():
+        if isinstance(text, Words) and not data.allow_unknown:
+            vocabulary.check_known(text, f"the {split} text", "data.allow_unknown=true")
     checksums = {split: text.checksum() for split, text in texts.items()}
-    for split in ("valid", "test"):
-        if checksums.get(split) == checksums["train"]:
-            notes.append(f"The {split} text is the training text, so its perplexity flatters.")
     checksums["vocabulary"] = vocabulary.checksum()
-    if lexicon := _lexicon(data, vocabulary):
+    if lexicon := _lexicon(data, vocabulary, tokenizer):
         checksums["lexicon"] = hashlib.sha256(repr(lexicon).encode()).hexdigest()
-    tokens = {split: vocabulary.encode(text) for split, text in texts.items() if split != "train"}
-    train = texts["train"]
-    counted = train.encode(vocabulary) if is_counts else vocabulary.encode(train, data.weights)
+    if old:
+        checksums["old model"] = old.checksum
+    valid, test = (vocabulary.encode(texts[x]) if x in texts else None for x in ("valid", "test"))
+    is_text = isinstance(train, Words)
+    counted = vocabulary.encode(train, data.weights) if is_text else train.encode(vocabulary)
     if data.weights:
         if not total_weight(counted):
             raise InputError("All the text that is left to train on has the weight 0. Raise one.")
         notes.append("Kneser-Ney and the other baselines ignore data.weights.")
-    return Corpus(
-        vocabulary,
-        tokenizer,
-        counted,
-        tokens["valid"],
-        tokens.get("test"),
-        lexicon,
-        checksums,
-        tuple(notes),
-    )
+    return Corpus(vocabulary, tokenizer, counted, valid, test, lexicon, checksums, tuple(notes))
+
+
+def _keep_apart(texts: dict[str, Any]) -> list[str]:
+    """Sees to it that no held-out figure is of a training file, and returns notes on that."""
+    train, notes = texts["train"], list[str]()
+    if not isinstance(train, Words):
+        return notes
+    if "valid" in texts and texts["valid"].is_same(train):
+        del texts["valid"]
+        notes.append("data.valid is the training text, so it cannot serve as validation text.")
+    for split in texts.keys() & {"valid", "test"}:
+        if texts[split].shares_file_with(train):
+            raise InputError(
+                f"A file of data.{split} is in data.train too, so its perplexity would be too low. "
+                "Take it out of one of them."
+            )
+    return notes
 
 
 def _growth_note(new: int, grows: bool) -> list[str]:
@@ -121,34 +169,45 @@ def _hold_out(text: Words, data: Data) -> tuple[Words, Words, str]:
         raise InputError(f"The text has {count}: too few to split. Give more, or {remedy}.")
     if data.folds:
         note = f"The validation text is one of {data.folds} blocks of the training text."
-        return *text.split_fold(data.fold, data.folds), note + " data.valid is not used." * bool(
-            data.valid
-        )
-    train, valid = text.split_off(min(max(size // 10, 1), MAX_SPLIT_OFF))
-    note = (
-        f"No data.valid was given, so the last {len(valid.ids):,} words of the "
-        "training text were split off for validation."
+        return *text.split_fold(data.fold, data.folds), note
+    split = text.split_off if data.has_old_rules() else text.split_off_each
+    train, valid = split(min(max(size // 10, 1), MAX_SPLIT_OFF))
+    where = (
+        "ends of the training files" if len(valid.first_lines) > 1 else "end of the training text"
     )
-    return train, valid, note
+    return train, valid, f"The validation text is {len(valid.ids):,} words from the {where}."
 
 
 def _read_texts(
-    data: Data, given: Mapping[str, Any], tokenizer: Tokenizer, is_counts: bool, keeps_all: bool
+    data: Data, given: Mapping[str, Sources], tokenizer: Tokenizer, old: Vocabulary | None
 ) -> dict[str, Any]:
     splits = [split for split in named.SPLITS if not (data.folds and split == "valid")]
     sources = {split: given.get(split) or _sources(data, split) for split in splits}
-    if is_counts and not sources["valid"]:
-        raise InputError("Counts cannot be split. Set data.valid to a text.")
 
     def refuse_early(types: int) -> None:
         refuse_too_many(types - MAX_SPLIT_OFF * 3 // 2)  # some may be of the validation text
 
-    keeps_all &= data.min_count == 1 and not (data.vocabulary or data.folds)
-    lines, check = sources.pop("train"), refuse_early if keeps_all else None
-    train = (
-        read_counts(lines, data.lowercase) if is_counts else number_words(lines, tokenizer, check)
-    )
-    return {"train": train} | {k: number_words(x, tokenizer) for k, x in sources.items() if x}
+    def check(name: str, first: list[str]) -> None:
+        if not data.has_old_rules():
+            mismatches.check_tokenizer(first, tokenizer, name, old.ids if old else ())
+            mismatches.check_casing(() if old else first, tokenizer, name)
+
+    def numbered(split: str, check_types: Callable[[int], None] | None = None) -> Words:
+        checked = [
+            (name, likeness.sampled(lines, functools.partial(check, name), ahead=True))
+            for name, lines in sources[split]
+        ]
+        return number_words(checked, tokenizer, check_types)
+
+    if data.format == "counts" and "train" not in given:
+        if not sources["valid"]:
+            raise InputError("Counts cannot be split. Set data.valid to a text.")
+        train: Any = read_counts(sources["train"], tokenizer)
+        tokenizer = tokenizer.knowing(train.types)
+    else:
+        keeps_all = data.min_count == 1 and not (old or data.vocabulary or data.folds)
+        train = numbered("train", refuse_early if keeps_all else None)
+    return {"train": train} | {split: numbered(split) for split in splits[1:] if sources[split]}
 
 
 def _sources(data: Data, split: str) -> list[tuple[str, Iterator[str]]]:
@@ -167,25 +226,31 @@ def _sources(data: Data, split: str) -> list[tuple[str, Iterator[str]]]:
     return Layout("text").sources(named.corpus_file(data.name, f"{split}.txt"))
 
 
-def _vocabulary(text: Words, data: Data) -> Vocabulary:
-    if not data.vocabulary:
+def _vocabulary(
+    text: Words, data: Data, tokenizer: Tokenizer, listed: WordList | None
+) -> Vocabulary:
+    if not listed:
         return Vocabulary.of(text, data.min_count)
-    words, unknown = read_word_list(data.vocabulary, Layout.of(data))
-    listed = list(map(str.lower, words)) if data.lowercase else words
-    if set(listed).isdisjoint(set(text.types) - {BOS, EOS, UNK}):
+    written = {tokenizer.spelling(word): tokenizer.lower(word) for word in listed.words}
+    if written.keys().isdisjoint(set(text.types) - {BOS, EOS, UNK}):
         raise InputError(
             f"No word of {data.vocabulary} is in the training text. List one on each line, in the "
             "same casing."
         )
-    return dataclasses.replace(Vocabulary.of(text, 1, listed), unknown_symbol=unknown)
+    vocabulary, seen = Vocabulary.of(text, 1, written), set(text.types)
+    unseen = {word: x for word, x in written.items() if word != x and word not in seen}
+    spellings = {**unseen, **vocabulary.spellings}
+    return dataclasses.replace(vocabulary, unknown_symbol=listed.unknown, spellings=spellings)
 
 
-def _lexicon(data: Data, vocabulary: Vocabulary) -> dict[str, tuple[str, ...]]:
+def _lexicon(
+    data: Data, vocabulary: Vocabulary, tokenizer: Tokenizer
+) -> dict[str, tuple[str, ...]]:
     if not data.has_lexicon():
         return {}
     path = data.lexicon or str(named.corpus_file(str(data.name), "lexicon.tsv"))
     columns = [name.strip() for name in (data.lexicon_columns or "").split(",") if name.strip()]
-    tags = read_lexicon(path, data.encoding if data.lexicon else "utf-8", data.lowercase, columns)
+    tags = read_lexicon(path, data.encoding if data.lexicon else "utf-8", tokenizer, columns)
     if lexicon := {word: tags[word] for word in vocabulary.words if word in tags}:
         return lexicon
     raise InputError(

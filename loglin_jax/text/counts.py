@@ -6,13 +6,14 @@ import dataclasses
 import hashlib
 import itertools
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from loglin_jax.errors import InputError
 from loglin_jax.feature_config import MAX_ORDER
-from loglin_jax.text.tokenizers import BOS, EOS
+from loglin_jax.text.reading import ascii_split
+from loglin_jax.text.tokenizers import BOS, EOS, Tokenizer
 from loglin_jax.text.vocabulary import ABSENT, UNK_ID, NgramList, Vocabulary
 
 MOST_TOKENS = 2**31 - 1  # counts are kept in 32 bits
@@ -25,6 +26,7 @@ class Counted:
     types: list[str]
     ngrams: np.ndarray  # [n-grams, order] places in `types`, the last word first; then ABSENT
     weights: np.ndarray  # [n-grams] how often each was seen
+    respelt: Mapping[str, int]  # as in `Words`
 
     def word_counts(self) -> np.ndarray:
         return np.bincount(self.ngrams[:, 0], self.weights, len(self.types)).astype(np.int64)
@@ -41,21 +43,25 @@ class Counted:
         return NgramList(numbers[self.ngrams], self.weights)
 
 
-def read_counts(sources: Sequence[tuple[str, Iterable[str]]], lowercase: bool) -> Counted:
+def read_counts(sources: Sequence[tuple[str, Iterable[str]]], tokenizer: Tokenizer) -> Counted:
     numbers: dict[str, int] = collections.defaultdict(itertools.count().__next__)
+    respelt = collections.Counter[str]()
     start, _ = numbers[BOS], numbers[EOS]
     by_order = [(array.array("i"), array.array("q")) for _ in range(MAX_ORDER)]
     for name, lines in sources:
         for number, line in enumerate(lines, 1):
-            if not (fields := (line.lower() if lowercase else line).split()):
+            if not line.strip():
                 continue
-            *words, count = fields
+            *written, count = ascii_split(tokenizer.lower(line))
+            words = written if line.isascii() else list(map(tokenizer.spelling, written))
             is_count = count.isdecimal() and len(count) <= 10 and 0 < len(words) <= MAX_ORDER
             if not is_count or BOS in words[1:] or EOS in words[:-1]:
                 raise InputError(
                     f"{name}, line {number} is not an n-gram within one sentence, a tab and a "
                     "whole number. Mend it, or change data.format."
                 )
+            if len(words) == 1 and words != written:
+                respelt[written[0]] += int(count)
             if int(count) and words != [BOS]:
                 by_order[len(words) - 1][0].extend(map(numbers.__getitem__, reversed(words)))
                 by_order[len(words) - 1][1].append(int(count))
@@ -68,7 +74,8 @@ def read_counts(sources: Sequence[tuple[str, Iterable[str]]], lowercase: bool) -
         longest = (ngrams[:, -1] == start) | (n == order)
         padded = np.pad(ngrams[longest], [(0, 0), (0, order - n)], constant_values=ABSENT)
         parts.append((padded, np.array(counts, np.int64)[longest]))
-    counted = Counted(list(numbers), *map(np.concatenate, zip(*parts, strict=True)))
+    ngrams, weights = map(np.concatenate, zip(*parts, strict=True))
+    counted = Counted(list(numbers), ngrams, weights, respelt)
     _check_whole(counted, np.bincount(*by_order[0], minlength=len(numbers)), sources[0][0])
     return counted
 

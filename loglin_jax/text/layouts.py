@@ -3,19 +3,25 @@
 import dataclasses
 import itertools
 import json
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from loglin_jax.config import Data
-from loglin_jax.errors import InputError, suggest, warn
+from loglin_jax.errors import InputError, suggest
 from loglin_jax.text import delimited, likeness, tables
-from loglin_jax.text.reading import as_paths, clean, ending_of, read_lines
+from loglin_jax.text.reading import ASCII_SPACES, as_paths, clean, ending_of, read_lines
+from loglin_jax.text.tokenizers import SPACE
 
 TEXT_HEADINGS, WORD_HEADINGS = ("text", "sentence"), ("word", "token")
 CONLLU_FIELDS = "id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"
 ENDINGS = {"jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl", "conllu": "conllu"}
 ENDINGS |= {"csv": "table", "tsv": "table", "trn": "trn"}
+
+NO_GROUP = "-"  # says that each row is a sentence, even if it has one word
+_CONDITION = re.compile(r"(?i)cond(ition)?\d*")
+_POSITION = re.compile(r"(?i)zone|position|(word|token)[ _.]?(n|no|num(ber)?|index|pos(ition)?)")
 
 Lines = Iterable[str]
 
@@ -36,10 +42,12 @@ class Layout:
     group: str | None = None
     encoding: str = "utf-8-sig"
     prefix: str = "--"  # of these settings' names, in messages
+    old_rules: bool = False  # whether to read as formats 1 and 2 did, which refused less
 
     @classmethod
     def of(cls, data: Data) -> "Layout":
-        return cls(data.format, data.column, data.group, data.encoding, "data.")
+        settings = data.format, data.column, data.group, data.encoding
+        return cls(*settings, prefix="data.", old_rules=data.has_old_rules())
 
     def name_for(self, path: str) -> str:
         name = self.format or ENDINGS.get(ending_of(path), "text")
@@ -53,19 +61,22 @@ class Layout:
                 )
         return name
 
-    def lines(self, path: str) -> Iterator[str]:
-        return read_lines(path, self.encoding, self.prefix.removesuffix("references_") + "encoding")
+    def lines(self, path: str, as_written: bool = False) -> Iterator[str]:
+        """Yields a file's lines, which are cleaned unless they are wanted as written."""
+        option = self.prefix.removesuffix("references_") + "encoding"
+        lines = read_lines(path, self.encoding, option)
+        return lines if as_written else map(clean, lines)
 
-    def records(self, path: str) -> Iterator[Record]:
-        return READERS[self.name_for(path)](self._watched(path), path, self)
+    def records(self, path: str, as_written: bool = False) -> Iterator[Record]:
+        return READERS[self.name_for(path)](self._checked(path, as_written), path, self)
 
     def sentences(self, path: str) -> Iterator[str]:
-        """Their texts, with blank lines between them, so that each keeps its line's number."""
+        """Yields their texts as written, with blank lines so that each keeps its line's number."""
         if self.name_for(path) == "text":
-            yield from self._watched(path)
+            yield from self._checked(path, as_written=True)
             return
         given = 0
-        for record in self.records(path):
+        for record in self.records(path, as_written=True):
             yield from [""] * (record.line - given - 1)
             yield record.text
             given = record.line
@@ -73,23 +84,30 @@ class Layout:
     def sources(self, paths: Any) -> list[tuple[str, Iterator[str]]]:
         return [(path, self.sentences(path)) for path in as_paths(paths)]
 
-    def _watched(self, path: str) -> Iterator[str]:
-        """Warns of plain text that looks like another layout. It never reads ahead."""
-        lines, seen = self.lines(path), []
-        if not self.format and self.name_for(path) == "text":
-            for line in itertools.islice(lines, likeness.LINES):
-                seen.append(line[: likeness.LONGEST].strip("\n "))
-                yield line
-            if name := likeness.of(seen):
-                warn(
-                    f"{path} is read as plain text, but looks like {likeness.NAMES[name]}. Set "
-                    f"{self.prefix}format={name}; or, if it is plain, {self.prefix}format=text."
+    def _checked(self, path: str, as_written: bool) -> Iterator[str]:
+        """Yields a file's lines, unless the first ones show that it has another layout."""
+
+        def check(first: list[str]) -> None:
+            name = self.name_for(path)
+            if name == "kaldi" and likeness.starts_with_words(first):
+                raise InputError(
+                    f"The lines of {path} start with words, and not with ids. "
+                    f"Every file must have the layout that {self.prefix}format names."
                 )
-        yield from lines
+            if name == "text" and not self.format and (like := likeness.of(first)):
+                remedy = like.remedy or f"Set {self.prefix}format={like.format}"
+                raise InputError(
+                    f"{path} looks like {like.description}. {remedy}; or, to read it as it is, "
+                    f"set {self.prefix}format=text."
+                )
+
+        lines = self.lines(path, as_written)
+        return lines if self.old_rules else likeness.sampled(lines, check, os.path.isfile(path))
 
 
 def _numbered(lines: Lines) -> Iterator[tuple[int, str]]:
-    return ((number, line.strip()) for number, line in enumerate(lines, 1) if line.strip())
+    filled = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
+    return ((number, line.strip(ASCII_SPACES)) for number, line in filled)
 
 
 def _blocks(lines: Lines) -> Iterator[list[tuple[int, str]]]:
@@ -113,17 +131,15 @@ def _paragraphs(lines: Lines, path: str, layout: Layout) -> Iterator[Record]:
 def _kaldi(lines: Lines, path: str, layout: Layout) -> Iterator[Record]:
     wordlike: set[str] = set()
     for number, line in _numbered(lines):
-        name, *text = line.split(maxsplit=1)
+        name = line.split(maxsplit=1)[0]
         if name in wordlike:
             raise InputError(
                 f"{path}, line {number}: {name} starts a second line, so it is no utterance's id. "
                 f"Every file must have the layout that {layout.prefix}format names."
             )
         if name.isalpha():
-            if not wordlike:
-                warn(f"{path}, line {number}: {name} is taken for an id. Check the file's layout.")
             wordlike.add(name)
-        yield Record(number, "".join(text), {"id": name})
+        yield Record(number, line.partition(name)[2].lstrip(ASCII_SPACES), {"id": name})
 
 
 def _trn(lines: Lines, path: str, layout: Layout) -> Iterator[Record]:
@@ -132,7 +148,7 @@ def _trn(lines: Lines, path: str, layout: Layout) -> Iterator[Record]:
             continue
         if re.search(r"\{[^}]*/", line):
             raise InputError(f"{path}, line {number} has alternatives in braces. Keep one of them.")
-        text, bracket, name = line.rpartition("(")
+        text, bracket, name = line.rstrip().rpartition("(")
         if not (bracket and name.endswith(")") and name[:-1].strip()):
             raise InputError(f"{path}, line {number} has no id. End it with one, as in (spk1_001).")
         yield Record(number, text, {"id": name[:-1].split()[0]})  # Sphinx adds a score
@@ -141,7 +157,7 @@ def _trn(lines: Lines, path: str, layout: Layout) -> Iterator[Record]:
 def objects(lines: Lines, path: str) -> Iterator[tuple[int, dict[str, Any]]]:
     for number, line in _numbered(lines):
         try:
-            yield number, dict(json.loads(line).items())
+            yield number, dict(json.loads(line.strip()).items())
         except (ValueError, AttributeError, RecursionError):
             message = f"{path}, line {number} is not a JSON object. Put one on each line."
             raise InputError(message) from None
@@ -159,7 +175,7 @@ def _jsonl(lines: Lines, path: str, layout: Layout) -> Iterator[Record]:
         text = fields.pop(key)
         if re.search("[\0\ud800-\udfff]", text):
             raise InputError(f"{path}, line {number}: an escape stands for no letter. Remove it.")
-        yield Record(number, clean(text), fields)
+        yield Record(number, text, fields)
 
 
 def _conllu(lines: Lines, path: str, layout: Layout) -> Iterator[Record]:
@@ -182,33 +198,60 @@ def _conllu(lines: Lines, path: str, layout: Layout) -> Iterator[Record]:
                         f"{path}, line {number} should have word {len(words) + 1}. "
                         "Put a blank line between sentences, and none inside one."
                     )
-                words.append(Record(number, fields.pop(column), fields))
+                word = fields.pop(column)  # a row is one token, even with a space in it
+                word = word if layout.old_rules else SPACE.join(word.split())
+                words.append(Record(number, word, fields))
         yield from [_sentence(words)] if words else []
 
 
 def _table(lines: Lines, path: str, layout: Layout) -> Iterator[Record]:
-    groups = [name.strip() for name in (layout.group or "").split(",") if name.strip()]
-    texts = [layout.column] if layout.column else WORD_HEADINGS if groups else TEXT_HEADINGS
-    (column, *keys), rows = tables.read(iter(lines), path, layout.prefix, texts, groups)
-    records = (Record(number, fields.pop(column), fields) for number, fields in rows)
-    last = None
-    for record in _grouped(records, keys, path, layout) if groups else records:
-        has_words = any(name.lower() in WORD_HEADINGS for name in record.fields)
-        if not (last or groups) and (
-            column.lower() in WORD_HEADINGS or (has_words and record.text.isdigit())
-        ):
-            warn(f"Each row of {path} is a sentence. To join its words, set {layout.prefix}group.")
-        yield (last := record)
-    if last:
-        labels = [last.text] if re.search(r"[^\W\d]", last.text) else last.fields.values()
-        if any(re.fullmatch(delimited.TOTAL, label) for label in labels):
-            warn(f"{path}, line {last.line} is read as text. If it is a row of totals, delete it.")
+    named = [name.strip() for name in (layout.group or "").split(",") if name.strip()]
+    groups = [] if named == [NO_GROUP] else named
+    texts = [layout.column] if layout.column else WORD_HEADINGS if named else TEXT_HEADINGS
+    (column, *keys), rows = tables.read(
+        iter(lines), path, layout.prefix, texts, groups, layout.old_rules
+    )
+    records: Iterator[Record] = (Record(n, fields.pop(column), fields) for n, fields in rows)
+    if not layout.old_rules:
+        records = _without_slips(records, None if named else column, path, layout)
+    return _grouped(records, keys, path, layout) if groups else records
+
+
+def _without_slips(
+    rows: Iterator[Record], ungrouped: str | None, path: str, layout: Layout
+) -> Iterator[Record]:
+    """Yields a table's rows, but refuses a last one of totals, and words that are not grouped.
+
+    `ungrouped` is the text's column, if the user has said nothing of groups.
+    """
+    before = last = None
+    for row in rows:
+        has_words = any(name.lower() in WORD_HEADINGS for name in row.fields)
+        is_word = str(ungrouped).lower() in WORD_HEADINGS and len(row.text.split()) < 2
+        if ungrouped and not last and (is_word or (has_words and row.text.isdigit())):
+            raise InputError(
+                f"{path} has a word on each row. Set {layout.prefix}group to the columns that name "
+                f"its sentence, or to {NO_GROUP!r} if each word stands alone."
+            )
+        before, last = last, row
+        yield row
+    if before and last and _is_total(last, before):
+        raise InputError(f"{path}, line {last.line} is a row of totals. Delete it.")
+
+
+def _is_total(row: Record, above: Record) -> bool:
+    """A text may end with the word "sum", but then its row is filled as the others are."""
+    if not re.search(r"[^\W\d]", row.text):
+        return any(re.fullmatch(delimited.TOTAL, cell) for cell in row.fields.values())
+    has_gaps = any(cell and not row.fields.get(name) for name, cell in above.fields.items())
+    is_unlike = has_gaps or (bool(row.fields) and len(above.text.split()) > 1)
+    return is_unlike and bool(re.fullmatch(delimited.TOTAL, row.text))
 
 
 def _grouped(
     rows: Iterable[Record], keys: list[str], path: str, layout: Layout
 ) -> Iterator[Record]:
-    seen, warned = set(), False
+    seen = set()
     for values, words in itertools.groupby(rows, lambda row: [row.fields[k] for k in keys]):
         sentence = _sentence(list(words))
         if repr(values) in seen or not any(values):
@@ -217,15 +260,24 @@ def _grouped(
                 f"before. Sort the rows by sentence, or name more columns in {layout.prefix}group."
             )
         seen.add(repr(values))
-        first, last = sentence.words[0].fields, sentence.words[-1].fields
-        mixed = [k for k in first if k.lower() in ("cond", "condition") and first[k] != last[k]]
-        if mixed and not warned:
-            warned = True
-            warn(
-                f"{path}, line {sentence.line}: {mixed[0]} changes within one sentence. If those "
-                f"are two, add it to {layout.prefix}group."
-            )
+        for above, row in itertools.pairwise(() if layout.old_rules else sentence.words):
+            if sign := _sign_of_new_sentence(above.fields, row.fields):
+                raise InputError(
+                    f"{path}, line {row.line}: {sign} within one sentence. Add the column that "
+                    f"tells the two apart to {layout.prefix}group."
+                )
         yield sentence
+
+
+def _sign_of_new_sentence(above: Mapping[str, str], row: Mapping[str, str]) -> str | None:
+    for name, cell in row.items():
+        before = above.get(name, "")
+        if _CONDITION.fullmatch(name) and before and cell and cell != before:
+            return f"{name} changes"
+        is_count = _POSITION.fullmatch(name) and before.isdecimal() and cell.isdecimal()
+        if is_count and float(cell) < float(before):
+            return f"{name} starts again"
+    return None
 
 
 READERS: dict[str, Callable[[Lines, str, Layout], Iterator[Record]]] = {

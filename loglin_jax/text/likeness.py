@@ -1,81 +1,187 @@
-"""Which layout the first lines of a file look like. This only ever leads to a message."""
+"""Which layout the first lines of a file look like. This only ever leads to a refusal."""
 
 import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
+from loglin_jax.errors import InputError
 from loglin_jax.text.delimited import cells_of
 
 LINES, LONGEST = 40, 5000
-NAMES = {
-    "jsonl": "JSON Lines",
-    "conllu": "a treebank",
-    "counts": "n-grams with their counts",
-    "trn": "sclite's transcripts",
-    "kaldi": "a transcript with an id on each line",
-    "table": "a table",
-    "paragraphs": "paragraphs whose lines are wrapped",
-}
-HEADING = re.compile(r"(?i)text|sentences?|words?|tokens?|item|condition|id|\w+_(id|text)|label")
+_HEADING = re.compile(
+    r"(?i)text|sentences?|words?|tokens?|item|condition|id|\w+_(id|text)|label|transcript(ion)?"
+)
+_NUMBER = r"[-+]?\d[-\d.,e]*"
 _ENDS_SENTENCE = re.compile(r"[.!?:。！？]\W*$")
+_TAG = re.compile(r"[-A-Z_$.,:`'()#]+[-\w$]*")
+_ID = re.compile(r"[\w.:@/+-]+", re.ASCII)
+
+Lines = Sequence[str]
 
 
-def of(lines: list[str]) -> str | None:
-    filled = [line for line in lines if line.strip()]
-    found = (name for name, test in _TESTS.items() if filled and test(filled))
-    return next(found, "paragraphs" if _is_wrapped(lines) else None)
+class Look(NamedTuple):
+    """A layout, and how to tell that a file has it."""
+
+    format: str
+    description: str
+    fits: Callable[[Lines], bool]  # of the first lines, blank ones too
+    remedy: str = ""  # if naming the layout is not one
 
 
-def _all(pattern: str, least: int = 1) -> Callable[[list[str]], bool]:
-    return lambda lines: len(lines) >= least and all(re.fullmatch(pattern, x) for x in lines)
+def sampled(lines: Iterable[str], check: Callable[[list[str]], None], ahead: bool) -> Iterator[str]:
+    """Yields the lines, and hands the first ones to `check`, which may refuse them.
+
+    A pipe is not read `ahead`, since whoever writes to it may be waiting for an answer.
+    """
+    lines, first = iter(lines), []
+    try:
+        for line in itertools.islice(lines, LINES):
+            first.append(line)
+            if not ahead:
+                yield line
+    except InputError:  # the lines before a bad one can still be scored
+        yield from first if ahead else ()
+        raise
+    check([line[:LONGEST].strip("\n ") for line in first])
+    yield from first if ahead else ()
+    yield from lines
 
 
-def _is_treebank(lines: list[str]) -> bool:
+def of(lines: Lines) -> Look | None:
+    """Returns the layout that these lines look like, or None for plain text."""
+    return next((look for look in LOOKS if _filled(lines) and look.fits(lines)), None)
+
+
+def is_header(cells: list[str], below: list[list[str]]) -> bool:
+    """Returns whether a row has no numbers, and has a usual heading or stands above numbers."""
+    if any(re.fullmatch(_NUMBER, cell) for cell in cells):
+        return False
+    columns = zip(cells, *below, strict=False)
+    above_numbers = any(name and _all(_NUMBER)(column) for name, *column in columns)
+    return above_numbers or any(map(_HEADING.fullmatch, cells))
+
+
+def starts_with_words(lines: Lines) -> bool:
+    """Returns whether most lines start with a word that the text also has elsewhere."""
+    firsts, others = _firsts_and_others(lines)
+    return 2 * sum(x.isalpha() and x.lower() in others for x in firsts) > max(len(firsts), 2)
+
+
+def _filled(lines: Lines) -> list[str]:
+    return [line for line in lines if line.strip()]
+
+
+def _all(pattern: str, least: int = 1) -> Callable[[Lines], bool]:
+    def fits(lines: Lines) -> bool:
+        filled = _filled(lines)
+        return len(filled) >= least and all(re.fullmatch(pattern, line) for line in filled)
+
+    return fits
+
+
+def _firsts_and_others(lines: Lines) -> tuple[list[str], set[str]]:
+    rows = [line.split() for line in _filled(lines)]
+    return [row[0] for row in rows], {word.lower() for row in rows for word in row[1:]}
+
+
+def _is_treebank(lines: Lines) -> bool:
     return _all(r"[\d.-]+(\t[^\t]*){9}")([line for line in lines if not line.startswith("#")])
 
 
-def _has_ids(lines: list[str]) -> bool:
-    """They have digits, are all different, and are not used as words."""
-    firsts = [line.split()[0] for line in lines]
-    others = {word for line in lines for word in line.split()[1:]}
-    pattern = (
-        r"[\w.:@/+-]*\d[\w.:@/+-]*" if len(lines) > 7 else r"(?=.*\d)(?=.*[a-zA-Z_-])[\w.-]{4,}"
-    )
-    wordlike = [name for name in firsts if name in others and not name.isdigit()]
-    return (
-        _all(pattern)(firsts) and len(set(firsts)) == len(lines) and not wordlike and bool(others)
+def _is_tagged(lines: Lines) -> bool:
+    """Rows of one width, in sentences, with a column of tags that recur after the words."""
+    rows = [line.split() for line in _filled(lines) if not line.startswith(("# ", "-DOCSTART-"))]
+    is_cut = any(not line.strip() for line in lines[1:-1]) or len(rows) > 20
+    if not (is_cut and len(rows) > 3 and len({len(row) for row in rows}) == 1):
+        return False
+    return any(
+        all(map(_TAG.fullmatch, column))
+        and len(set(column)) < len({row[0] for row in rows})
+        # A text in capitals has no lower case in its first column either.
+        and any(row[0] != row[0].upper() or not row[0].isascii() for row in rows)
+        for column in list(zip(*rows, strict=True))[1:]
     )
 
 
-def _is_table(lines: list[str]) -> bool:
+def _is_chat(lines: Lines) -> bool:
+    return _all(r"[@\t].*|[*%]\w+:\s.*")(lines) and bool({"@UTF8", "@Begin"}.intersection(lines))
+
+
+def _has_ids(lines: Lines) -> bool:
+    """They are all different, are not used as words, and are not spelt as words are."""
+    firsts, others = _firsts_and_others(lines)
+    if not others or len(set(firsts)) < len(firsts) or not all(map(_ID.fullmatch, firsts)):
+        return False
+    if any(name.lower() in others and not name.isdigit() for name in firsts):
+        return False
+    if all(re.fullmatch(r"\d{1,4}([.:]\d{1,3})*[a-z]?[.:]?", name) for name in firsts):
+        # Paragraphs, verses and years are numbered so, but not with zeros in front.
+        return len(firsts) > 1 and len(set(map(len, firsts))) == 1 and firsts[0][:2] == "00"
+    if _all(r".*(_|[a-zA-Z].*\d|\d-\d+-\d|\d{5}|\d[a-zA-Z]+\d).*")(firsts):
+        return len(firsts) > 2 or min(map(len, firsts)) > 3
+    # Without digits or underscores, ids show by one start or hyphens; or by one length or order.
+    is_alike = len({name[:3] for name in firsts}) == 1 or _all(r"\w+(-\w+)+")(firsts)
+    is_regular = firsts == sorted(firsts) or len(set(map(len, firsts))) == 1
+    return (is_alike and len(firsts) > 3) or (is_regular and len(firsts) > 9)
+
+
+def _is_table(lines: Lines) -> bool:
+    lines = _filled(lines)
     for separator, title in itertools.product("\t,;|", range(min(3, len(lines) - 1))):
         head, *body = rows = [cells_of(line, separator) for line in lines[title:]]
         if len(head) < 2 or sum(len(row) == len(head) for row in rows) < 0.9 * len(rows):
             continue
-        is_headed = any(map(HEADING.fullmatch, head)) and f"{separator} " not in lines[title]
+        is_headed = any(map(_HEADING.fullmatch, head)) or (len(body) > 1 and is_header(head, body))
+        is_headed &= f"{separator} " not in lines[title]
         is_headed &= separator == "\t" or all(len(name.split()) < 3 for name in head)
         # Tabs may also stand for spaces, but then no column has only phrases, or only numbers.
-        columns = zip(*body, strict=False) if separator in "\t|" else []
-        if is_headed or any(map(_all(r"[-\d.]+|\S+( +\S+){2,}", 2), map(list, columns))):
+        columns = list(zip(*body, strict=False)) if separator in "\t|" else []
+        # Nor is a number and a tab before each paragraph a column.
+        is_numbered = len(columns) == 2 and _all(r"\d+[.)]")(columns[0])
+        if is_headed or (not is_numbered and any(map(_all(r"[-\d.]+|\S+( +\S+){2,}", 2), columns))):
             return True
     return False
 
 
-def _is_wrapped(lines: list[str]) -> bool:
-    """Paragraphs end as sentences do, and the short lines inside them mostly do not."""
-    blocks = [list(block) for filled, block in itertools.groupby(lines, bool) if filled]
-    inner = [line for block in blocks for line in block[:-1]]
-    ends = [bool(_ENDS_SENTENCE.search(block[-1])) for block in blocks if len(block) > 1]
-    broken = sum(not _ENDS_SENTENCE.search(line) for line in inner)
-    is_short = max(map(len, lines), default=0) <= 100
-    return is_short and sum(ends) >= max(2, len(ends) / 2) and broken > 0.7 * len(inner)
+def _is_wrapped(lines: Lines) -> bool:
+    """Wrapping breaks a line where the next word would not fit, and so inside a sentence.
+
+    Verse breaks its lines short of the margin, often at a comma, and mostly before a capital.
+    """
+    lines = [" ".join(line.split()) for line in lines]
+    width = sorted(map(len, lines))[len(lines) * 14 // 15]  # a line or two may be too long
+    pairs = [(line, after) for line, after in itertools.pairwise(lines) if line and after]
+    broken = [(line, after) for line, after in pairs if not re.search(r"[.,;:!?—]\W*$", line)]
+    # A margin that was set by eye is a little ragged.
+    full = sum(len(line) + 1 + len(after.split()[0]) > 0.92 * width for line, after in broken)
+    goes_on = sum(not after[0].isupper() for _, after in broken)
+    if width > 135 or len(broken) < 0.6 * len(pairs) or min(full / 0.8, 2 * goes_on) < len(broken):
+        return False
+    ends = [line for line, after in itertools.pairwise([*lines, ""]) if line and not after]
+    if len(broken) > 1 and len(ends) > 1 and all(map(_ENDS_SENTENCE.search, ends)):
+        return True
+    return len(broken) > 4 and any(re.search(r"[.!?]\W* +\w", line) for line in lines)
 
 
-_TESTS = {
-    "jsonl": _all(r'\s*\{\s*".*":.*'),
-    "conllu": _is_treebank,
-    "counts": _all(r"[^\t]+\t\d+", 2),
-    "trn": _all(r".*\s\([\w.-]*\d[\w.-]*\)", 2),
-    "kaldi": _has_ids,
-    "table": _is_table,
-}
+def _is_wrapped_without_gaps(lines: Lines) -> bool:
+    return len(lines) > 5 and all(map(str.strip, lines[1:-1])) and _is_wrapped(lines)
+
+
+LOOKS = (
+    Look("jsonl", "JSON Lines", _all(r'\s*\{\s*".*":.*')),
+    Look("conllu", "a treebank", _is_treebank),
+    Look("chat", "a CHAT transcript", _is_chat, "Take out all but what was said"),
+    Look("counts", "n-grams with their counts", _all(r"[^\t]+\t\d+", 2)),
+    Look("conll", "words with their tags", _is_tagged, "Put each sentence's words on one line"),
+    Look("trn", "sclite's transcripts", _all(r".*\s\((?=.*[a-zA-Z_-])[\w.-]*[\d_][\w.-]*\)", 2)),
+    Look("kaldi", "a transcript with an id on each line", _has_ids),
+    Look("table", "a table", _is_table),
+    Look(
+        "paragraphs",
+        "prose whose lines are wrapped",
+        _is_wrapped_without_gaps,
+        "Put a blank line after each paragraph, and name the layout paragraphs",
+    ),
+    Look("paragraphs", "paragraphs whose lines are wrapped", _is_wrapped),
+)

@@ -57,6 +57,12 @@ def corpus_file(name: str, filename: str) -> Path:
     return cached
 
 
+def local_files(name: str | None) -> list[str]:
+    """Returns the files of a named corpus that are under LOGLIN_DATA."""
+    root = os.environ.get("LOGLIN_DATA")
+    return list(map(str, Path(root, name).glob("*"))) if root and name else []
+
+
 def pydoc_lines(split: str) -> list[str]:
     """Python's own help topics, a paragraph a line. Each paragraph is in one split only."""
     turns = ["train"] * 8 + ["valid", "test"]

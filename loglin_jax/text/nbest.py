@@ -10,11 +10,22 @@ from loglin_jax.errors import InputError, warn
 from loglin_jax.files import PathLike
 from loglin_jax.text.delimited import TOTAL
 from loglin_jax.text.layouts import Layout
-from loglin_jax.text.nbest_layouts import HYPOTHESIS, REFERENCE, UTTERANCE, matching, read_rows
+from loglin_jax.text.nbest_layouts import (
+    HYPOTHESIS,
+    PREDICTED,
+    REFERENCE,
+    TRUE,
+    UTTERANCE,
+    matching,
+    read_rows,
+)
 from loglin_jax.text.reading import clean
 
 # Numbers that are no scores, and those that rescoring itself writes.
-_NOT_SCORES = r"(?i)rank|n|index|(.*[ _-])?id|key|[wc]er|errors|total|log10_prob|unknown"
+_RANK = r"(?i)((hyp(othesis)?|nbest)[ _-]?)?rank|(hyp(othesis)?|nbest)[ _-]?(no|nr|num(ber)?|index)"
+_NOT_SCORES = (
+    r"(?i)n|index|(.*[ _-])?id|key|[wc]er|errors|total|log10_prob|unknown|duration|offset|start|end"
+)
 _SCORE = r"(?i).*(score|acoustic|cost|prob|logp|likelihood).*|am|lm"
 
 
@@ -22,6 +33,13 @@ class Hypothesis(NamedTuple):
     utterance: str
     text: str
     scores: dict[str, float]  # the other scores, by name
+    rank: float | None = None  # in the recogniser's own order, if the list gives that
+
+
+class NbestList(NamedTuple):
+    hypotheses: list[Hypothesis]
+    name: str = "the list"  # in messages
+    defines_scores: bool = False  # whether its layout says that a higher score is better
 
 
 def read_nbest(
@@ -29,14 +47,15 @@ def read_nbest(
     encoding: str = "utf-8-sig",
     format: str | None = None,
     column: str | None = None,
-) -> list[Hypothesis]:
+) -> NbestList:
     heading = f"(?i){re.escape(column)}" if column else HYPOTHESIS
-    rows = read_rows(os.fspath(path), Layout(format, encoding=encoding), heading)
+    layout, rows = read_rows(os.fspath(path), Layout(format, encoding=encoding), heading)
     named = [(where, *_take_text(row, where, heading), row) for where, row in rows]
     # A column that is named as a score is one, so that bad numbers in it are refused.
     scores = {k for _, row in rows for k, x in row.items() if _looks_numeric(x) or _is_score(k, x)}
-    scores -= set(matching(scores, _NOT_SCORES))
-    if left_out := {name for _, row in rows for name in row} - scores:
+    ranks = sorted(matching(scores, _RANK))
+    scores -= {*ranks, *matching(scores, _NOT_SCORES)}
+    if left_out := {name for _, row in rows for name in row} - scores - set(ranks[:1]):
         warn(f"These columns of {path} are not used as scores: {', '.join(sorted(left_out))}.")
     if all(re.fullmatch(r"[-+]?\d*[.,]\d+|-\d+", text) for _, _, text, _ in named):
         raise InputError(f"{path} has numbers for hypotheses. Put the text after the utterance.")
@@ -44,12 +63,21 @@ def read_nbest(
         (where, utterance, text, {k: x for k, x in row.items() if k in scores})
         for where, utterance, text, row in named
     )
-    if len({h.utterance for h in hypotheses}) == len(hypotheses) > 1:
-        warn(
-            f"No utterance of {path} has two hypotheses, so there is nothing to choose. Put the "
-            "utterance's name first, without a suffix such as Kaldi's -1 and -2."
+    _refuse_ranks_in_names([h.utterance for h in hypotheses], path)
+    for name in ranks[:1]:
+        given = (_score(row.get(name), name, where) for where, row in rows)
+        hypotheses = [h._replace(rank=rank) for h, rank in zip(hypotheses, given, strict=True)]
+    return NbestList(hypotheses, os.fspath(path), layout in ("espnet", "moses"))
+
+
+def _refuse_ranks_in_names(names: list[str], path: PathLike) -> None:
+    cut = [re.fullmatch(r"(.*)-([1-9]\d*)", name) for name in names]
+    pairs = {(found[1], int(found[2])) for found in cut if found}
+    is_ranked = all(rank == 1 or (stem, rank - 1) in pairs for stem, rank in pairs)
+    if len(pairs) == len(names) and is_ranked and any(rank > 1 for _, rank in pairs):
+        raise InputError(
+            f"No utterance of {path} has two hypotheses. Take Kaldi's -1 and -2 off their names."
         )
-    return hypotheses
 
 
 def checked(rows: Iterable[tuple[str, str, str, Mapping[str, Any]]]) -> list[Hypothesis]:
@@ -74,7 +102,7 @@ def read_references(
 ) -> dict[str, str]:
     references: dict[str, str] = {}
     layout = Layout(format, encoding=encoding, prefix="--references_")
-    for where, record in read_rows(os.fspath(path), layout, REFERENCE):
+    for where, record in read_rows(os.fspath(path), layout, REFERENCE)[1]:
         utterance, text = _take_text(record, where, REFERENCE)
         if "score1" in record:
             raise InputError(f"{where} has over two cells. Give an utterance, a tab and its text.")
@@ -87,7 +115,10 @@ def _take_text(record: dict[str, Any], where: str, text_heading: str) -> tuple[s
     """Takes the utterance and the text out of the record."""
     taken = []
     for meant, heading in {"utterance": UTTERANCE, "text": text_heading}.items():
-        names = [meant] if meant in matching(record, heading) else matching(record, heading)
+        names = matching(record, heading)
+        # Beside a column that says which text it has, one that is just called text has the other.
+        names = matching(names, f"(?i){PREDICTED}|{TRUE}") or names
+        names = [meant] if meant in names else names
         if len(names) > 1:
             raise InputError(f"{where}: {' or '.join(names)} may be the {meant}. Name it {meant}.")
         taken.append(record.pop(names[0]) if names else None)

@@ -15,7 +15,8 @@ from loglin_jax.text.reading import ending_of
 
 UTTERANCE = r"(?i)(utt|utterance|segment|audio)([ _-]?id)?|id|key|audio_filepath"
 _TEXT = r"(?i)text|words|sentence|transcript(ion)?|"
-HYPOTHESIS, REFERENCE = _TEXT + "hyp(othesis)?", _TEXT + "ref(erence)?"
+PREDICTED, TRUE = "(hyp(othesis)?|pred(iction|icted)?)([ _-]?text)?", "ref(erence)?([ _-]?text)?"
+HYPOTHESIS, REFERENCE = _TEXT + PREDICTED, _TEXT + TRUE
 
 # Where a row stands, and its cells under their names.
 Row = tuple[str, dict[str, Any]]
@@ -25,8 +26,8 @@ def matching(names: Iterable[str], heading: str) -> list[str]:
     return [name for name in names if re.fullmatch(heading, name)]
 
 
-def read_rows(path: str, layout: Layout, heading: str) -> list[Row]:
-    """`heading` is the pattern of the text's column."""
+def read_rows(path: str, layout: Layout, heading: str) -> tuple[str, list[Row]]:
+    """Returns the layout's name and the rows. `heading` is the pattern of the text's column."""
     if layout.format not in (None, *READERS):
         advice = suggest(str(layout.format), READERS)
         raise InputError(f"{layout.prefix}format cannot be {layout.format}. {advice}")
@@ -35,16 +36,17 @@ def read_rows(path: str, layout: Layout, heading: str) -> list[Row]:
     name = layout.format or ("espnet" if is_folder else _name_for(path, lines, layout, heading))
     if not (found := list(READERS[name](lines, path, layout, heading))):
         raise InputError(f"{path} is empty. Give an utterance, a tab and a text on each line.")
-    return found
+    return name, found
 
 
 def _name_for(path: str, lines: list[str], layout: Layout, heading: str) -> str:
     filled, ending = [line for line in lines if line.strip()], ending_of(path)
     if re.match(r"\s*(\[\s*)?{", "".join(filled[:9])):
         return "json" if ending == "json" else "jsonl"
+    look = likeness.of(filled[: likeness.LINES])
     if is_moses := filled and all(line.count("|||") > 1 for line in filled[:9]):
         like = "moses"
-    elif ending == "trn" or likeness.of(filled[: likeness.LINES]) == "trn":
+    elif ending == "trn" or (look and look.format == "trn"):
         like = "trn"
     else:
         return "kaldi" if heading == REFERENCE and _separator(lines) == " " else "table"
@@ -98,7 +100,10 @@ def _moses(lines: list[str], path: str, layout: Layout, heading: str) -> Iterato
     for number, line in enumerate(lines, 1):
         fields, where = [field.strip() for field in line.split("|||")], f"{path}, line {number}"
         if len(fields) >= 4:
-            yield where, {"utterance": fields[0], "text": fields[1], "score": fields[3]}
+            yield (
+                where,
+                {"utterance": fields[0], "text": fields[1], "score": fields[3], "rank": number},
+            )
         elif line.strip():
             raise InputError(f"{where} is not: number ||| text ||| scores ||| total. Mend it.")
 
@@ -119,7 +124,8 @@ def _espnet(lines: list[str], path: str, layout: Layout, heading: str) -> Iterat
             raise InputError(f"The text and the score in {folder} differ in utterances. Mend them.")
         for where, row in texts:
             score = re.sub(r"^tensor\(([^,]*)(,.*)?\)$", r"\1", score_of[row["utterance"]])
-            rows.setdefault(row["utterance"], []).append((where, row | {"score": score}))
+            ranked = row | {"score": score, "rank": ranks[folder]}
+            rows.setdefault(row["utterance"], []).append((where, ranked))
     return (row for of_utterance in rows.values() for row in of_utterance)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from loglin_jax.config import MAX_WORD_LENGTH
 from loglin_jax.errors import InputError
+from loglin_jax.text.reading import ASCII_SPACES, clean
 from loglin_jax.text.tokenizers import BOS, EOS, Tokenizer
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 # Longer lines are tokenised piece by piece, so that their words are never all strings at once.
 _PIECE = 1 << 16
-_PIECES = re.compile(rf"(?s).{{1,{_PIECE}}}\S*")
+_PIECES = re.compile(f"(?s).{{1,{_PIECE}}}[^{ASCII_SPACES}]*")
 CHARACTERS_IN_BLOCK = 1 << 18
 REPAYS_NUMBA = 1 << 23  # after so many characters, the compiled loop is worth that import
 _MARKER_END = re.compile(">(?<=s>)")  # quicker than looking for "s>", since s is so common
@@ -39,6 +40,7 @@ class Numbering:
         self.numbers: dict[str, int] = collections.defaultdict(itertools.count().__next__)
         self._tokenizer, self._check = tokenizer, check or (lambda _: None)
         self._splitter: Splitter | None = None
+        self.respelt = collections.Counter[str]()  # the words that cleaning changed, as written
 
     def blocks(self, lines: Iterable[str], name: str) -> Iterator[NumberedLines]:
         first, read = 1, 0
@@ -60,20 +62,30 @@ class Numbering:
             start, characters = len(ids), 0
             for piece, words in _tokenize(line, self._tokenizer, name, number):
                 ids.extend(map(self.numbers.__getitem__, words))
-                characters += len(" ".join(piece.split())) + 1
+                cleaned = clean(piece)
+                characters += len(" ".join(cleaned.split())) + 1
+                if cleaned != piece and self._tokenizer.name != "exact":
+                    self._count_respelt(piece)
                 self._check(len(self.numbers))
             sizes.append((len(ids) - start, characters))
         return NumberedLines(np.frombuffer(ids, np.intc), *np.array(sizes, np.int64).T)
+
+    def _count_respelt(self, text: str) -> None:
+        written = self._tokenizer.cut(self._tokenizer.lower(text.replace("\ufeff", "")))
+        self.respelt.update(word for word in written if clean(word) != word)
 
     def _all_at_once(self, lines: list[str]) -> NumberedLines | None:
         """The same, if spaces separate the words and nothing needs a closer look."""
         from loglin_jax.text.splitting import NO_BREAKS, Splitter
 
         text = "\0".join([*lines, ""])
-        size, text = len(text), text.lower() if self._tokenizer.lowercase else text
+        if not text.isascii():
+            text = _WIDE_SPACES.sub(" ", text)
+            if self._tokenizer.verbatim or clean(text) != text:
+                return None
+        size, text = len(text), self._tokenizer.lower(text)
         if len(text) != size or _MARKER_END.search(text) or text.count("\0") > len(lines):
             return None
-        text = text if text.isascii() else _WIDE_SPACES.sub(" ", text)
         splitter = self._splitter = self._splitter or Splitter()
         splitter.split(_encoded(" ".join([*self.since(splitter.count), ""])), NO_BREAKS)
         ids, sizes, new = splitter.split(_encoded(text), 0)
@@ -116,8 +128,9 @@ def _tokenize(
 ) -> Iterator[tuple[str, list[str]]]:
     """The line in pieces, each with its words, without the sentence markers at its ends."""
     if marked := "s>" in line or "S>" in line:
-        line = re.sub(r"^<s>|</s>$", "", line.strip(), flags=re.I * tokenizer.lowercase)
-    pieces = _PIECES.findall(line.strip()) if len(line) > _PIECE else [line]
+        flags = re.IGNORECASE if tokenizer.lowercase else re.NOFLAG
+        line = re.sub(r"^[\s\ufeff]*<s>|</s>\s*$", "", line, flags=flags)
+    pieces = _PIECES.findall(line.strip(ASCII_SPACES)) if len(line) > _PIECE else [line]
     for index, piece in enumerate(pieces):
         words = tokenizer.between_words + tokenizer(piece) if index else tokenizer(piece)
         if marked and (BOS in words or EOS in words):

@@ -15,6 +15,9 @@ from loglin_jax.errors import InputError
 from loglin_jax.files import COMPRESSIONS, PathLike
 
 _MARKED = re.compile("[\udc80-\udcff]")
+# Other toolkits split their files at these alone, so a word of theirs may hold a no-break space.
+ASCII_SPACES = " \t\n\r\v\f"
+ascii_split = re.compile(f"[^{ASCII_SPACES}]+").findall
 
 
 def ending_of(path: str) -> str:
@@ -28,15 +31,24 @@ def as_paths(paths: Any) -> list[str]:
     return [os.fspath(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
 
 
-def clean(line: str) -> str:
-    """Composes accents and drops byte-order marks, which joined files have in the middle too."""
+def as_text(line: str) -> str:
     if not isinstance(line, str):
         raise InputError(f"{line!r:.40} is not text. Give a string, with spaces between its words.")
+    return line
+
+
+def clean(line: str) -> str:
+    """Composes accents and drops byte-order marks, which joined files have in the middle too."""
     return line if line.isascii() else unicodedata.normalize("NFC", line.replace("\ufeff", ""))
 
 
+def is_regular(word: str) -> bool:
+    """Returns whether cleaning and splitting a text can give this word."""
+    return word.isascii() or clean(word).split() == [word]
+
+
 def read_lines(path: PathLike, encoding: str, option: str) -> Iterator[str]:
-    """The lines of a plain or compressed file, or of standard input for `-`.
+    """Yields the lines of a plain or compressed file as written, or of standard input for `-`.
 
     `option` is the name under which the user sets the encoding.
     """
@@ -60,7 +72,7 @@ def read_lines(path: PathLike, encoding: str, option: str) -> Iterator[str]:
                     raise UnicodeError
                 if line.startswith("\\data\\") and line.strip() == "\\data\\":
                     raise InputError(f"{path} is an ARPA language model. Give plain text.")
-                yield clean(line)
+                yield line.removeprefix("\ufeff")
     except UnicodeError:
         if os.path.isfile(path) and zipfile.is_zipfile(path):
             raise InputError(f"{path} is a model or zip archive. Give plain text.") from None

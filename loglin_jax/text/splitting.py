@@ -33,7 +33,7 @@ class Splitter:
             self.count = self._bytes = 0
             self._number(known, NO_BREAKS)
         new = self._spelt[before : self._bytes].tobytes().decode(errors="surrogatepass")
-        return *found, new.split()
+        return *found, new.split(" ")[:-1]
 
     def _allocate(self, words: int) -> None:
         self._slots = np.zeros(2 << words.bit_length(), np.int32)  # 1 + a word's number

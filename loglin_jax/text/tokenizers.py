@@ -3,13 +3,14 @@
 import dataclasses
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 from loglin_jax import registry
 from loglin_jax.config import SENTENCEPIECE_ENDING, TOKENIZERS, Data
 from loglin_jax.errors import InputError, import_extra
+from loglin_jax.text.reading import ascii_split, clean, is_regular
 
 BOS, EOS, UNK = "<s>", "</s>", "<unk>"
 SPACE = "▁"  # as SentencePiece writes it
@@ -27,23 +28,59 @@ Cut = Callable[[str], list[str]]
 @dataclasses.dataclass(frozen=True)
 class Tokenizer:
     name: str = "whitespace"
-    lowercase: bool = False
+    lowercase: bool | str = False
     sentencepiece: bytes = dataclasses.field(default=b"", repr=False)  # that model's file
     function: Callable[[str], Any] | None = None  # a user's
+    # Words that are taken as they are written, though cleaning would respell or split them.
+    verbatim: frozenset[str] = dataclasses.field(default=frozenset(), repr=False, compare=False)
+    # Models of formats 1 and 2 have Unicode's lower case of İ, which is an i with a second dot.
+    keeps_dot: bool = dataclasses.field(default=False, repr=False, compare=False)
 
     @classmethod
     def of(cls, data: Data, sentencepiece: bytes = b"") -> "Tokenizer":
         """A SentencePiece model is read from its file, unless it is given."""
-        name = data.tokenizer
-        if name in TOKENIZERS:
-            return cls(name, data.lowercase)
+        name, function = data.tokenizer, None
         if name.endswith(SENTENCEPIECE_ENDING):
-            return cls("sentencepiece", data.lowercase, sentencepiece or _read_sentencepiece(name))
-        function = registry.find("tokenizer", name, TOKENIZERS).function
-        return cls(name, data.lowercase, function=function)
+            name, sentencepiece = "sentencepiece", sentencepiece or _read_sentencepiece(name)
+        elif name not in TOKENIZERS:
+            function = registry.find("tokenizer", name, TOKENIZERS).function
+        return cls(name, data.lowercase, sentencepiece, function, keeps_dot=data.has_old_rules())
+
+    def knowing(self, words: Iterable[str]) -> "Tokenizer":
+        """Returns a copy that can give each of these words, such as those of an ARPA file."""
+        if self.name != "whitespace":
+            return self
+        irregular = (word for word in words if not is_regular(word))
+        return dataclasses.replace(self, verbatim=self.verbatim.union(irregular))
 
     def __call__(self, line: str) -> list[str]:
-        chunks = (line.lower() if self.lowercase else line).split()
+        if self.name == "exact":
+            return ascii_split(self.lower(line))
+        if self.verbatim and not line.isascii():
+            each = (self._keep_or_cut(chunk) for chunk in ascii_split(line))
+            return [word for words in each for word in words]
+        return self.cut(self.lower(clean(line)))
+
+    def _keep_or_cut(self, chunk: str) -> list[str]:
+        word = self.lower(chunk)
+        return [word] if word in self.verbatim else self.lower(clean(chunk)).split()
+
+    def spelling(self, word: str) -> str:
+        """Returns the form that a word from a list has in a text which is cut by this tokeniser."""
+        is_kept = self.name == "exact" or len(clean(word).split()) != 1 or word != word.strip()
+        return self.lower(word if is_kept else clean(word))
+
+    def lower(self, text: str) -> str:
+        """Returns the text in lower case, if this tokeniser drops case."""
+        if not self.lowercase:
+            return text
+        if not self.keeps_dot:
+            text = text.replace("I\u0307", "i").replace("İ", "i")
+        return (text.replace("I", "ı") if self.lowercase == "turkish" else text).lower()
+
+    def cut(self, line: str) -> list[str]:
+        """Returns the words of a line, with no change to their spelling."""
+        chunks = line.split()
         if self.name == "whitespace":
             return chunks
         if self.function or self.sentencepiece:
@@ -53,12 +90,23 @@ class Tokenizer:
         return [word for chunk in chunks for word in (*between, *cut(chunk))][len(between) :]
 
     @property
+    def is_verbatim(self) -> bool:
+        """Whether it needs a text as it is written, and not cleaned."""
+        return self.name == "exact" or bool(self.verbatim)
+
+    @property
     def between_words(self) -> list[str]:
         return [SPACE] * (self.name == "characters_and_spaces")
 
     @property
-    def drops_spaces(self) -> bool:
-        return self.name in ("words", "characters", "chinese")
+    def drops(self) -> list[str]:
+        """What a model of its tokens does not predict of a text."""
+        dropped = ["case"] if self.lowercase else []
+        if self.name in ("words", "characters", "chinese"):
+            dropped.append("the spaces")
+        if self.function:
+            dropped.append(f"whatever {self.name} drops")
+        return dropped
 
     def join(self, words: list[str]) -> str:
         """The text that they spell. Without marks for the spaces, each word gets one."""

@@ -1,16 +1,19 @@
 """The outputs of a model, and text numbered by them."""
 
+import collections
 import dataclasses
 import functools
 import hashlib
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from loglin_jax.config import MAX_VOCABULARY
 from loglin_jax.errors import InputError
+from loglin_jax.text import mismatches
+from loglin_jax.text.reading import clean, is_regular
 from loglin_jax.text.tokenizers import BOS, EOS, UNK
 from loglin_jax.text.words import UNCOUNTED, Words
 
@@ -22,6 +25,9 @@ FOREIGN_STATE = "That state is another model's. Get one from this model's begin.
 class HasWords(Protocol):
     @property
     def types(self) -> list[str]: ...
+
+    @property
+    def respelt(self) -> Mapping[str, int]: ...
 
     def word_counts(self) -> np.ndarray: ...
 
@@ -57,6 +63,7 @@ class Tokens:
     bos_id: int
     bos: bool = True  # whether <s> stands before the first line of each file
     characters: int | None = None  # in the text that it was cut from, if they were counted
+    unknown_bytes: int = 0  # in the UTF-8 of the words that were mapped to <unk>
     weights: np.ndarray | None = None  # [tokens] how much each counts in training; else once
     aside: np.ndarray | None = None  # [tokens] whether it is on a line that later ones do not see
 
@@ -181,6 +188,8 @@ class Vocabulary:
     unknown_symbol: str | None = dataclasses.field(default=UNK, compare=False)
     # How many distinct words of the training text became <unk>, if that is known.
     left_out: int = dataclasses.field(default=0, compare=False)
+    # How the training text most often wrote a word, where cleaning changes that.
+    spellings: Mapping[str, str] = dataclasses.field(default_factory=dict, compare=False)
 
     @classmethod
     def of(
@@ -200,7 +209,10 @@ class Vocabulary:
         kept = sorted(set(listed) - {BOS, EOS, UNK}, key=lambda word: (-count.get(word, 0), word))
         refuse_too_many(len(kept))
         words = EOS, UNK, *kept
-        return cls(words, left_out=len({word for word in count if count[word]} - {BOS, *words}))
+        left_out = len({word for word in count if count[word]} - {BOS, *words})
+        usual = _usual_spellings(count, text.respelt)
+        spellings = {word: usual[word] for word in words if word in usual}
+        return cls(words, left_out=left_out, spellings=spellings)
 
     def __len__(self) -> int:
         return len(self.words)
@@ -212,6 +224,11 @@ class Vocabulary:
     def ids(self) -> dict[str, int]:
         return {word: number for number, word in enumerate(self.words)}
 
+    @functools.cached_property
+    def irregular(self) -> list[str]:
+        """The words that a text has only if it is taken as it is written."""
+        return [word for word in self.words if not is_regular(word)]
+
     def number(self, words: Iterable[str]) -> np.ndarray:
         """An unknown word is ABSENT."""
         return np.fromiter(map(self.ids.get, words, itertools.repeat(ABSENT)), np.int32)
@@ -222,19 +239,41 @@ class Vocabulary:
             dict.fromkeys([*self.words, *(x for x in other.words if x != self.unknown_symbol)])
         )
         refuse_too_many(len(words) - 2)
-        return dataclasses.replace(self, words=words)
+        return dataclasses.replace(
+            self, words=words, spellings={**other.spellings, **self.spellings}
+        )
 
     def encode(self, text: Words, weights: Sequence[float] = ()) -> Tokens:
         """`weights` has one for each file, if any."""
-        ids = np.insert(self.number(text.types)[text.ids], np.cumsum(text.lengths), EOS_ID)
+        numbers = self.number(text.types)
+        ids = np.insert(numbers[text.ids], np.cumsum(text.lengths), EOS_ID)
         tokens = Tokens.of(ids, np.add.reduceat(text.lengths + 1, text.first_lines), len(self))
         if weights:
             each = np.repeat(np.array(weights)[text.sources], text.lengths + 1)
             tokens = dataclasses.replace(tokens, weights=each)
-        counted = UNCOUNTED not in text.characters
-        return dataclasses.replace(
-            tokens, characters=int(text.characters.sum()) if counted else None
-        )
+        characters = None if UNCOUNTED in text.characters else int(text.characters.sum())
+        unknown_bytes = bytes_in(text.unknown(self.ids)) if ABSENT in numbers else 0
+        return dataclasses.replace(tokens, characters=characters, unknown_bytes=unknown_bytes)
+
+    def check_known(self, text: Words, name: str, option: str) -> None:
+        """Refuses a text whose words are mostly unknown. `option` is how the user goes on."""
+        mismatches.check_known(text.unknown(self.ids), len(text.ids), self.ids, name, option)
+
+
+def bytes_in(words: Mapping[str, int]) -> int:
+    """Returns the length in UTF-8 of a text that has each word so many times."""
+    return sum(len(word.encode(errors="replace")) * count for word, count in words.items())
+
+
+def _usual_spellings(counts: Mapping[str, int], respelt: Mapping[str, int]) -> dict[str, str]:
+    """Returns each word's commonest spelling in the text, where that is not its clean one."""
+    found = collections.defaultdict[str, dict[str, int]](dict)
+    for written, count in respelt.items():
+        if written not in counts:  # else it is a word of its own
+            found[clean(written)][written] = count
+    usual = {word: max(each, key=each.__getitem__) for word, each in found.items()}
+    unchanged = {word: counts.get(word, 0) - sum(each.values()) for word, each in found.items()}
+    return {word: x for word, x in usual.items() if found[word][x] > unchanged[word]}
 
 
 def refuse_too_many(words: int) -> None:

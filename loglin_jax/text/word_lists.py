@@ -7,7 +7,7 @@ from loglin_jax.config import MAX_VOCABULARY
 from loglin_jax.errors import InputError
 from loglin_jax.text.delimited import cells_of
 from loglin_jax.text.layouts import WORD_HEADINGS, Layout
-from loglin_jax.text.reading import ending_of
+from loglin_jax.text.reading import ascii_split, ending_of
 from loglin_jax.text.tokenizers import UNK
 
 EPSILON = "<eps>"
@@ -15,18 +15,19 @@ UNKNOWN_SPELLINGS = UNK, "<UNK>", "[unk]", "[UNK]"
 
 
 class WordList(NamedTuple):
-    words: list[str]
+    words: list[str]  # as they are written
     unknown: str | None  # how it spells the unknown word. None if a symbol table has none
 
 
 def read_word_list(path: str, layout: Layout, is_table: bool = False) -> WordList:
     """One word a line, perhaps with numbers after it, such as its count or its id."""
-    words, separator = list[str](), "," if ending_of(path) == "csv" else " "
-    for number, line in enumerate(layout.lines(path), 1):
-        word, *rest = list(filter(None, cells_of(line, separator))) or [""]
+    words, is_csv = list[str](), ending_of(path) == "csv"
+    for number, line in enumerate(layout.lines(path, as_written=True), 1):
+        cells = cells_of(line, ",") if is_csv else ascii_split(line)
+        word, *rest = list(filter(None, cells)) or [""]
         if not words and word.lower() in WORD_HEADINGS and rest and rest[0].isalpha():
             continue  # a header
-        if len(word.split()) > 1 or not all(re.fullmatch(r"[-+\d.,eE]+", field) for field in rest):
+        if " " in word or not all(re.fullmatch(r"[-+\d.,eE]+", field) for field in rest):
             raise InputError(f"{path}, line {number}: several words. List one on each line.")
         words += [word] * bool(word)
         if len(words) > MAX_VOCABULARY + 3:

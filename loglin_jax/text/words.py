@@ -1,24 +1,25 @@
 """A text as numbered words, before any vocabulary is chosen."""
 
 import array
+import collections
 import dataclasses
+import functools
 import hashlib
-import re
+import itertools
 import zlib
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from loglin_jax.config import Paths
-from loglin_jax.errors import InputError, warn
+from loglin_jax.errors import InputError
 from loglin_jax.text.layouts import Layout
 from loglin_jax.text.numbering import Numbering
-from loglin_jax.text.reading import clean
+from loglin_jax.text.reading import as_text
 from loglin_jax.text.tokenizers import Tokenizer
 
-_UNSEGMENTED = re.compile("[\u3040-\u30ff\u4e00-\u9fff]{5}")
 UNCOUNTED = -1
-SAMPLE = 1000  # words that are looked at for signs of the wrong tokeniser
+LONG_LINE = 100  # words. A shorter line is not cut in two when text is held out
 
 # Each text's name, for messages, and its lines.
 Sources = Sequence[tuple[str, Iterable[str]]]
@@ -32,6 +33,7 @@ class Words:
     first_lines: np.ndarray  # [files] the line on which each starts
     characters: np.ndarray  # [lines] with each space, and the line's end; UNCOUNTED if it was cut
     sources: np.ndarray  # [lines] the number of the file that each came from
+    respelt: Mapping[str, int]  # how often it wrote a word in a way that cleaning changed
 
     def word_counts(self) -> np.ndarray:
         return np.bincount(self.ids, minlength=len(self.types))
@@ -43,11 +45,50 @@ class Words:
         digest = hashlib.sha256(codes[self.ids].tobytes() + self.lengths.astype("<i4").tobytes())
         return digest.hexdigest()
 
+    def is_same(self, other: "Words") -> bool:
+        return len(self.ids) == len(other.ids) and self.checksum() == other.checksum()
+
+    def shares_file_with(self, other: "Words") -> bool:
+        """Returns whether one of its files has just the lines of one of the other's."""
+        sizes = [{stop - start for start, stop in x.file_spans()} for x in (self, other)]
+        common = sizes[0] & sizes[1]
+        ours, theirs = (
+            {x.keeping((a, b)).checksum() for a, b in x.file_spans() if b - a in common}
+            for x in (self, other)
+        )
+        return not ours.isdisjoint(theirs)
+
+    def unknown(self, known: Container[str]) -> collections.Counter[str]:
+        """Returns how often it has each word that is not among these."""
+        pairs = zip(self.types, self.word_counts().tolist(), strict=True)
+        return collections.Counter({word: n for word, n in pairs if n and word not in known})
+
+    def file_spans(self) -> list[tuple[int, int]]:
+        """Returns the place of each file's first word, and of the word after its last."""
+        starts = self._line_ends[self.first_lines].tolist()
+        return list(itertools.pairwise([*starts, len(self.ids)]))
+
     def split_off(self, size: int) -> tuple["Words", "Words"]:
-        """The text before its last `size` words or so, and those."""
+        """Returns the text before its last `size` words or so, and those."""
         total = len(self.ids)
         cut = self._line_end_near(total - size, total / 2, total - size / 2)
         return self.keeping((0, cut)), self.keeping((cut, total))
+
+    def split_off_each(self, size: int) -> tuple["Words", "Words"]:
+        """Returns the text without the end of each file, and those ends: `size` words or so."""
+        kept, ends, held = [], [], 0
+        for start, stop in self.file_spans():
+            # What one file gives too little, so that its lines stay whole, the next makes up.
+            due = min(max(size * stop // len(self.ids) - held, 0), stop - start)
+            slack = max(due / 2, LONG_LINE)
+            low, high = max(stop - due - slack, start), min(stop - due + slack, stop)
+            cut = self._line_end_near(stop - due, low, high)
+            kept.append((start, cut))
+            ends.append((cut, stop))
+            held += stop - cut
+        if len(kept) == 1 or not size / 2 <= held <= len(self.ids) / 2:
+            return self.split_off(size)
+        return self.keeping(*kept), self.keeping(*ends)
 
     def split_fold(self, fold: int, folds: int) -> tuple["Words", "Words"]:
         """The text without one of so many blocks of about equal size, and that block."""
@@ -58,25 +99,27 @@ class Words:
 
     def _line_end_near(self, wanted: int, low: float, high: float) -> int:
         """Lines stay whole if they can."""
-        ends = np.append(0, np.cumsum(self.lengths))
-        allowed = ends[(low <= ends) & (ends <= high)]
+        ends = self._line_ends
+        allowed = ends[np.searchsorted(ends, low) : np.searchsorted(ends, high, "right")]
         return allowed[np.abs(allowed - wanted).argmin()] if len(allowed) else wanted
+
+    @functools.cached_property
+    def _line_ends(self) -> np.ndarray:
+        return np.append(0, np.cumsum(self.lengths))
 
     def keeping(self, *spans: tuple[int, int]) -> "Words":
         """The words from each start up to its stop. Each span begins as a file does."""
-        ends = np.cumsum(self.lengths)
-        is_first = np.isin(np.arange(len(ends)), self.first_lines)
-        parts = []
-        for start, stop in spans:
-            lengths = np.minimum(ends, stop) - np.maximum(ends - self.lengths, start)
-            characters = np.where(lengths == self.lengths, self.characters, UNCOUNTED)
-            kept = lengths > 0
-            firsts = is_first[kept] | (np.arange(kept.sum()) == 0)
-            parts.append(
-                (self.ids[start:stop], lengths[kept], firsts, characters[kept], self.sources[kept])
-            )
-        ids, lengths, firsts, *rest = map(np.concatenate, zip(*parts, strict=True))
-        return Words(self.types, ids, lengths, np.flatnonzero(firsts), *rest)
+        bounds, parts = self._line_ends, []
+        is_first = np.isin(np.arange(len(self.lengths)), self.first_lines)
+        for start, stop in (span for span in spans if span[0] < span[1]):
+            first, last = np.searchsorted(bounds, start, "right") - 1, np.searchsorted(bounds, stop)
+            lines, lengths = slice(first, last), np.diff(bounds[first : last + 1].clip(start, stop))
+            characters = np.where(lengths == self.lengths[lines], self.characters[lines], UNCOUNTED)
+            firsts = is_first[lines] | (np.arange(len(lengths)) == 0)
+            parts.append((self.ids[start:stop], lengths, firsts, characters, self.sources[lines]))
+        ids, lengths, firsts, characters, sources = map(np.concatenate, zip(*parts, strict=True))
+        first_lines = np.flatnonzero(firsts)
+        return Words(self.types, ids, lengths, first_lines, characters, sources, self.respelt)
 
 
 def number_words(
@@ -99,23 +142,22 @@ def number_words(
             characters.frombytes(block.characters[block.lengths > 0].tobytes())
         if len(lengths) == first_lines[-1]:
             raise InputError(f"{name} is empty. Give text with one sentence on each line.")
-    text = Words(
+    return Words(
         list(numbering.numbers),
         np.frombuffer(ids, np.intc),
         np.frombuffer(lengths, np.intc),
         np.array(first_lines),
         np.frombuffer(characters, np.int64),
         np.repeat(np.arange(len(first_lines)), np.diff(first_lines, append=len(lengths))),
+        numbering.respelt,
     )
-    warn_if_unsegmented([text.types[i] for i in text.ids[:SAMPLE]], tokenizer, sources[0][0])
-    return text
 
 
 def checked_lines(lines: Iterable[str]) -> Iterator[str]:
-    """Sentences that were given in memory, cleaned as those of a file are."""
+    """Yields sentences that were given in memory, and refuses anything but strings."""
     if isinstance(lines, str | bytes) or not isinstance(lines, Iterable):
         raise InputError("Give a list of lines, each a string, even if there is only one.")
-    return map(clean, lines)
+    return map(as_text, lines)
 
 
 def sources_of(
@@ -125,14 +167,3 @@ def sources_of(
     if bool(files) == (sentences is not None):
         raise InputError("Give the text either as files, or as sentences=[...].")
     return files if sentences is None else [("sentences", checked_lines(sentences))]
-
-
-def warn_if_unsegmented(
-    sample: Sequence[str], tokenizer: Tokenizer, name: str, known: Container[str] = ()
-) -> None:
-    runs = sum(word not in known and bool(_UNSEGMENTED.search(word)) for word in sample)
-    if tokenizer.name == "whitespace" and runs > 0.2 * len(sample):
-        warn(
-            f"{name} seems to have no spaces between its words. "
-            "Add them, or train with data.tokenizer set to characters or chinese."
-        )

@@ -15,14 +15,18 @@ from loglin_jax.models.cache_model import NOT_LOG_LINEAR
 from loglin_jax.models.loading import load, read_outline
 from loglin_jax.models.model import Model
 from loglin_jax.models.ngram_model import NgramModel
-from loglin_jax.text.corpus import Corpus, load_corpus
+from loglin_jax.text.corpus import Corpus, Inherited, load_corpus
 from loglin_jax.text.tokenizers import UNK, Tokenizer
 
 
 def adapting_config(path: PathLike, changes: Mapping[str, Any]) -> Config:
-    """The old model's config, without its texts and with itself as the centre."""
+    """Returns the old model's config, without its texts and with itself as the centre.
+
+    Validation text chooses `reg.l2`, unless the changes set it.
+    """
     kind, old = read_outline(path)
-    config = _inherited(kind, old).replace({"reg.center": path, **changes})
+    defaults = {"reg.center": path, "reg.l2": None}
+    config = Config.from_dict(_inherited(kind, old).to_dict(), {**defaults, **changes})
     if config.data.grow_vocabulary:  # so that the new text has unknown words if the old one had
         return config.replace({"data.min_count": changes.get("data.min_count", old.data.min_count)})
     return config
@@ -57,6 +61,7 @@ def _load_checked(config: Config) -> Model:
                 f"must be {there.get(key)}, not {here.get(key)}. Start from its config."
             )
     old = load(str(config.reg.center))
+    old.functions.check_features(config.reg.center)
     if isinstance(old.lm, NgramModel) and config.optim.uses_batches():
         raise InputError(
             f"{config.reg.center} was fitted without batches. Set optim.name to owlqn."
@@ -79,12 +84,12 @@ def load_corpus_to_adapt(
     """The texts, numbered by the old model's vocabulary, and any words that join it."""
     old = _load_checked(config)
     tokenizer = Tokenizer.of(config.data, old.lm.tokenizer.sentencepiece)
+    tokenizer = tokenizer.knowing(old.vocabulary.irregular)
     vocabulary = old.vocabulary
     if isinstance(old.lm, BackoffModel):
         old.lm.check_tokenizer(tokenizer, config.reg.center)
         vocabulary = dataclasses.replace(
             vocabulary, unknown_symbol=vocabulary.unknown_symbol or UNK
         )
-    corpus = load_corpus(config.data, (vocabulary, tokenizer), sentences)
     checksum = hashlib.sha256(old.weights.tobytes()).hexdigest()
-    return dataclasses.replace(corpus, checksums=corpus.checksums | {"old model": checksum})
+    return load_corpus(config.data, Inherited(vocabulary, tokenizer, checksum), sentences)

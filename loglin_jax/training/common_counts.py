@@ -30,14 +30,15 @@ class CommonCounts:
         cutoffs = _Cutoffs(least, by_count, words, features.max_weights)
         check(cutoffs.size)
 
-        texts = [text for text in (corpus.valid, corpus.test) if text is not None]
+        texts = list(corpus.held_out.values())
         self.held_out_log_probs = [np.zeros(len(text)) for text in texts]  # under Kneser-Ney
-        asked = zip(*(parts.positions_in(text, self._ranges) for text in texts), strict=True)
+        asked = [iter(parts.positions_in(text, self._ranges)) for text in texts]
         joined, sharing = parts.Joined(words, self._order), _Sharing(words)
-        for (index, tree), each in zip(self._parts(), asked, strict=True):
+        for index, tree in self._parts():
             weights, notes = smoothers.kneser_ney(tree, index.sizes, overall)
             model = NgramModel.of(corpus.vocabulary, corpus.tokenizer, index, weights, tree)
-            for text, positions, found in zip(texts, each, self.held_out_log_probs, strict=True):
+            for text, each, found in zip(texts, asked, self.held_out_log_probs, strict=True):
+                positions = next(each)
                 ngrams = text.ngrams(positions, self._order)
                 found[positions] = model.log_probs(ngrams, np.arange(len(ngrams)))
             wanted = cutoffs.wanted(index, tree)

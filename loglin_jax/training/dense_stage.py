@@ -34,8 +34,8 @@ DEFAULT_SIZES, FEWEST_STEPS, MOST_CELLS = (32, 2048), 100, 1 << 22
 RUNS_IN_BATCH = 16
 
 
-def fit(task: Task, on_step: OnStep | None, checkpoints: Checkpoints) -> Fit:
-    """Its weights are the dense term's parameters, but for the scale."""
+def fit(task: Task, on_step: OnStep | None, checkpoints: Checkpoints, epochs: int | None) -> Fit:
+    """Fits the dense term's parameters, but for the scale. It may stop after fewer `epochs`."""
     settings, optim, corpus = task.config.dense, task.config.dense.optim, task.indexed.corpus
     tokens = len(corpus.train)
     classes, outputs = task.word_classes, task.general.index.outputs
@@ -69,7 +69,7 @@ def fit(task: Task, on_step: OnStep | None, checkpoints: Checkpoints) -> Fit:
     algorithm = Minibatch(
         epoch=epoch,
         add_gradient=add_gradient,
-        valid_perplexity=valid_perplexity,
+        valid_perplexity=valid_perplexity if corpus.validation else None,
         cost=lambda params: 0,
         update=updates.dense_update(named_parts.transformation(optim, optim.epochs * steps)),
         extra=None,
@@ -80,7 +80,7 @@ def fit(task: Task, on_step: OnStep | None, checkpoints: Checkpoints) -> Fit:
     )
     with jax.enable_x64(False):
         start = {name: x for name, x in task.init()["dense"].items() if name != "scale"}
-        stop = stopping.after_epochs(optim.epochs, optim.patience)
+        stop = stopping.after_epochs(epochs or optim.epochs, optim.patience)
         return loop.run(algorithm, start, stop, on_step, checkpoints)
 
 

@@ -16,7 +16,7 @@ from loglin_jax.config import BUILT_IN_OPTIMIZERS, Optim
 from loglin_jax.core import devices
 from loglin_jax.core.losses import TokenLoss
 from loglin_jax.core.penalty import Strengths
-from loglin_jax.errors import InputError, warn
+from loglin_jax.errors import InputError
 from loglin_jax.optim import loop, stopping, updates
 from loglin_jax.optim.checkpoints import Checkpoints
 from loglin_jax.optim.full_batch import Evaluate, FullBatch, plus_smooth_cost
@@ -37,10 +37,12 @@ def fit(
     on_step: OnStep | None = None,
     checkpoints: Checkpoints | None = None,
     start: np.ndarray | None = None,
+    epochs: int | None = None,
 ) -> Fit:
     """Its weights, and any `start`, are the change from the centre.
 
     Where a fit ends depends a little on where it starts, so a run's own fit is given no `start`.
+    Minibatches stop after so many `epochs`, with the rates of a fit that runs all `optim.epochs`.
     """
     config, settings = task.config, task.config.optim
     memory.check_fit(config, task.indexed.corpus.size, len(task.features))
@@ -53,8 +55,11 @@ def fit(
         from_zero = config.reg.center or settings.name == "steepest"
         start = np.zeros_like(task.indexed.start) if from_zero else task.indexed.start
     with jax.enable_x64(not settings.uses_batches()):
-        _warn_of_corners(task)
-        algorithm, stop = (_minibatch if settings.uses_batches() else _full_batch)(task)
+        algorithm, stop = (
+            _minibatch(task, epochs or settings.epochs)
+            if settings.uses_batches()
+            else _full_batch(task)
+        )
         return loop.run(algorithm, start, stop, on_step, checkpoints)
 
 
@@ -78,6 +83,7 @@ def _full_batch(task: Task) -> tuple[Algorithm, StopRule]:
     settings, extra = task.config.optim, task.extra_penalty
     evaluate = loss_of_change(task, "train", task.token_loss)
     if extra and not extra.prox:
+        _refuse_corners(task, extra.cost)
         evaluate = plus_smooth_cost(evaluate, extra.cost, len(task.features))
     convex = not task.token_loss and (not extra or extra.convex)
     if settings.name == "steepest":
@@ -100,7 +106,7 @@ def _full_batch(task: Task) -> tuple[Algorithm, StopRule]:
     return plain, plain.stop_rule(settings.max_steps)
 
 
-def _minibatch(task: Task) -> tuple[Algorithm, StopRule]:
+def _minibatch(task: Task, epochs: int) -> tuple[Algorithm, StopRule]:
     from loglin_jax.training.general_corpus import GeneralCorpus
 
     indexed, settings, size = task.indexed, task.config.optim, task.num_tokens()
@@ -109,21 +115,25 @@ def _minibatch(task: Task) -> tuple[Algorithm, StopRule]:
     shifted: Callable[[jax.Array], jax.Array] = lambda change: change  # noqa: E731
     if task.config.reg.center:
         shifted = devices.replicated(indexed.start.astype(np.float32)).__add__
+
+    def valid_perplexity(change: jax.Array) -> float:
+        return indexed.perplexity(shifted(change), "valid")
+
     algorithm = Minibatch(
         epoch=indexed.epochs(steps, task.config.seed),
         add_gradient=lambda totals, change, rounds: indexed.add_gradient(
             totals, shifted(change), rounds, task.token_loss
         ),
-        valid_perplexity=lambda change: indexed.perplexity(shifted(change), "valid"),
+        valid_perplexity=valid_perplexity if indexed.corpus.validation else None,
         cost=lambda change: task.penalty({"sparse": shifted(change)}),
         update=_update(settings, solver_strengths(task), steps, size),
         extra=task.extra_penalty,
         num_examples=size,
         steps_in_epoch=steps,
         keep_best=bool(settings.patience),
-        last_step=steps * settings.epochs,
+        last_step=steps * epochs,
     )
-    return algorithm, stopping.after_epochs(settings.epochs, settings.patience)
+    return algorithm, stopping.after_epochs(epochs, settings.patience)
 
 
 def steps_in_epoch(settings: Optim, num_tokens: int) -> int:
@@ -145,11 +155,11 @@ def _update(settings: Optim, strengths: Strengths, steps: int, num_tokens: float
     return updates.proximal_update(proximal(settings.name), strengths, rates, num_tokens)
 
 
-def _warn_of_corners(task: Task) -> None:
-    if task.extra_penalty and not task.extra_penalty.prox:
-        slope, nearly_zero = jax.grad(task.extra_penalty.cost), jnp.full(len(task.features), 1e-12)
-        if jnp.max(slope(nearly_zero) - slope(-nearly_zero)) > 1e-3:
-            warn(
-                f"The penalty {task.config.reg.name} has a corner at zero, where a gradient cannot "
-                "find the minimum or leave exact zeros. Give it a prox."
-            )
+def _refuse_corners(task: Task, cost: Callable[..., Any]) -> None:
+    slope, nearly_zero = jax.grad(cost), jnp.full(len(task.features), 1e-12)
+    has_corner = jnp.max(slope(nearly_zero) - slope(-nearly_zero)) > 1e-3
+    if has_corner and not task.config.data.has_old_rules():
+        raise InputError(
+            f"The penalty {task.config.reg.name} has a corner at zero, where a gradient cannot "
+            "find the minimum or leave exact zeros. Give it a prox."
+        )

@@ -50,11 +50,6 @@ def check_config(config: Config) -> None:
     check_templates(config)
     if config.baseline.name:
         return
-    for key in config.idle(config.arguments()):
-        remedy = f"Set {key.partition('.')[0]}.name too"
-        if key.startswith("optim"):
-            remedy = "Name one of optax's optimisers, such as optax.sgd or adamw"
-        raise InputError(f"{key} would do nothing here. {remedy}, or drop the key.")
     token_loss(config.loss)
     if config.reg.name:
         _bound_penalty(config.reg)

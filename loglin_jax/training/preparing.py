@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
-from loglin_jax.config import Config
+from loglin_jax.config import Config, refuse_idle
 from loglin_jax.errors import InputError
 from loglin_jax.features.ngrams import parts
 from loglin_jax.features.templates.attributes import Attributes, pending_attributes
@@ -51,6 +51,7 @@ def read_corpus(config: Config, sentences: Mapping[str, Sentences]) -> tuple[Con
     if "train" in given:
         config = config.replace({"data.name": None})
     check_config(config)
+    refuse_idle(config)
     if config.reg.center:
         return config, adaptation.load_corpus_to_adapt(config, given)
     return config, load_corpus(config.data, sentences=given)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:  # a report reads results, and should not wait for these
 @dataclasses.dataclass(frozen=True)
 class HeldOut:
     valid: Evaluation
-    test: Evaluation | None
+    test: Evaluation | None = None
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "HeldOut":
@@ -22,7 +22,29 @@ class HeldOut:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class Final:
+    """The figures of a second fit, on all the text, whose model is the one that is saved."""
+
+    train_tokens: int
+    log_likelihood: float  # of that text, in nats
+    vocabulary_size: int
+    num_features: int | None = None
+    num_nonzero: int | None = None
+    stop_reason: str = "baseline"
+    seconds: float
+    test: Evaluation | None
+    kneser_ney_test: Evaluation | None
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> "Final":
+        tests = {k: values[k] and Evaluation(**values[k]) for k in ("test", "kneser_ney_test")}
+        return cls(**{**values, **tests})
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Result:
+    """All its figures but `final` are of a fit that never saw the validation text."""
+
     # None for a baseline or a mixture, which has no J.
     objective: float | None = None  # J, in nats per token
     converged: bool | None = None
@@ -47,6 +69,8 @@ class Result:
     kneser_ney_cache: HeldOut | None = None  # beside a model that looks at earlier lines
     checksums: dict[str, str]
     notes: tuple[str, ...]
+    chosen: dict[str, Any] = dataclasses.field(default_factory=dict)  # by validation text
+    final: Final | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -58,6 +82,7 @@ class Result:
             **vars(HeldOut.from_dict(values)),
             "kneser_ney": HeldOut.from_dict(values["kneser_ney"]),
             "kneser_ney_cache": cached and HeldOut.from_dict(cached),
+            "final": values.get("final") and Final.from_dict(values["final"]),
             "notes": tuple(values["notes"]),
         }
         return cls(**{**values, **nested})

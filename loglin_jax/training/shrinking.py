@@ -21,7 +21,7 @@ WEAKEST = 1e-4
 TOL = 1e-6
 
 
-def shrink(task: Task, limit: int, on_step: OnStep | None) -> tuple[Task, Fit]:
+def shrink(task: Task, limit: int, on_step: OnStep | None, epochs: int | None) -> tuple[Task, Fit]:
     """The task with the L1 that was found, and its fit."""
     config, spans, starts = task.config, task.indexed.spans, list[np.ndarray | None]([None])
 
@@ -31,7 +31,7 @@ def shrink(task: Task, limit: int, on_step: OnStep | None) -> tuple[Task, Fit]:
     def fit(l1: float) -> Fit:
         # The search always takes the same course, so each fit may start from the last optimum.
         trial = with_changes({"reg.l1": l1, "optim.tol": min(config.optim.tol, TOL)})
-        found = fitting.fit(trial, on_step, start=starts[0])
+        found = fitting.fit(trial, on_step, start=starts[0], epochs=epochs)
         starts[0] = found.weights if found.converged and all(trial.strengths().l2) else None
         return found
 

@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,7 +27,9 @@ class Folders(NamedTuple):
         """Deletes the run's own stages, and nothing else that their folder may hold."""
         if self.own and self.own.is_dir():
             for path in self.own.iterdir():
-                if re.fullmatch(r"\.?(dense|scales|part)-[0-9a-f]{16}\..*", path.name):
+                if re.fullmatch(
+                    r"\.?(dense|scales|strengths|part|fit)-[0-9a-f]{16}\..*", path.name
+                ):
                     path.unlink()
             with contextlib.suppress(OSError):
                 self.own.rmdir()
@@ -36,9 +38,9 @@ class Folders(NamedTuple):
 class Curve:
     """The steps of several stages, numbered and timed as those of one run."""
 
-    def __init__(self, on_step: OnStep | None) -> None:
+    def __init__(self, on_step: OnStep | None, after: Sequence[Step] = ()) -> None:
         self.steps, self._on_step = list[Step](), on_step
-        self._iterations, self._seconds = 0, 0.0
+        self._iterations, self._seconds = after[-1][:2] if after else (0, 0.0)
 
     def watch(self, step: Step) -> None:
         if self._on_step:

@@ -168,6 +168,8 @@ class Task:
         reg, spans = self.config.reg, self.indexed.spans
         if np.ndim(l1) or np.ndim(l2):
             raise InputError("Give l1 and l2 as single numbers. For several, use jax.vmap.")
+        if l2 is None and reg.l2 is None:
+            raise InputError("A task needs a strength, which only train chooses. Set reg.l2.")
         templates = [self.config.features.templates[span.template] for span in spans]
         return Strengths(
             tuple(span.size for span in spans),

@@ -103,7 +103,7 @@ def test_the_printed_perplexity_is_that_of_the_normalised_file(loglin):
     lines = {"train": ["w1 <UNK> heron"] * 3, "valid": ["w1"]}
     assert "<UNK>" not in ll.adapt("out.arpa", **lines).model
     Path("upper.arpa").write_text(re.sub(r"w(?=\d)", "W", arpa))
-    with pytest.warns(ll.InputWarning, match="can never match"):
+    with pytest.raises(ll.InputError, match="can never match"):
         ll.adapt("upper.arpa", changes={"data.lowercase": True}, **lines)
 
 

@@ -9,7 +9,7 @@ import samples
 from loglin_jax.experiments import load_config
 from loglin_jax.experiments.cli import COMMANDS
 from loglin_jax.experiments.config_files import shipped_configs
-from loglin_jax.experiments.runs import run_files
+from loglin_jax.experiments.runs import ownership
 from loglin_jax.experiments.runs.runner import train
 
 from loglin_jax import registry
@@ -27,7 +27,8 @@ def contents(folder):
 
 
 def test_train_then_eval(loglin):
-    status, output, _ = loglin(*TRAIN, "--config.data.valid", "text", "--json")
+    samples.write(Path("valid"), samples.random_lines(2))
+    status, output, _ = loglin(*TRAIN, "--config.data.valid", "valid", "--json")
     result = json.loads(output)
     assert status == 0 and result["converged"]
     assert {p.name for p in contents("run")} == {
@@ -39,7 +40,7 @@ def test_train_then_eval(loglin):
         "valid_blocks.csv",
     }
     command = [sys.executable, "-m", "loglin_jax.experiments.main", "eval", "--json"]
-    with open("text") as text:
+    with open("valid") as text:
         piped = subprocess.check_output(
             [*command, "--model=run/model.npz", "--text=-"], stdin=text, cwd=os.getcwd()
         )
@@ -48,7 +49,7 @@ def test_train_then_eval(loglin):
 
 def test_a_folder_keeps_its_run(loglin, text):
     first = loglin(*TRAIN, "--config.reg.l2=1")
-    assert "Kneser-Ney" in first[1] and "split off" in first[1]
+    assert "Kneser-Ney" in first[1] and "from the end of the training text" in first[1]
     before = contents("run")
     assert loglin(*TRAIN, "--config.reg.l2=1.0")[:2] == first[:2]
     assert loglin("train", "--config=run/config.json", "--workdir=run")[:2] == first[:2]
@@ -69,7 +70,7 @@ def test_a_run_that_lost_its_model_is_trained_again(loglin):
 
 
 def test_a_folder_in_use_is_refused(loglin):
-    with run_files.claimed(Path("run")):
+    with ownership.locked(Path("run")):
         status, _, errors = loglin(*TRAIN)
     assert status == 2 and "Another process" in errors
 
@@ -127,7 +128,8 @@ def test_help_shows_one_commands_flags_and_an_example(loglin, name):
 @pytest.mark.parametrize("name", shipped_configs())
 def test_every_shipped_config_runs_in_miniature(text, tmp_path, name):
     lexicon = samples.write(tmp_path / "lexicon", ["w1\tnoun", "w2\tverb"])
-    config = load_config(name, {"data.train": text, "data.lexicon": lexicon})
+    config = load_config(name, {"data.train": text})
+    config = config.replace({"data.lexicon": lexicon} if config.uses_lexicon() else {})
     if config.dense.size:
         config = config.replace(
             {"dense": {"size": 4, "window": 4, "scale": 0.5, "optim": {"epochs": 1}}}

@@ -21,7 +21,7 @@ COMMANDS = {
         ("sweep", *TEXT, "--grid=reg.l2=1,2", "--workdir=sweep"),
         ("eval", "--workdir=sweep", "--text=text", "--name=own"),
         ("report", "--workdir=sweep"),
-        ("train", *TEXT, "--config.reg.l2=1", f"--workdir={RUN}"),
+        ("train", *TEXT, "--config.reg.l2=1", "--config.data.refit=false", f"--workdir={RUN}"),
         ("score", f"--model={RUN}/model.npz", "--text=short"),
         ("reproduce", RUN, "--workdir=again"),
     ],

@@ -92,7 +92,7 @@ def test_text_as_people_save_it(loglin, command):
     }.items():
         status, _, errors = read(saved)
         assert status == 2 and message in errors
-    with pytest.warns(ll.InputWarning, match="characters or chinese"):
+    with pytest.raises(ll.InputError, match="characters or chinese"):
         ll.load(NGRAM.partition("=")[2]).score("今天天气很好")
 
 
@@ -104,7 +104,7 @@ def test_text_as_people_save_it(loglin, command):
         (["explain", NGRAM, "--word=w1 w2"], "is 2 words"),
         (["explain", NGRAM, "--html=page"], "--text and --html"),
         (["explain", NGRAM, "--text=long", "--html=page"], "up to 5,000 words"),
-        (["explain", NGRAM, "--text=list", "--html=list"], "given twice"),
+        (["explain", NGRAM, "--text=list", "--html=list"], "is an input"),
         (["predict", NGRAM, "--candidates=<s>"], "never predicted"),
         (["predict", NGRAM, "--top=0"], "--top"),
         (["generate", NGRAM, "--temperature=-1"], "temperature"),

@@ -85,7 +85,7 @@ def test_two_processes_lose_one_and_still_end_where_one_alone_does(loglin):
     flags = "--workdir=two", "--distributed", "--json"
     first, second = start_two(lambda *_: flags, slurm, [-1, -1])
     assert (first[0], second[0], second[1]) == (0, 0, "")
-    assert "step 4\n" in second[2] and "step 3\n" not in second[2]
+    assert "step 4\n" in second[2] and second[2].index("step 4\n") < second[2].index("step 3\n")
     shared = json.loads(first[1])
     for key in "objective", "train_perplexity", "mean_active", "indistinct_share":
         assert shared[key] == pytest.approx(alone[key], rel=1e-5)

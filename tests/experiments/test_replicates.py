@@ -91,13 +91,16 @@ def test_a_baseline_stands_in_every_column_of_a_strength(loglin):
     assert baseline["L2 0.1"] == baseline["L2 10"] and "reg.l2=none" not in output
 
 
-def test_folds_give_the_paired_t_interval_and_the_rule_of_one_standard_error(loglin):
+def test_folds_give_the_corrected_t_interval_and_the_rule_of_one_standard_error(loglin):
     folds = "--config.data.folds=3", "--grid=data.fold=0..2", "--config.reg.l1=0"
     _, output, _ = loglin(*SWEEP, *folds, "--grid=reg.l2=0.1,1,2,4,100")
     ranked = [row["reg.l2"] for row in table("summary")]
     assert len(ranked) == 5 and "cannot be compared" not in output
     first, second = perplexities(ranked[0]), perplexities(ranked[1])
-    expected = np.array(scipy.stats.ttest_rel(second, first).confidence_interval()) / second.mean()
+    # Nadeau and Bengio: the variance of the mean is (1 / folds + held out / trained on) × s².
+    error = np.sqrt((1 / 3 + 1 / 2) * np.var(second - first, ddof=1))
+    expected = np.array(scipy.stats.t.interval(0.95, 2, np.mean(second - first), error))
+    expected /= second.mean()
     assert interval(output) == pytest.approx(expected, abs=1e-4)
     near = [x for x in ranked if perplexities(x).mean() <= first.mean() + scipy.stats.sem(first)]
     strongest = max(map(float, near))

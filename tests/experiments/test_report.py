@@ -85,8 +85,12 @@ def test_by_default_l1_stands_against_l2_each_at_its_best(folder):
 @pytest.mark.plots
 def test_every_line_is_in_a_legend_and_groups_have_their_own_axes(folder, tmp_path, monkeypatch):
     drawn = {}
-    monkeypatch.setattr(figures, "_save", lambda figure, stem: drawn.update({stem.name: figure}))
-    monkeypatch.setattr("pathlib.Path.read_bytes", lambda path: b"")
+
+    def keep(figure, stem):
+        drawn[stem.name] = figure
+        stem.with_suffix(".svg").touch()
+
+    monkeypatch.setattr(figures, "_save", keep)
     copy = shutil.copytree(folder, tmp_path / "copy")
     experiments.sweep(None, {"data.min_count": [150], "reg.l1": [1], "reg.l2": [2]}, copy)
     assert [axes.get_title()[-7:] for axes in drawn["figure"].axes] == ["group 1", "group 2"]

@@ -13,8 +13,9 @@ from loglin_jax import experiments
 STORED = Path(__file__).parents[1] / "stored"
 
 
-def folders_with(name):
+def folders_with(name, without="\0"):
     found = sorted(path.parent.relative_to(STORED) for path in STORED.rglob(name))
+    found = [folder for folder in found if without not in str(folder)]
     assert found
     return pytest.mark.parametrize("folder", found, ids=str)
 
@@ -28,7 +29,7 @@ def read(path):
     return json.loads(path.read_text())
 
 
-@folders_with("model.npz")
+@folders_with("model.npz", without="held_out")
 def test_a_run_opens_and_its_model_scores_as_it_did(folder):
     expected = read(folder / "result.json")["valid"]["perplexity"]
     scored = ll.load(folder / "model.npz").evaluate("valid.txt")
@@ -55,7 +56,9 @@ def test_a_sweep_of_format_1_is_widened_from_its_folder_alone(tmp_path, monkeypa
 @folders_with("tuning.json")
 def test_a_tuning_gives_its_trials_again(folder):
     record = read(folder / "tuning.json")
-    again = experiments.tune(ll.Config.from_dict(record["start"]), folder, trials=3)
+    again = experiments.tune(
+        ll.Config.from_dict(record["start"]), folder, trials=record["most_trials"]
+    )
     assert again.perplexities == pytest.approx([math.exp(t["loss"]) for t in record["trials"]])
     assert again.result.objective == read(folder / "result.json")["objective"]
 
@@ -71,3 +74,37 @@ def test_each_encoder_scores_as_it_did():
     scored = {part.name: part.model.evaluate("valid.txt").perplexity for part in parts}
     expected = {"recurrent": 7.624616, "feed_forward": 7.670659, "linear": 7.679505}
     assert scored == pytest.approx(expected, rel=1e-5)
+
+
+def test_what_was_stored_without_a_refit_stays_so(loglin):
+    shutil.copytree(STORED, ".", dirs_exist_ok=True)
+    texts = (
+        "--config=ngram",
+        "--config.features.order=2",
+        '--config.data.train=["train.txt", "valid.txt"]',
+    )
+    sweep = Path("format2_held_out/sweep")
+    stored = read(sweep / "reg.l2=0.3/result.json")
+    status, output, _ = loglin(
+        "sweep", *texts, "--grid=reg.l2=0.3,1", f"--workdir={sweep}", "--json"
+    )
+    assert status == 0 and [row["group"] for row in json.loads(output)] == [1, 1]
+    assert read(sweep / "reg.l2=1/result.json")["checksums"] == stored["checksums"]
+    assert not (sweep / "final").exists()
+    assert loglin("tune", *texts, "--trials=5", "--workdir=format2_held_out/tuned")[0] == 0
+    assert read(Path("format2_held_out/tuned/result.json")).get("final") is None
+    assert loglin("reproduce", sweep, "--workdir=again")[0] == 0
+
+
+def test_a_run_whose_text_would_now_be_refused_still_reproduces(loglin):
+    shutil.copytree(STORED, ".", dirs_exist_ok=True)
+    run = Path("format2_held_out/ids")
+    assert ll.load(run / "model.npz").score("İzmir w1") == pytest.approx(-3.241949)
+    train = "train", "--config=ngram", "--config.features.order=2", "--config.data.lowercase=true"
+    train += ("--config.data.train=format2_held_out/ids.txt",)
+    assert "format=kaldi" in loglin(*train, "--workdir=new")[2]
+    (run / "model.npz").unlink()
+    objective = read(run / "result.json")["objective"]
+    assert loglin(*train, f"--workdir={run}")[0] == 0
+    assert read(run / "result.json")["objective"] == pytest.approx(objective)
+    assert loglin("reproduce", run, "--workdir=again")[0] == 0

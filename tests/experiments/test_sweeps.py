@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import samples
-from loglin_jax.experiments.runs import run_files, runner
+from loglin_jax.experiments.runs import ownership, runner
 
 import loglin_jax as ll
 from loglin_jax import experiments, machine, threads
@@ -26,7 +26,8 @@ from loglin_jax.training import memory, preparing
 from loglin_jax.training import pipeline as training
 
 SWEEP = ("sweep", "--config=ngram", "--config.data.train=text", "--workdir=out")
-IN_BATCHES = ("--config.optim.name=adagrad", "--config.optim.patience=none")
+NO_REFIT = "--config.data.refit=false"
+IN_BATCHES = ("--config.optim.name=adagrad", "--config.optim.patience=none", NO_REFIT)
 
 
 @pytest.fixture(autouse=True)
@@ -75,7 +76,7 @@ def test_new_runs_do_not_join_those_on_an_older_text(loglin, text):
 
 
 def test_a_finished_run_that_is_copied_in_counts(loglin):
-    loglin("train", *SWEEP[1:3], "--config.reg.l2=1", "--workdir=out/reg.l2=1")
+    loglin("train", *SWEEP[1:3], "--config.reg.l2=1", NO_REFIT, "--workdir=out/reg.l2=1")
     assert loglin(*SWEEP, "--grid=reg.l2=1")[0] == 0
     assert [row["status"] for row in table()] == ["done"]
 
@@ -248,7 +249,7 @@ def test_runs_that_go_together_save_at_the_same_steps(loglin, monkeypatch):
 
 def test_a_folder_in_use_does_not_hold_up_the_runs_that_go_with_it(loglin):
     assert loglin(*SWEEP, *IN_BATCHES, "--grid=reg.l2=1")[0] == 0
-    with run_files.claimed(Path("out/reg.l2=3")):
+    with ownership.locked(Path("out/reg.l2=3")):
         status, output, errors = loglin(*SWEEP, *IN_BATCHES, "--grid=reg.l2=1,2,3")
     assert status == 1 and "Another process is working in" in output + errors
     assert [row["status"] for row in table()] == ["done", "done", "failed"]

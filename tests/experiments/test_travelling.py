@@ -40,7 +40,8 @@ def test_a_moved_sweep_reproduces_and_gains_a_value(loglin, project, trained):
     status, output, _ = loglin("reproduce", "runs/l2", "--workdir=again", "--json")
     found = json.loads(output)
     assert (status, sorted(trained[2:]), found["differences"]) == (0, [1, 2, 3, 4], [])
-    assert len(found["figures"]) == 8 and all(x["now"] == x["stored"] for x in found["figures"])
+    assert [row["run"] for row in found["figures"]].count("final") == 3
+    assert len(found["figures"]) == 11 and all(x["now"] == x["stored"] for x in found["figures"])
 
 
 def test_a_sweep_that_does_not_reproduce_says_which_run(loglin, project):
@@ -105,7 +106,7 @@ def test_a_wider_order_gets_the_templates_of_the_first_config(loglin):
 def test_a_sweep_is_evaluated_on_another_text_beside_kneser_ney(loglin, project):
     other = samples.write(Path("other.txt"), samples.random_lines(3))
     evaluate = "eval", "--workdir=runs/l2", "--text=other.txt", "--name=news"
-    config = ll.Config(ll.Data(train="data/text"), baseline=ll.Baseline("kneser_ney"))
+    config = ll.Config(ll.Data(train="data/text", refit=False), baseline=ll.Baseline("kneser_ney"))
     kneser_ney = ll.train(config).model.evaluate(other).perplexity
     for row in json.loads(loglin(*evaluate, "--json")[1]):
         model = ll.load(f"runs/l2/{row['folder']}/model.npz")

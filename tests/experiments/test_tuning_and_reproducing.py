@@ -53,9 +53,9 @@ def test_tuning_moves_only_what_it_is_told_to_and_can_go_on(loglin, monkeypatch)
     assert "Did you mean ngram2.l2" in loglin(*tune, "--penalties=ngram2.l3")[2]
     first = json.loads(loglin(*tune, "--penalties=ngram2,ngram3.l2", "--trials=2")[1])
     fits, fit = [], fitting.fit
-    monkeypatch.setattr(fitting, "fit", lambda *a: fits.append(a) or fit(*a))
+    monkeypatch.setattr(fitting, "fit", lambda *a, **k: fits.append(a) or fit(*a, **k))
     more = json.loads(loglin(*tune, "--penalties=ngram2,ngram3.l2", "--trials=4")[1])
-    assert len(fits) == 3 and more["valid"]["perplexity"] < first["valid"]["perplexity"]
+    assert len(fits) == 4 and more["valid"]["perplexity"] < first["valid"]["perplexity"]
     templates = more["config"]["features"]["templates"].values()
     assert [t["l1"] for t in templates] == [0, 0, 0]
     assert [t["l2"] == pytest.approx(20 / 3, 1e-12) for t in templates] == [True, False, False]

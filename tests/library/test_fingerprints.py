@@ -147,9 +147,32 @@ def test_a_changed_function_gives_no_figure_in_silence(loglin):
     for change in {"source": FEATURE.replace("1, 0", "2, 0")}, {"ending": "?"}:
         status, _, errors = evaluate(**change)
         assert status == 2 and "gives other answers" in errors
-    status, same, errors = evaluate(FEATURE.replace("1, 0", "1, 5"))  # no probe shows this
-    assert (status, same) == (0, output) and "may be wrong" in errors
+    edited = FEATURE.replace("1, 0", "1, 5")  # no probe shows this
+    status, nothing, errors = evaluate(edited)
+    assert (status, nothing) == (2, "") and "has been edited" in errors
     assert "function earlier has changed" in loglin(*train)[2]
+    adapt = "adapt", "--model=run/model.npz", "--text=text", "--functions=f.py", "--workdir=new"
+    assert loglin(*adapt)[0] == 2 and not Path("new").exists()
+
+    accepted = "\nimport loglin_jax\n" + errors.partition("below it: ")[2]
+    assert evaluate(edited + accepted) == (0, output, "")
+    assert loglin(*train)[0] == 0
+    assert evaluate(FEATURE.replace("1, 0", "1, 6") + accepted)[0] == 2  # but no later edit
+
+
+def test_adapting_checks_a_function_that_scoring_never_calls(tmp_path):
+    def register(size):
+        @ll.feature
+        def beginning(word):
+            return word[:size]
+
+    register(1)
+    features = ll.Features(2, {"start": ll.Template(target="beginning")})
+    ll.train(ll.Config(features=features), train=samples.random_lines(1)).model.save(tmp_path / "m")
+    register(2)
+    assert ll.load(tmp_path / "m").score("w1") < 0
+    with pytest.raises(ll.InputError, match="beginning has been edited"):
+        ll.adapt(tmp_path / "m", train=samples.random_lines(2))
 
 
 def test_our_own_checksum_does_not_depend_on_the_install(tmp_path):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from loglin_jax import registry, threads
-from loglin_jax.config import MAX_CLASSES, Config
+from loglin_jax.config import LEXICAL_ATTRIBUTES, MAX_CLASSES, Config
 from loglin_jax.errors import InputError, suggest
 from loglin_jax.features.templates import labelling, spelling
 from loglin_jax.features.templates.labelling import LabelIds, Labeller, Labels
@@ -18,8 +18,7 @@ from loglin_jax.text.corpus import Corpus
 from loglin_jax.text.tokenizers import BOS, EOS, UNK
 from loglin_jax.text.vocabulary import ABSENT, UNK_ID
 
-LEXICAL = ("tag", "tagset")
-_PLAIN = ("word", "class", "band", *LEXICAL, *spelling.TESTS, *spelling.FORMS)
+_PLAIN = ("word", "class", "band", *LEXICAL_ATTRIBUTES, *spelling.TESTS, *spelling.FORMS)
 _SIZED = ("cluster", "rare", *spelling.SIZED_FORMS)
 # In nats. It spares a large vocabulary half of its rivals; more would cost validation perplexity.
 RIVAL_PRICE = 1e-4
@@ -70,7 +69,7 @@ def _check_attribute(name: str, config: Config) -> None:
     (family, size), registered = _parse(name), registry.names("function")
     if name in registered and (name in _PLAIN or family):
         raise InputError(f"{name} is built in. Give your function another name.")
-    if name in LEXICAL and not (config.data.has_lexicon() or config.reg.center):
+    if name in LEXICAL_ATTRIBUTES and not (config.data.has_lexicon() or config.reg.center):
         raise InputError(f"{name} needs a lexicon. Set data.lexicon to a file of words and tags.")
     if name == "class" and config.softmax.classes == 1:
         raise InputError("a flat model has no class. Set softmax.classes, or use cluster100.")
@@ -174,7 +173,7 @@ def _answers(
             return None if name in spelling.TESTS else word
         if name == "band":
             return f"count {1 << count.bit_length() >> 1}+"
-        if name in LEXICAL:
+        if name in LEXICAL_ATTRIBUTES:
             return list(tags) if name == "tag" else "/".join(tags) or None
         if family:
             return spelling.SIZED_FORMS[family](word, size)

@@ -60,7 +60,7 @@ def test_an_interruption_starts_no_more_clusterings(tmp_path, monkeypatch):
 
     monkeypatch.setattr(threads, "cores", lambda: 2)
     monkeypatch.setattr(attributes, "_clusters", cluster)
-    monkeypatch.setattr(Counts, "ngram_model", interrupt)
+    monkeypatch.setattr(Counts, "model", interrupt)
     with pytest.raises(KeyboardInterrupt):
         ll.train(config)
     interrupted.set()

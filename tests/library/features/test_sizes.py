@@ -56,6 +56,6 @@ def test_the_cap_is_met_exactly_or_refused(tmp_path):
 def test_feature_stats_by_hand(tmp_path):
     text = samples.write(tmp_path / "text", ["a c", "b c"])
     features = ll.Features(order=2, templates={"ngram2": ll.Template(min_count=2)})
-    result = ll.train(ll.Config(ll.Data(train=text, valid=text), features)).result
+    result = ll.train(ll.Config(ll.Data(train=text), features), valid=["a c"]).result
     # Only "c </s>" keeps its bigram. Of the five bigrams, "a c" and "b c" have just the unigram.
     assert (result.num_features, result.mean_active, result.indistinct_share) == (6, 8 / 6, 2 / 5)

@@ -88,7 +88,10 @@ def test_a_templates_saving_is_the_integral_of_its_slope(tmp_path):
 def test_other_vocabularies_and_tokenisers_are_compared_as_far_as_they_can_be():
     words = train()
     fewer = words.compare(train([line for line in TRAIN if "w1" not in line]), sentences=TEXT)
-    assert "vocabularies differ" in fewer.notes[0] and "w1" not in [x.name for x in fewer.tokens]
+    assert "vocabularies differ" in fewer.notes[0] and fewer.tokens[0].name == "w1"
+    assert fewer.difference == pytest.approx(np.subtract(*fewer.bits_per_character))
+    with pytest.raises(ll.InputError, match="leaves out nothing, and the second the spaces"):
+        words.compare(train(**{"data.tokenizer": "characters"}), sentences=TEXT)
     spelt = words.compare(train(**{"data.tokenizer": "characters_and_spaces"}), sentences=TEXT)
     assert (spelt.unit, spelt.tokens) == ("bits per character", [])
     assert spelt.difference == pytest.approx(np.subtract(*spelt.bits_per_character))

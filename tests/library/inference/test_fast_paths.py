@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import subprocess
 import sys
+import unicodedata
 from pathlib import Path
 
 import every_template as sample
@@ -56,7 +57,8 @@ def test_words_are_numbered_as_python_splits_them(lowercase, small_blocks, monke
     lines = odd_lines(0)
     found = number_words([("text", lines)], Tokenizer(lowercase=lowercase))
     bare = [x.removeprefix("<s>").removesuffix("</s>") for x in lines if x.strip()]
-    split = [(line.lower() if lowercase else line).split() for line in bare]
+    bare = [unicodedata.normalize("NFC", line) for line in bare]
+    split = [(line.replace("İ", "i").lower() if lowercase else line).split() for line in bare]
     assert found.types == list(dict.fromkeys(itertools.chain(*split)))
     assert [found.types[k] for k in found.ids] == list(itertools.chain(*split))
     assert found.lengths.tolist() == list(map(len, split))

@@ -9,7 +9,7 @@ import samples
 import loglin_jax as ll
 from loglin_jax.inference import scoring
 
-pytestmark = pytest.mark.filterwarnings("ignore:The model knows only", "ignore:These columns")
+pytestmark = pytest.mark.filterwarnings("ignore:These columns", "ignore:The model does not help")
 STORED = Path(__file__).parents[2] / "stored"
 ROWS = [("u1", "café, w1", -1.5), ("u2", "", -2.0), ("u1", '"a" b', 3.0), ("u1", "café, w1", -1.5)]
 
@@ -19,14 +19,42 @@ def model():
     return ll.load(STORED / "format1_factored/optim.name=adagrad/model.npz")
 
 
-@pytest.mark.parametrize(
-    "saved, message",
-    [("u1-1\tw1\nu1-2\tw2", "nothing to choose"), ("u\tW1\nu\tW2", "knows only 0%")],
-)
-def test_a_list_that_cannot_be_meant_is_warned_of(model, saved, message, tmp_path):
-    (tmp_path / "list").write_text(saved)
-    with pytest.warns(ll.InputWarning, match=message):
-        model.score_nbest(tmp_path / "list")
+TRUTH = {"u1": "w1 w2 w3", "u2": "w4 w5"}
+
+
+def test_costs_and_row_numbers_are_never_added_as_scores(model, tmp_path):
+    rows = ["u1,w1 w2 w3,80,1", "u1,w1 w2,95,2", "u2,w4 w5,41,1", "u2,w4 w4,44,2"]
+    nbest = model.score_nbest(samples.write(tmp_path / "a.csv", ["id,text,ac_cost,row", *rows]))
+    with pytest.raises(ll.InputError, match="--score_weights=ac_cost=WEIGHT,row=WEIGHT"):
+        nbest.error_rates(TRUTH)
+    assert nbest.error_rates(TRUTH, score_weights={"ac_cost": -1, "row": 0}).before == 0
+    assert nbest.error_rates(TRUTH, **nbest.fit_weights(TRUTH)).before == 0
+
+    rows = ["0,u1,1,w1 w2 w3,-1", "1,u1,2,w1 w2,-1.5", "2,u2,1,w4 w5,-2", "3,u2,2,w4 w4,-2.5"]
+    nbest = model.score_nbest(samples.write(tmp_path / "b.csv", [",id,hyp_no,text,score", *rows]))
+    assert nbest.default_weights()["score_weights"] == {"score": 1}
+    assert nbest.error_rates(TRUTH).before == 0
+
+
+def test_the_first_pass_is_what_the_recogniser_ranked_first(model, tmp_path):
+    for rank, texts in enumerate([TRUTH, {"u1": "w1", "u2": "w4"}], 1):
+        (folder := tmp_path / f"{rank}best_recog").mkdir()
+        samples.write(folder / "text", map(" ".join, texts.items()))
+        samples.write(folder / "score", [f"{name} tensor({rank - 4})" for name in texts])
+    assert model.score_nbest(tmp_path).error_rates(TRUTH).before == 0
+
+
+def test_a_manifests_text_is_the_reference_if_it_has_a_prediction(model, tmp_path):
+    row = '{"audio_filepath": "u1", "duration": 2.5, "text": "w1 w2", "pred_text": "w1 w3"}'
+    path = samples.write(tmp_path / "a.jsonl", [row])
+    assert model.score_nbest(path).error_rates(ll.read_references(path)).before == 0.5
+
+
+def test_a_reference_with_no_hypothesis_is_all_deletions(model):
+    nbest = model.score_nbest([("u1", "w1 w2 w3", {})])
+    rates = nbest.error_rates(TRUTH)
+    assert (rates.before, rates.after, rates.oracle, rates.deletions) == (0.4, 0.4, 0.4, 2)
+    assert nbest.error_rates(TRUTH, only_present=True).after == 0
 
 
 @pytest.mark.parametrize("scores", [{}, {"am": math.nan}])
@@ -37,7 +65,9 @@ def test_rows_from_python_are_checked_too(model, scores):
 
 def test_one_row_out_for_each_row_in(model):
     rows = [(u, text, {"am": x, "cost": 1.0}) for u, text, x in ROWS]
-    found = model.score_nbest(rows, score_weights={"cost": -2}).rescore(0.5, 3, unknown_penalty=7)
+    found = model.score_nbest(rows, score_weights={"am": 1, "cost": -2}).rescore(
+        0.5, 3, unknown_penalty=7
+    )
     totals = [
         x - 2 + 0.5 * (math.log(10) * model.score(text) - 7 * unknown) - 3 * len(text.split())
         for (_, text, x), unknown in zip(ROWS, [1, 0, 2, 1], strict=True)
@@ -74,7 +104,7 @@ def test_as_one_text_each_utterance_follows_the_first_passs_best(far_sighted, bl
 
 def test_error_rates_by_hand(model):
     # u1: one deletion, or a substitution and an insertion. u2: two deletions.
-    rows = [("u1", "a c", {"am": 0}), ("u1", "a x c d", {"am": 1}), ("u2", "", {"am": 0})]
+    rows = [("u1", "a c", {"am": -1}), ("u1", "a x c d", {"am": 0}), ("u2", "", {"am": 0})]
     nbest = model.score_nbest(rows)
     rates = nbest.error_rates({"u1": "a b c", "u2": "a a"}, lm_weight=0, word_penalty=1)
     assert (rates.before, rates.after, rates.oracle) == pytest.approx((4 / 5, 3 / 5, 3 / 5))
@@ -85,8 +115,8 @@ def test_error_rates_by_hand(model):
         1,
     )
     assert rates.p_value is None
-    with pytest.warns(ll.InputWarning, match="same casing"):
-        nbest.error_rates({"u1": "A B C", "u2": "A"})
+    with pytest.raises(ll.InputError, match="same casing"):
+        nbest.error_rates({"u1": "A B C", "u2": "A A"})
     with pytest.raises(ll.InputError, match="u2 has no reference"):
         nbest.error_rates({"u1": "a"})
 
@@ -137,7 +167,7 @@ def test_every_weight_is_fitted_with_its_sign_and_those_given_are_kept(model):
     assert weights["score_weights"]["cost"] == weights["first_pass_weights"]["cost"] == -1
     assert 20 < weights["score_weights"]["lm"] < 200 and weights["score_weights"]["same"] == 0
     rates = nbest.error_rates(truth, **weights)
-    by_hand = nbest.error_rates(truth, score_weights={"cost": -1, "lm": 70})
+    by_hand = nbest.error_rates(truth, score_weights={"cost": -1, "lm": 70, "same": 0})
     assert rates.after < rates.before <= by_hand.before
     assert (
         rates.p_value < 0.05 and rates.interval[0] < rates.before - rates.after < rates.interval[1]
@@ -154,20 +184,22 @@ def test_a_model_that_does_not_help_gets_no_weight(model):
     rare, common = sorted(["w1 w1", "w5 w5"], key=model.score)
     rows = [(k, text, {"am": am}) for k in range(9) for text, am in [(rare, k**9), (common, 0)]]
     with pytest.warns(ll.InputWarning, match="does not help"):
-        assert model.score_nbest(rows).fit(dict.fromkeys(range(9), rare))[0] == 0
+        weights = model.score_nbest(rows).fit_weights(dict.fromkeys(range(9), rare))
+    assert weights["lm_weight"] == 0
 
 
-def test_a_list_of_costs_is_warned_of(model):
-    rows = [(k, f"w{rank}", {"am": rank}) for k in range(10) for rank in range(3)]
-    with pytest.warns(ll.InputWarning, match="--score_weights=am=-1"):
+def test_a_list_of_costs_below_zero_is_refused(model):
+    rows = [(k, f"w{rank}", {"am": rank - 9}) for k in range(10) for rank in range(3)]
+    with pytest.raises(ll.InputError, match="--score_weights=am=WEIGHT"):
         model.score_nbest(rows).rescore()
 
 
 @pytest.mark.parametrize("scale", [0.01, 1000])
 def test_fitting_matches_a_brute_force_search_at_any_scale(model, scale):
     rows, truth = noisy_lists(lambda rng, wrong: {"am": scale * rng.normal(-wrong / 3)})
-    nbest = model.score_nbest(rows)
-    fitted = nbest.error_rates(truth, *nbest.fit(truth))
+    nbest = model.score_nbest(rows, score_weights={"am": 1})
+    weights = nbest.fit_weights(truth, unknown_penalty=nbest.unknown_penalty)
+    fitted = nbest.error_rates(truth, **weights)
     grid = [(w * scale, p * scale) for w in np.linspace(0, 2, 11) for p in np.linspace(-3, 3, 13)]
     assert fitted.after <= min(nbest.error_rates(truth, *point).after for point in grid)
     assert fitted.oracle == 0 < fitted.after < fitted.before

@@ -139,8 +139,10 @@ def test_a_file_without_unk_or_that_does_not_add_up_says_so(tmp_path):
     with pytest.warns(ll.InputWarning, match="add up to"):
         model = load(tmp_path, closed)
     assert model.score("x", bos=False, eos=False) == pytest.approx(-100)
-    with pytest.warns(ll.InputWarning, match="has no <unk>"):
-        model.evaluate(sentences=["a x"])
+    figures = model.evaluate(sentences=["a x <unk>"])
+    known = [x.log10_prob for x in model.full_scores("a x <unk>") if x.word in ("a", "</s>")]
+    assert figures.perplexity == pytest.approx(10 ** (-sum(known) / 2))
+    assert (figures.oovs, figures.bits_per_character) == (2, None)
 
 
 def test_it_is_saved_with_its_own_scores(tmp_path):

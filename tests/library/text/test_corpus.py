@@ -17,7 +17,7 @@ CLEAN = "the café a_b a/b\n北京 50% * <unk>\nthe end\n"
 def read(tmp_path, content, name="text", **settings):
     path = tmp_path / name
     path.write_bytes(content.encode() if isinstance(content, str) else content)
-    corpus = load_corpus(ll.Data(train=path, valid=path, **settings))
+    corpus = load_corpus(ll.Data(train=path, **settings), sentences={"valid": ["the"]})
     return " ".join(corpus.vocabulary.words[i] for i in corpus.train.ids), corpus
 
 
@@ -90,11 +90,6 @@ def test_validation_text_gives_no_words_to_the_vocabulary(tmp_path):
     corpus = load_corpus(ll.Data(name="pydoc", train=tmp_path / "text"))
     assert corpus.vocabulary.words == ("</s>", "<unk>", "a", "b")
     assert (len(corpus.train), list(corpus.valid.unknown), corpus.test) == (27, [1, 1, 0], None)
-
-
-def test_unsegmented_chinese_gets_a_warning(tmp_path):
-    with pytest.warns(ll.InputWarning, match="characters or chinese"):
-        read(tmp_path, "今天天气很好\n")
 
 
 @pytest.mark.parametrize(

@@ -1,18 +1,21 @@
-"""Each layout gives what its plain twin does, and is noticed when it is read as plain text."""
+"""Each layout gives what its plain twin does, and is refused when it is read as plain text."""
 
 import collections
+import itertools
 import json
-import warnings
+import textwrap
+import unicodedata
 
 import pytest
 import samples
 from numpy.testing import assert_allclose
 
 import loglin_jax as ll
-from loglin_jax.text import named, vocabulary
+from loglin_jax.text import likeness, mismatches, named, vocabulary
 from loglin_jax.text.corpus import load_corpus
 from loglin_jax.text.layouts import Layout
 from loglin_jax.text.lexicon import read_lexicon
+from loglin_jax.text.tokenizers import Tokenizer
 
 LINES = ["we saw a heron", "she fed the café cat", "we fed it"]
 WORDS = [(k, n, word) for k, line in enumerate(LINES) for n, word in enumerate(line.split(), 1)]
@@ -38,15 +41,18 @@ SAVED = {
 
 def read(path, content, **layout):
     path.write_bytes(content.encode())
-    return [" ".join(x.split()) for x in Layout(**layout).sentences(str(path)) if x.strip()]
+    sentences = Layout(**layout).sentences(str(path))
+    return [unicodedata.normalize("NFC", " ".join(x.split())) for x in sentences if x.strip()]
 
 
 @pytest.mark.parametrize("name", SAVED)
-def test_a_layout_is_read_when_named_and_warned_of_when_not(tmp_path, name):
+def test_a_layout_is_read_when_named_and_refused_when_not(tmp_path, name):
     messy = "\ufeff" + SAVED[name].replace("\n", "\r\n").replace("é", "e\u0301").strip()
     assert read(tmp_path / "file", messy, format=name) == LINES
-    with pytest.warns(ll.InputWarning, match=f"--format={name};"):
+    with pytest.raises(ll.InputError, match=f"--format={name};"):
         read(tmp_path / "file", SAVED[name])
+    as_it_is = [" ".join(line.split()) for line in SAVED[name].splitlines() if line]
+    assert read(tmp_path / "file", SAVED[name], format="text") == as_it_is
     if name != "kaldi":
         assert read(tmp_path / f"a.{name.replace('table', 'CSV')}", SAVED[name]) == LINES
 
@@ -104,17 +110,28 @@ def test_an_error_has_the_line_of_the_file(tmp_path):
 @pytest.mark.parametrize(
     "content, layout, message",
     [
-        ("item,text\n3,the sum\n3,Total\n", {}, "line 3 is read as text"),
-        ("item,text\n3,the sum\nTotal,3\n", {}, "line 3 is read as text"),
-        ("item,target\n1,we saw\n", {"column": "2"}, "If it is a header"),
-        ("sentence,word\n1,we\n1,saw\n", {}, "set --group"),
+        ("item,text\n3,the sum\n3,Total\n", {}, "line 3 is a row of totals"),
+        ("item,text\n3,the sum\nTotal,3\n", {}, "line 3 is a row of totals"),
+        ("item,target\n1,we saw\n", {"column": "2"}, "has a header"),
+        ("nr,satz\n1,we saw\n", {"column": "2"}, "has a header"),
+        ("sentence,word\n1,we\n1,saw\n", {}, "Set --group"),
         ("item,condition,word\n1,a,we\n1,b,we\n", {"group": "item"}, "condition changes"),
-        ("we saw\nshe fed\n", {"format": "kaldi"}, "we is taken for an id"),
+        ("item,zone,word\n1,1,we\n1,2,saw\n1,1,we\n", {"group": "item"}, "zone starts again"),
+        ("we saw it\nshe saw\nit saw she we\n", {"format": "kaldi"}, "start with words"),
     ],
 )
-def test_a_likely_slip_is_warned_of(tmp_path, content, layout, message):
-    with pytest.warns(ll.InputWarning, match=message):
+def test_a_likely_slip_is_refused(tmp_path, content, layout, message):
+    with pytest.raises(ll.InputError, match=message):
         read(tmp_path / "a.csv", content, **layout)
+
+
+def test_words_may_stand_alone_and_the_last_may_be_sum(tmp_path):
+    assert read(tmp_path / "a.csv", "item,word\n1,we\n2,sum\n", group="-") == ["we", "sum"]
+
+
+def test_a_row_of_a_treebank_is_one_token(tmp_path):
+    rows = [f"{k}\t{word}" + "\t_" * 8 for k, word in enumerate(["2 500", "herons", "_"], 1)]
+    assert read(tmp_path / "a.conllu", "\n".join(rows)) == ["2▁500 herons _"]
 
 
 def test_a_vocabulary_may_be_csv_and_must_share_a_word_with_the_text(tmp_path):
@@ -127,21 +144,77 @@ def test_a_vocabulary_may_be_csv_and_must_share_a_word_with_the_text(tmp_path):
         words("a.json", ['{"we":0}'])
 
 
-def test_plain_text_gets_no_warning(tmp_path):
-    texts = [LINES, samples.random_lines(1, 5), named.pydoc_lines("train")[:50]]
-    texts += [[x.replace(" ", "\t") for x in LINES[:2]], ["well, the text", "so, a word"]]
-    with warnings.catch_warnings(action="error"):
-        for lines in texts:
-            assert len(read(tmp_path / "text", "\n".join(lines))) == len(lines)
-    with pytest.warns(ll.InputWarning, match="format=paragraphs"):
-        read(tmp_path / "text", "We saw a\nheron.\n\nShe fed\nthe cat.\n")
+PROSE = (
+    "A heron stood in the shallows all morning. Nobody on the bank saw it move, although the "
+    "children watched for an hour and the old man with the rod for longer than that. When the "
+    "ferry came round the bend it rose at last, slowly, and went off low over the reeds towards "
+    "the mill. The children ran after it as far as the gate. Then it began to rain on them all."
+)
+OTHER_LAYOUTS = {
+    "a blank line": textwrap.fill(PROSE, 50),
+    "format=paragraphs": "\n\n".join([textwrap.fill(PROSE, 72)] * 2),
+    "format=paragraphs;": "We saw a\nheron.\n\nShe fed\nthe cat.\n",
+    "format=kaldi": "".join(f"anna_{x} {line}\n" for x, line in zip("abc", LINES, strict=True)),
+    "format=kaldi;": "".join(f"utt{x} we saw it\n" for x in "abcde"),
+    "an id": "".join(f"84-1215-000{k} {line}\n" for k, line in enumerate(LINES)),
+    "format=table": "nr,satz\n" + "".join(f"{k},{line}\n" for k, line in enumerate(LINES)),
+    "their tags": "\n".join("".join(f"{x} NN O\n" for x in line.split()) for line in LINES),
+    "CHAT": "@Begin\n*MOT:\twe saw a heron .\n%com:\tpoints\n@End\n",
+}
+PLAIN = [
+    LINES,
+    samples.random_lines(1, 5),
+    named.pydoc_lines("train")[:50],
+    [x.replace(" ", "\t") for x in LINES[:2]],
+    ["well, the text", "so, a word"],
+    PROSE.replace(". ", ".\n").splitlines(),
+    *(
+        [f"{form.format(k)}{x}" for k, x in enumerate(PROSE.split(". ") * 3, 1)]
+        for form in ("{}. ", "{} ", "{}.\t", "1:{} ", "({}) ", "19{:02} ")
+    ),
+    [
+        "The heron waits beside the weir",
+        "And does not hear the rain;",
+        "The ferry rounds the bend",
+        "Of water, grey and clear.",
+        "",
+        "It lifts. The reeds are still",
+        "Along the quiet drain,",
+        "And past the ruined mill",
+        "It settles down again.",
+    ],
+    [
+        "the heron",
+        "waits. nothing",
+        "in the grey river moves but the light",
+        "and the",
+        "rain.",
+        "it waits",
+        "for us to go",
+    ],
+    ["A heron was seen (1998)", "Two were seen (2004)"],
+    ["WE SAW", "", "WE FED", "", "SHE SAW", "", "IT FED"],
+]
+
+
+@pytest.mark.parametrize("message", OTHER_LAYOUTS)
+def test_text_that_only_passes_for_plain_is_refused(tmp_path, message):
+    with pytest.raises(ll.InputError, match=message):
+        read(tmp_path / "text", OTHER_LAYOUTS[message])
+
+
+@pytest.mark.parametrize("lines", PLAIN, ids=range(len(PLAIN)))
+def test_prose_verse_and_numbered_paragraphs_are_plain(tmp_path, lines):
+    assert len(read(tmp_path / "text", "\n".join(lines))) == len(list(filter(None, lines)))
 
 
 @pytest.mark.parametrize("name", ["ptb", "wikitext2", "pd98"])
-def test_real_corpora_get_no_warning(corpora, name):
-    with warnings.catch_warnings(action="error"):
-        for split in named.SPLITS:
-            assert list(Layout().sentences(str(named.corpus_file(name, f"{split}.txt"))))
+def test_no_stretch_of_a_real_corpus_is_refused(corpora, name):
+    lines = named.corpus_file(name, "valid.txt").read_text("utf-8").splitlines()
+    for start, size in itertools.product(range(0, len(lines), 13), [3, likeness.LINES]):
+        first = [line.strip() for line in lines[start : start + size]]
+        assert likeness.of(first) is None, first
+        mismatches.check_tokenizer(first, Tokenizer(), name)
 
 
 def test_markers_may_be_glued_to_the_words(tmp_path):
@@ -211,7 +284,7 @@ def test_counts_that_cannot_give_it_are_refused(counted, tmp_path):
 def test_a_lexicons_counts_and_ids_are_never_tags(tmp_path):
     def tags(content, *columns, name="lexicon"):
         (tmp_path / name).write_text(content, "utf-8")
-        return read_lexicon(str(tmp_path / name), "utf-8", False, columns)
+        return read_lexicon(str(tmp_path / name), "utf-8", Tokenizer(), columns)
 
     assert tags("01\tcat\t7\n1\t01\t2\n") == {"cat": ("01",), "01": ("1",)}
     assert tags("cat\t12\n") == {"cat": ("12",)}

@@ -33,7 +33,7 @@ QUOTED = "".join(f'{u},"{text.replace(chr(34), chr(34) * 2)}",{x}\n' for u, text
 )
 def test_lists_as_people_save_them(saved, tmp_path):
     (tmp_path / "list").write_bytes(saved.encode())
-    assert [(u, text, *x.values()) for u, text, x in read_nbest(tmp_path / "list")] == ROWS
+    assert [(u, text, *x.values()) for u, text, x, _ in read_nbest(tmp_path / "list")[0]] == ROWS
 
 
 @pytest.mark.parametrize(
@@ -49,6 +49,7 @@ def test_lists_as_people_save_them(saved, tmp_path):
         ("u1,-1.2\nu1,-1.4\n", "numbers for hypotheses"),
         ("u1\ta\t1\nTotal\t\t1\n", "line 2 is a row of totals"),
         ("0 ||| a ||| x= 1 ||| 1\n", "--format=moses"),
+        ("u1-1\ta\nu1-2\tb\nu2-1\tc\n", "Take Kaldi's -1 and -2 off"),
         ("u1\ta\tnan\n", "not a finite number"),
         ("u1\ta\nu1\tb\nu2 c\n", "line 3 has one cell"),
         ("id,text\nu1,a, b\n", "more cells than the header"),
@@ -88,7 +89,7 @@ def test_the_lists_of_moses_and_espnet_and_nested_json(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     for name in "a.nbest", "a.json", "b.json", "c.json", "d.json", "e":
-        assert read_nbest(tmp_path / name) == [
+        assert [row[:3] for row in read_nbest(tmp_path / name).hypotheses] == [
             ("7", "w1", {"score": -1.5}),
             ("7", "", {"score": -2}),
         ]

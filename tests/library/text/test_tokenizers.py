@@ -44,7 +44,6 @@ def test_bits_per_character_have_one_denominator(name, pieces):
     bits = -(model.score("w1 w2") + model.score("w3")) * math.log2(10)
     assert figures.bits_per_character == pytest.approx(bits / len("w1 w2\nw3\n"))
     assert (figures.bits_caveat is None) == (name != "characters")
-    assert "unknown words" in model.evaluate(sentences=["w1 <unk>"]).bits_caveat
 
 
 def test_a_sentencepiece_model_is_kept_within_ours(pieces, tmp_path):

@@ -19,7 +19,9 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("adapting")
     old = samples.write(folder / "old", OLD)
     samples.write(folder / "new", NEW)
-    ll.train(ll.Config(ll.Data(train=old, valid=old))).model.save(folder / "old.npz")
+    ll.train(ll.Config(ll.Data(train=old, valid=samples.write_validation(old, OLD)))).model.save(
+        folder / "old.npz"
+    )
     return folder
 
 
@@ -29,7 +31,7 @@ def weights_by_name(model):
 
 def test_adapting_is_the_definition_with_the_old_scores_as_offsets(folder, x64):
     old = ll.load(folder / "old.npz")
-    changes = {"data.valid": folder / "new", "optim.tol": 1e-11}
+    changes = {"data.valid": folder / "old", "optim.tol": 1e-11, "reg.l2": 1 / 6}
     new, result, _ = ll.adapt(folder / "old.npz", folder / "new", changes)
 
     lines = [line.replace("stranger", "<unk>") for line in NEW]

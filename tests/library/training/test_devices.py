@@ -87,7 +87,7 @@ def test_a_text_too_large_to_index_is_refused(tmp_path, monkeypatch):
 def test_a_model_too_large_to_fit_is_refused_with_a_cap_that_works(tmp_path, monkeypatch):
     lines = samples.random_lines(0, 40, 30)
     text = samples.write(tmp_path / "text", lines)
-    config = ll.Config(ll.Data(train=text, valid=text))
+    config = ll.Config(ll.Data(train=text, valid=samples.write_validation(text, lines)))
     room = memory.to_fit(config, sum(len(line.split()) + 1 for line in lines), 251)
     monkeypatch.setattr(machine, "installed_memory", lambda: room)
     with pytest.raises(ll.InputError, match=r"Fitting .* features\.max_weights to 200 "):

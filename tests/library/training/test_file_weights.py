@@ -29,9 +29,10 @@ def test_a_weight_of_two_is_the_file_given_twice(tmp_path, files, templates):
 
 
 def test_minibatches_approach_the_weighted_optimum(tmp_path, files):
-    changes = {"data.train": files, "data.weights": [0.2, 3], "reg.l2": 1, "optim.patience": None}
+    changes = {"data.train": files, "data.weights": [0.2, 3], "reg.l2": 1}
     config = sample.config(tmp_path, 1, {"vowel": sample.TEMPLATES["vowel"]}, **changes)
     batches = {"optim.name": "adagrad", "optim.epochs": 60, "optim.batch_size": 60}
+    batches["optim.patience"] = None
     excess = ll.train(config.replace(batches)).result.objective - ll.train(config).result.objective
     assert -1e-3 < excess < 2e-2
 

@@ -43,7 +43,7 @@ def test_ngrams_that_are_counted_in_parts(cutoffs, tmp_path, monkeypatch):
     assert_allclose(ours.start, theirs.start, atol=1e-12)
     assert in_parts.notes == whole.notes
     for split in "valid", "test":
-        both = (getattr(x.kneser_ney, split).perplexity for x in (in_parts, whole))
+        both = (x.kneser_ney[split].perplexity for x in (in_parts, whole))
         assert_allclose(*both, rtol=1e-12)
     figures = [x.measure(theirs.start, None) for x in (ours, theirs)]
     assert_allclose(*figures, rtol=1e-12)

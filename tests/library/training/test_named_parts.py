@@ -111,8 +111,8 @@ def test_a_penalty_with_the_prox_of_l1_reaches_its_objective_and_its_zeros(train
     assert np.mean((ours.model.weights == 0) == (theirs.model.weights == 0)) > 0.98
 
 
-def test_a_corner_without_a_prox_is_warned_of(paths):
-    with pytest.warns(ll.InputWarning, match="Give it a prox"):
+def test_a_corner_without_a_prox_is_refused(paths):
+    with pytest.raises(ll.InputError, match="Give it a prox"):
         paths["nested"]({"reg.name": "lasso_without_prox", "optim.max_steps": 1})
 
 
@@ -230,7 +230,13 @@ def test_a_killed_run_carries_on(paths, name, tmp_path, monkeypatch):
         ({"reg.name": "tree_l2", "reg.args.strength": -1}, "from 0 to"),
         ({"reg.name": "unsummed"}, "one number"),
         ({"optim.name": "without_steps"}, "start with steps"),
-        ({"reg.args.strength": 1}, "Set reg.name too"),
+        ({"reg.args.strength": 1}, "needs a reg.name"),
+        ({"optim.epochs": 2}, "needs minibatches"),
+        ({"dense.encoder": "linear"}, "needs a dense.size"),
+        ({"baseline.name": "katz", "baseline.delta": 1}, "needs baseline.name=additive"),
+        ({"baseline.name": "katz", "reg.l2": 1}, "not a baseline"),
+        ({"data.lexicon": "tags.tsv"}, "attribute tag"),
+        ({"reg.l2": None}, "only when adapting"),
         ({"loss.name": "scaled"}, "Set loss.args.factor"),
         ({"loss.name": "scaled", "loss.args.factor": "x"}, "loss scaled failed"),
         ({"loss.name": "centred"}, "log probability alone"),

@@ -50,7 +50,6 @@ def figures(result):
 def test_the_term_learns_and_the_run_reports_its_models_own_figures(config, unbroken):
     (model, result, curve), steps = unbroken
     unigrams = ll.train(config.replace({"dense.size": 0, "features.order": 1})).result
-    assert [any("dense.size is 0" in x for x in run.notes) for run in (unigrams, result)] == [1, 0]
     assert min(step.valid_perplexity for step in curve[:6]) < 0.8 * unigrams.valid.perplexity
     assert [step.iteration for step in steps] == list(range(1, result.iterations + 1))
     assert result.dense_scale == pytest.approx(model.params["dense"]["scale"])
@@ -239,7 +238,8 @@ def test_every_part_counts_and_a_key_that_all_set_is_not_swept(config, tmp_path)
     parts = {"a": {"seed": 1}, "b": {"seed": 2, "features.templates": {}}}
     two = skips.replace({"mixture": parts})
     assert list(two.parts["b"].features.templates) == ["ngram1", "ngram2"]
-    assert len(experiments.sweep(two, {"seed": [3, 4]}, tmp_path, dry_run=True)) == 1
+    with pytest.raises(ll.InputError, match="seed would do nothing"):
+        experiments.sweep(two, {"seed": [3, 4]}, tmp_path, dry_run=True)
     three = skips.replace({"mixture": parts | {"plain": {}}})
     assert len(experiments.sweep(three, {"seed": [3, 4]}, tmp_path, dry_run=True)) == 2
     assert three.flat().keys() - two.flat().keys() == {"mixture.plain"}

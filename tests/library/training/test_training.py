@@ -90,7 +90,7 @@ def test_tiny_texts_train(tmp_path, lines):
     result = ll.train(ll.Config(data=ll.Data(train=samples.write(tmp_path / "t", lines)))).result
     assert result.converged
     assert 1 < result.valid.perplexity < np.inf and 1 < result.kneser_ney.valid.perplexity < np.inf
-    assert "split off" in result.notes[0] and "fixed discounts" in result.notes[1]
+    assert "from the end of" in result.notes[0] and "fixed discounts" in result.notes[1]
 
 
 @pytest.mark.parametrize(
