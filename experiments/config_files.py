@@ -50,10 +50,10 @@ def load_config(name_or_path: PathLike, changes: Mapping[str, Any] | None = None
     if path.name == run_files.CONFIG:  # a run's, whose project may have moved
         with contextlib.suppress(InputError):
             is_run = (path.parent / run_files.RESULT).exists()
-            values = (
-                run_store.read_config(path.parent) if is_run else Config.from_dict(values)
+            stored = run_store.read_config(path.parent) if is_run else Config.from_dict(values)
+            values = run_files.for_new_run(
+                locating.located(stored, path.parent), path.parent
             ).to_dict()
-            values = locating.located(Config.from_dict(values), path.parent).to_dict()
     config = Config.from_dict(values, changes)
     # The changes may switch off its other keys, but whoever names a file means it to be used.
     return config.asking([*config.asked, *config.paths()]) if path.suffix == ".py" else config

@@ -81,7 +81,7 @@ def refuse_overwriting(output: PathLike | None, inputs: Iterable[PathLike | None
     target = Path(output).resolve()
     # Configs and functions are Python files, as is all that they import, and no output is one.
     is_input = target.suffix == ".py"
-    for path in (Path(x).expanduser() for x in inputs if x and x != "-"):
+    for path in (Path("/dev/stdin" if x == "-" else x).expanduser() for x in inputs if x):
         if path.exists():
             is_input |= any(map(path.samefile, [target, *target.parents]))
         else:  # a project that has moved keeps the names of its files

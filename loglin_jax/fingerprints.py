@@ -54,7 +54,7 @@ def accept_edit(code: str) -> None:
 
 
 def how_to_accept(stored: str | None, now: str | None) -> str:
-    line = f'loglin_jax.accept_edit("{_edit_code(stored, now)}")'
+    line = f'import loglin_jax; loglin_jax.accept_edit("{_edit_code(stored, now)}")'
     return f"If the edit changes none of its answers, add this line below it: {line}"
 
 

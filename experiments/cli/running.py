@@ -79,7 +79,8 @@ def shrink(given: Given, changes: Changes) -> int:
                 "Restore it, or train afresh with --config.reg.max_nonzero."
             )
     del old
-    return _train(given, config)
+    fresh = run_files.for_new_run(config, Path(given.model).parent)
+    return _train(given, fresh.replace(changes))
 
 
 @command(

@@ -6,6 +6,8 @@ import functools
 import statistics
 from typing import Any, Self
 
+from loglin_jax.inference.evaluation import Evaluation
+
 from .. import tables
 from ..runs import run_store
 from ..runs.sweep_folder import REPLICATE_KEYS, Entry, SweepFolder
@@ -52,6 +54,12 @@ class Setting:
         """What each run predicts, and from which words. Each fold has its own."""
         sums = (run.result.checksums for run in self.runs if run.result)
         return [(each["vocabulary"], each["valid"]) for each in sums]
+
+    @property
+    def characters(self) -> frozenset[tuple[int | None, str | None]]:
+        """What its runs predict of the text. Bits per character compare where this is equal."""
+        each = (run.result.valid for run in self.runs if run.result)
+        return frozenset((figures.characters, figures.bits_caveat) for figures in each)
 
     def mean(self, column: str) -> Any:
         """Each fold counts once, however many of its seeds have finished."""
@@ -115,18 +123,15 @@ class Ranking:
     @property
     def is_one_text(self) -> bool:
         """Whether bits per character compare all its settings, however they cut the text."""
-        valid = ([run.result.valid for run in s.runs if run.result] for s in self.settings)
-        texts = {frozenset((x.characters, x.bits_caveat) for x in each) for each in valid}
+        texts = {setting.characters for setting in self.settings}
         return len(texts) == 1 and all(setting.mean(BITS) for setting in self.settings)
 
     @property
     def best(self) -> Setting | None:
-        """The best setting of all, or else of the first of the groups that have the most folds."""
-        if len(self.groups) > 1 and self.is_one_text:
-            return min((group[0] for group in self.groups), key=lambda setting: setting.mean(BITS))
-        return max(
-            (group[0] for group in self.groups), key=lambda s: len(set(s.texts)), default=None
-        )
+        """The best, in bits per character, of the settings that compare with the first group's."""
+        leaders = sorted((group[0] for group in self.groups), key=lambda s: -len(set(s.texts)))
+        rivals = [s for s in leaders if s.characters == leaders[0].characters and s.mean(BITS)]
+        return min(rivals, key=lambda s: s.mean(BITS), default=next(iter(leaders), None))
 
     def by_bits(self) -> "Ranking":
         """Its settings as one group, in order of bits per character."""
@@ -169,7 +174,7 @@ class Ranking:
 
 
 def _figures(entry: Entry, texts: list[str], evaluated: dict[str, Row]) -> Row:
-    row = {}
+    row: Row = {}
     for column, path in _COLUMNS.items():
         row[column] = functools.reduce(
             lambda x, k: getattr(x, k, None), path.split("."), entry.result
@@ -178,5 +183,7 @@ def _figures(entry: Entry, texts: list[str], evaluated: dict[str, Row]) -> Row:
         found = evaluated.get(name, {})
         row[f"{name}_perplexity"] = found.get("perplexity")
         row[f"kneser_ney_{name}_perplexity"] = (found.get("kneser_ney") or {}).get("perplexity")
-        row[f"{name}_bits_per_character"] = found.get("bits_per_character")
+        row[f"{name}_bits_per_character"] = (
+            Evaluation.from_dict(found).bits_per_character if found else None
+        )
     return row

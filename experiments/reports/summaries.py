@@ -72,6 +72,7 @@ def _final_lines(final: Final) -> list[str]:
     size = f"{final.vocabulary_size:,} words"
     if final.num_features:
         size += f" and {final.num_features:,} features"
+        size += f", {final.num_nonzero:,} of them non-zero"
     if final.stop_reason in SHORT_OF_THE_MINIMUM:
         size += f"; not converged ({final.stop_reason})"
     lines = ["", f"Second fit, on all {final.train_tokens:,} tokens, which is saved: {size}"]

@@ -5,7 +5,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from loglin_jax import fingerprints, registry
-from loglin_jax.config import SENTENCEPIECE_ENDING, Config
+from loglin_jax.config import FORMAT_2, SENTENCEPIECE_ENDING, Config
 from loglin_jax.errors import InputError
 from loglin_jax.text.named import SPLITS
 
@@ -71,3 +71,10 @@ def refuse_changed(folder: Path, stored: dict[str, str], now: dict[str, str]) ->
         if name in registry.REGISTERED:
             remedy += f" {fingerprints.how_to_accept(stored.get(name), now.get(name))}"
         raise InputError(f"{folder} holds a run whose {what} has changed. {remedy}")
+
+
+def for_new_run(config: Config, folder: Path) -> Config:
+    """Returns the config of the run in `folder`, without what only its age or its sweep had set."""
+    keys = ["data.refit"] if (folder.absolute().parent / SWEEP).exists() else []
+    keys += FORMAT_2 if config.data.has_old_rules() else ()
+    return config.replace({key: Config().get(key) for key in keys})

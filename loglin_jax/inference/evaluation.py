@@ -3,7 +3,8 @@
 import collections
 import dataclasses
 import math
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +30,16 @@ class Evaluation:
     characters: int | None = None  # with one for each space and each line's end
     bits_per_character: float | None = None  # with the spelling of unknown words
     bits_caveat: str | None = None  # what those leave out. They compare only where it is the same
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> "Evaluation":
+        """Returns stored figures, without any bits per character that left out unknown words."""
+        figures = cls(
+            **{x.name: values[x.name] for x in dataclasses.fields(cls) if x.name in values}
+        )
+        if "spelling" in (figures.bits_caveat or ""):  # as in format 2
+            return dataclasses.replace(figures, bits_per_character=None, bits_caveat=None)
+        return figures
 
     @classmethod
     def of(cls, log_probs: np.ndarray, tokens: Tokens, tokenizer: Tokenizer) -> "Evaluation":

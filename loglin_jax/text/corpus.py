@@ -91,6 +91,8 @@ def load_corpus(
         return numbered(texts, notes)
     train, valid, note = _hold_out(texts["train"], data)
     corpus = numbered(texts | {"train": train, "valid": valid}, [*notes, note])
+    if data.max_words and data.max_words <= len(train.ids):  # it has all the words that it may
+        return corpus
     return dataclasses.replace(corpus, whole=functools.partial(numbered, texts, []))
 
 
@@ -119,7 +121,8 @@ def _numbered(
     texts = {**texts, "train": train}
     for split, text in texts.items():
         if isinstance(text, Words) and not data.allow_unknown:
-            vocabulary.check_known(text, f"the {split} text", "data.allow_unknown=true")
+            name = {"train": "training", "valid": "held-out"}.get(split, split)
+            vocabulary.check_known(text, f"the {name} text", "data.allow_unknown=true")
     checksums = {split: text.checksum() for split, text in texts.items()}
     checksums["vocabulary"] = vocabulary.checksum()
     if lexicon := _lexicon(data, vocabulary, tokenizer):
@@ -145,7 +148,7 @@ def _keep_apart(texts: dict[str, Any]) -> list[str]:
         del texts["valid"]
         notes.append("data.valid is the training text, so it cannot serve as validation text.")
     for split in texts.keys() & {"valid", "test"}:
-        if texts[split].shares_file_with(train):
+        if texts[split].has_file_within(train):
             raise InputError(
                 f"A file of data.{split} is in data.train too, so its perplexity would be too low. "
                 "Take it out of one of them."

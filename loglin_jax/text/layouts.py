@@ -260,24 +260,33 @@ def _grouped(
                 f"before. Sort the rows by sentence, or name more columns in {layout.prefix}group."
             )
         seen.add(repr(values))
-        for above, row in itertools.pairwise(() if layout.old_rules else sentence.words):
-            if sign := _sign_of_new_sentence(above.fields, row.fields):
-                raise InputError(
-                    f"{path}, line {row.line}: {sign} within one sentence. Add the column that "
-                    f"tells the two apart to {layout.prefix}group."
-                )
+        if not layout.old_rules and (sign := _sign_of_two_sentences(sentence.words)):
+            raise InputError(
+                f"{path}, line {sentence.line}: {sign} within one sentence. Add the column that "
+                f"tells the two apart to {layout.prefix}group."
+            )
         yield sentence
 
 
-def _sign_of_new_sentence(above: Mapping[str, str], row: Mapping[str, str]) -> str | None:
-    for name, cell in row.items():
-        before = above.get(name, "")
-        if _CONDITION.fullmatch(name) and before and cell and cell != before:
+def _sign_of_two_sentences(rows: Sequence[Record]) -> str | None:
+    for name in rows[0].fields:
+        cells = [row.fields[name] for row in rows if row.fields.get(name)]
+        if _POSITION.fullmatch(name) and all(map(str.isdecimal, cells)):
+            if cells != sorted(cells, key=float):
+                return f"{name} starts again"
+        elif len(set(cells)) > 1 and (_CONDITION.fullmatch(name) or _repeats_words(rows, name)):
             return f"{name} changes"
-        is_count = _POSITION.fullmatch(name) and before.isdecimal() and cell.isdecimal()
-        if is_count and float(cell) < float(before):
-            return f"{name} starts again"
     return None
+
+
+def _repeats_words(rows: Sequence[Record], column: str) -> bool:
+    """Returns whether the column's values mark versions of one sentence, as conditions do."""
+    runs = itertools.groupby(rows, lambda row: row.fields.get(column))
+    versions = [[row.text for row in run] for _, run in runs]
+    return all(
+        len(set(one) & set(other)) >= max(2, min(len(one), len(other)) / 2)
+        for one, other in itertools.pairwise(versions)
+    )
 
 
 READERS: dict[str, Callable[[Lines, str, Layout], Iterator[Record]]] = {

@@ -15,7 +15,9 @@ _HEADING = re.compile(
 _NUMBER = r"[-+]?\d[-\d.,e]*"
 _ENDS_SENTENCE = re.compile(r"[.!?:。！？]\W*$")
 _TAG = re.compile(r"[-A-Z_$.,:`'()#]+[-\w$]*")
-_ID = re.compile(r"[\w.:@/+-]+", re.ASCII)
+_ID = re.compile(r"[\w.:@/+-]*\w", re.ASCII)
+# What may stand before a paragraph: nothing, a bullet, a letter, or a number that has no padding.
+_MARK = r"\W*(\d{1,4}([.:]\d{1,3})*[a-z]?|[A-Za-z]|[ivxl]+|[IVXL]+)?\W*"
 
 Lines = Sequence[str]
 
@@ -54,12 +56,14 @@ def of(lines: Lines) -> Look | None:
 
 
 def is_header(cells: list[str], below: list[list[str]]) -> bool:
-    """Returns whether a row has no numbers, and has a usual heading or stands above numbers."""
+    """Returns whether a row has no numbers, and is named as a heading or unlike those below."""
     if any(re.fullmatch(_NUMBER, cell) for cell in cells):
         return False
-    columns = zip(cells, *below, strict=False)
-    above_numbers = any(name and _all(_NUMBER)(column) for name, *column in columns)
-    return above_numbers or any(map(_HEADING.fullmatch, cells))
+    columns = [(name, column) for name, *column in zip(cells, *below, strict=False) if name]
+    above_numbers = any(_all(_NUMBER)(column) for _, column in columns)
+    above_phrases = any(_all(r"\S+( +\S+)+", 2)(column) for _, column in columns)
+    are_names = _all(r"[^\W\d][\w.]*\w")(cells)
+    return above_numbers or (above_phrases and are_names) or any(map(_HEADING.fullmatch, cells))
 
 
 def starts_with_words(lines: Lines) -> bool:
@@ -115,15 +119,14 @@ def _has_ids(lines: Lines) -> bool:
         return False
     if any(name.lower() in others and not name.isdigit() for name in firsts):
         return False
-    if all(re.fullmatch(r"\d{1,4}([.:]\d{1,3})*[a-z]?[.:]?", name) for name in firsts):
-        # Paragraphs, verses and years are numbered so, but not with zeros in front.
-        return len(firsts) > 1 and len(set(map(len, firsts))) == 1 and firsts[0][:2] == "00"
+    if _all(_MARK)(firsts):
+        return len(firsts) > 1 and len(set(map(len, firsts))) == 1 and _all(r"0\d\d+")(firsts)
     if _all(r".*(_|[a-zA-Z].*\d|\d-\d+-\d|\d{5}|\d[a-zA-Z]+\d).*")(firsts):
         return len(firsts) > 2 or min(map(len, firsts)) > 3
-    # Without digits or underscores, ids show by one start or hyphens; or by one length or order.
-    is_alike = len({name[:3] for name in firsts}) == 1 or _all(r"\w+(-\w+)+")(firsts)
-    is_regular = firsts == sorted(firsts) or len(set(map(len, firsts))) == 1
-    return (is_alike and len(firsts) > 3) or (is_regular and len(firsts) > 9)
+    # Without digits or underscores, ids show by their hyphens, or by one length and one start.
+    is_regular = len(set(map(len, firsts))) == 1 and len({name[:2] for name in firsts}) == 1
+    is_alike = len({name[:3] for name in firsts}) == 1 and _all(r"\S+( +\S+){2,}")(lines)
+    return len(firsts) > 3 and (is_regular or is_alike or _all(r"\w+(-\w+)+")(firsts))
 
 
 def _is_table(lines: Lines) -> bool:
@@ -137,8 +140,10 @@ def _is_table(lines: Lines) -> bool:
         is_headed &= separator == "\t" or all(len(name.split()) < 3 for name in head)
         # Tabs may also stand for spaces, but then no column has only phrases, or only numbers.
         columns = list(zip(*body, strict=False)) if separator in "\t|" else []
-        # Nor is a number and a tab before each paragraph a column.
-        is_numbered = len(columns) == 2 and _all(r"\d+[.)]")(columns[0])
+        # Nor is a tab before each paragraph a column, unless a label that recurs stands before it.
+        is_numbered = len(columns) == 2 and _all(_MARK, 0)(columns[0])
+        labels = [cells[0] for cells in body if cells[0].isalnum()]
+        is_numbered &= 2 * len(set(labels)) >= len(labels)
         if is_headed or (not is_numbered and any(map(_all(r"[-\d.]+|\S+( +\S+){2,}", 2), columns))):
             return True
     return False
@@ -159,9 +164,10 @@ def _is_wrapped(lines: Lines) -> bool:
     if width > 135 or len(broken) < 0.6 * len(pairs) or min(full / 0.8, 2 * goes_on) < len(broken):
         return False
     ends = [line for line, after in itertools.pairwise([*lines, ""]) if line and not after]
-    if len(broken) > 1 and len(ends) > 1 and all(map(_ENDS_SENTENCE.search, ends)):
+    if len(broken) == len(pairs) > 1 and len(ends) > 1 and all(map(_ENDS_SENTENCE.search, ends)):
         return True
-    return len(broken) > 4 and any(re.search(r"[.!?]\W* +\w", line) for line in lines)
+    inner_ends = re.findall(r"(\w{3})[.!?]\W* +\W*(\w\w)", "\n".join(lines))
+    return len(broken) > 4 and any(end.islower() and start.istitle() for end, start in inner_ends)
 
 
 def _is_wrapped_without_gaps(lines: Lines) -> bool:

@@ -39,24 +39,25 @@ class Words:
         return np.bincount(self.ids, minlength=len(self.types))
 
     def checksum(self) -> str:
-        """Depends on the words and lines alone, and not on how the file was saved."""
-        # Each word stands for its own CRC, since its number depends on what was read before it.
+        """Returns a digest that depends on the words and lines, and not on how they were saved."""
+        return hashlib.sha256(self._coded() + self.lengths.astype("<i4").tobytes()).hexdigest()
+
+    def _coded(self) -> bytes:
+        """Each word stands for its own CRC, since its number depends on what was read before it."""
         codes = np.array([zlib.crc32(word.encode()) for word in self.types], "<u4")
-        digest = hashlib.sha256(codes[self.ids].tobytes() + self.lengths.astype("<i4").tobytes())
-        return digest.hexdigest()
+        return codes[self.ids].tobytes()
 
     def is_same(self, other: "Words") -> bool:
         return len(self.ids) == len(other.ids) and self.checksum() == other.checksum()
 
-    def shares_file_with(self, other: "Words") -> bool:
-        """Returns whether one of its files has just the lines of one of the other's."""
-        sizes = [{stop - start for start, stop in x.file_spans()} for x in (self, other)]
-        common = sizes[0] & sizes[1]
-        ours, theirs = (
-            {x.keeping((a, b)).checksum() for a, b in x.file_spans() if b - a in common}
-            for x in (self, other)
-        )
-        return not ours.isdisjoint(theirs)
+    def has_file_within(self, other: "Words") -> bool:
+        """Returns whether one of its files is one of the other's, or a long stretch of it."""
+        ours, theirs = self._coded(), other._coded()
+        files = {theirs[4 * start : 4 * stop] for start, stop in other.file_spans()}
+        each = [ours[4 * start : 4 * stop] for start, stop in self.file_spans()]
+        # Each search goes through the whole text, so a few must do.
+        stretches = [file for file in each if len(file) > 4 * LONG_LINE][:10]
+        return not files.isdisjoint(each) or any(file in theirs for file in stretches)
 
     def unknown(self, known: Container[str]) -> collections.Counter[str]:
         """Returns how often it has each word that is not among these."""

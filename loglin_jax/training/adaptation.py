@@ -2,7 +2,8 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Iterable, Mapping
+import os
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 from loglin_jax.config import Config, Data, Softmax
@@ -16,6 +17,7 @@ from loglin_jax.models.loading import load, read_outline
 from loglin_jax.models.model import Model
 from loglin_jax.models.ngram_model import NgramModel
 from loglin_jax.text.corpus import Corpus, Inherited, load_corpus
+from loglin_jax.text.reading import as_paths
 from loglin_jax.text.tokenizers import UNK, Tokenizer
 
 
@@ -83,6 +85,7 @@ def load_corpus_to_adapt(
 ) -> Corpus:
     """The texts, numbered by the old model's vocabulary, and any words that join it."""
     old = _load_checked(config)
+    notes = _on_seen_text(config, old, sentences or {})
     tokenizer = Tokenizer.of(config.data, old.lm.tokenizer.sentencepiece)
     tokenizer = tokenizer.knowing(old.vocabulary.irregular)
     vocabulary = old.vocabulary
@@ -92,4 +95,19 @@ def load_corpus_to_adapt(
             vocabulary, unknown_symbol=vocabulary.unknown_symbol or UNK
         )
     checksum = hashlib.sha256(old.weights.tobytes()).hexdigest()
-    return load_corpus(config.data, Inherited(vocabulary, tokenizer, checksum), sentences)
+    corpus = load_corpus(config.data, Inherited(vocabulary, tokenizer, checksum), sentences)
+    return dataclasses.replace(corpus, notes=corpus.notes + notes)
+
+
+def _on_seen_text(config: Config, old: Model, sentences: Container[str]) -> tuple[str, ...]:
+    """Returns notes on texts that the old model was trained on, and refuses to choose on one."""
+    seen = {os.path.realpath(x) for x in as_paths(old.config.data.train) if x != "-"}
+    valid = () if "valid" in sentences else config.data.valid or config.data.train
+    texts = {"valid": as_paths(valid), "test": as_paths(config.data.test)}
+    splits = [split for split, paths in texts.items() if seen & set(map(os.path.realpath, paths))]
+    if "valid" in splits and config.reg.l2 is None:
+        raise InputError(
+            "The old model was trained on the validation text, which so cannot choose reg.l2. "
+            "Set data.valid to text that it has not seen, or set reg.l2."
+        )
+    return tuple(f"The {x} figure is of text that the old model was trained on." for x in splits)

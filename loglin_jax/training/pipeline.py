@@ -112,6 +112,7 @@ class Setup(NamedTuple):
     kneser_ney_cache: dict[str, Evaluation]
     notes: tuple[str, ...]
     before_adapting: float | None = None  # the old model's validation perplexity
+    made_from: tuple[str, ...] = ()  # the files behind that model
     processes: Processes = ALONE
     stream: Stream | None = None
 
@@ -150,7 +151,7 @@ def set_up(config: Config, corpus: Corpus) -> Setup:
     needed = counts if preparing.is_nested(config, old) else None
     del counts  # so that the index can take their memory
     indexed = preparing.index_corpus(config, corpus, needed, old, attributes)
-    return Setup(indexed, plain, cached, notes, before)
+    return Setup(indexed, plain, cached, notes, before, tuple(old.inputs() if old else ()))
 
 
 def run(
@@ -256,6 +257,7 @@ def _trained(
         stage = stages.last_stage(setup.task(config), identity, folders, curve, chosen)
         saved = Checkpoints(checkpoint, identity, processes=setup.processes, stream=setup.stream)
         model, figures = _fitted(stage.task, curve, saved, chosen.get("epochs"))
+        model = dataclasses.replace(model, made_from=setup.made_from)
         figures["notes"] += stage.notes
         figures["chosen"] |= stage.chosen
     perplexity = float(np.exp(figures["nats"] / corpus.total_weight))

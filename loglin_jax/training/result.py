@@ -18,7 +18,10 @@ class HeldOut:
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "HeldOut":
-        return cls(Evaluation(**values["valid"]), values["test"] and Evaluation(**values["test"]))
+        return cls(
+            Evaluation.from_dict(values["valid"]),
+            values["test"] and Evaluation.from_dict(values["test"]),
+        )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

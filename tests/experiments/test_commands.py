@@ -186,8 +186,7 @@ def test_adapt_and_shrink_make_runs_like_any_other(loglin):
     samples.write(Path("old"), samples.random_lines(1, 61))
     status, _, errors = loglin("shrink", "--model=a/model.npz", "--max_nonzero=30", "--workdir=d")
     assert status == 2 and "text has changed" in errors
-    Path("b/model.npz").replace("a/model.npz")
-    Path("c/model.npz").replace("b/model.npz")
+    Path("c/model.npz").replace("a/model.npz")
     status, _, errors = loglin(*adapt)
     assert status == 2 and "old model has changed" in errors
 

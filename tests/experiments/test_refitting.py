@@ -65,12 +65,17 @@ def test_the_end_of_each_file_is_held_out(tmp_path):
     assert load_corpus(ll.Data(train=many)).valid.place.tolist() == [0, 1, 2, 3] * 5
 
 
-def test_training_text_never_serves_as_held_out_text(config):
+def test_training_text_never_serves_as_held_out_text(config, tmp_path):
     same = ll.train(config.replace({"data.valid": config.data.train})).result
     assert same.valid == ll.train(config).result.valid
     for key in "data.valid", "data.test":
         with pytest.raises(ll.InputError, match=f"A file of {key} is in data.train"):
             ll.train(config.replace({key: config.data.train[1]}))
+    with pytest.raises(ll.InputError, match="is in data"):
+        ll.train(config, valid=FIRST[-40:])
+    ll.train(config).model.save(tmp_path / "old.npz")
+    with pytest.raises(ll.InputError, match="old model was trained on"):
+        ll.adapt(tmp_path / "old.npz", config.data.train[1])
 
 
 def test_the_second_fit_stops_at_the_epoch_that_the_first_chose(config):
@@ -194,3 +199,9 @@ def test_a_setting_is_refused_only_if_no_run_of_a_sweep_heeds_it(loglin):
     rich = "--config=rich", "--config.data.train=a", "--workdir=run"
     assert "attribute tag" in loglin("train", *rich, "--config.data.lexicon=b")[2]
     assert loglin("train", *rich, "--config.baseline.name=katz")[0] == 0
+
+
+def test_the_final_model_is_the_best_of_those_that_compare(loglin):
+    grid = "--grid=data.lowercase=true,false", "--grid=data.min_count=60,1"
+    output = loglin("sweep", *FILES, *grid, "--workdir=out")[1]
+    assert "model.npz is data.lowercase=true, data.min_count=1," in output

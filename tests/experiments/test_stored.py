@@ -103,6 +103,7 @@ def test_a_run_whose_text_would_now_be_refused_still_reproduces(loglin):
     train = "train", "--config=ngram", "--config.features.order=2", "--config.data.lowercase=true"
     train += ("--config.data.train=format2_held_out/ids.txt",)
     assert "format=kaldi" in loglin(*train, "--workdir=new")[2]
+    assert "format=kaldi" in loglin("train", f"--config={run}/config.json", "--workdir=new")[2]
     (run / "model.npz").unlink()
     objective = read(run / "result.json")["objective"]
     assert loglin(*train, f"--workdir={run}")[0] == 0

@@ -106,9 +106,11 @@ def test_python_refuses_the_same(tmp_path, text):
     model.export_arpa(tmp_path / "a.arpa")
     model.save(tmp_path / "a.npz")
     model.approximate(2).save(tmp_path / "b.npz")
+    ll.adapt(tmp_path / "a.npz", train=samples.random_lines(2)).model.save(tmp_path / "c.npz")
     arpa, loaded, small = (ll.load(tmp_path / name) for name in ("a.arpa", "a.npz", "b.npz"))
     for write, name in [
         (model.save, "text"),
+        (ll.load(tmp_path / "c.npz").export_arpa, "text"),
         (small.export_arpa, "text"),
         (loaded.export_arpa, "a.npz"),
         (arpa.save, "a.arpa"),

@@ -154,7 +154,7 @@ def test_a_changed_function_gives_no_figure_in_silence(loglin):
     adapt = "adapt", "--model=run/model.npz", "--text=text", "--functions=f.py", "--workdir=new"
     assert loglin(*adapt)[0] == 2 and not Path("new").exists()
 
-    accepted = "\nimport loglin_jax\n" + errors.partition("below it: ")[2]
+    accepted = "\n" + errors.partition("below it: ")[2]
     assert evaluate(edited + accepted) == (0, output, "")
     assert loglin(*train)[0] == 0
     assert evaluate(FEATURE.replace("1, 0", "1, 6") + accepted)[0] == 2  # but no later edit

@@ -114,6 +114,8 @@ def test_an_error_has_the_line_of_the_file(tmp_path):
         ("item,text\n3,the sum\nTotal,3\n", {}, "line 3 is a row of totals"),
         ("item,target\n1,we saw\n", {"column": "2"}, "has a header"),
         ("nr,satz\n1,we saw\n", {"column": "2"}, "has a header"),
+        ("stimulus,note\nwe saw it,a b\nshe fed it,c\n", {"column": "1"}, "has a header"),
+        ("item,type,word\n1,a,we\n1,a,saw\n1,b,we\n1,b,saw\n", {"group": "item"}, "type changes"),
         ("sentence,word\n1,we\n1,saw\n", {}, "Set --group"),
         ("item,condition,word\n1,a,we\n1,b,we\n", {"group": "item"}, "condition changes"),
         ("item,zone,word\n1,1,we\n1,2,saw\n1,1,we\n", {"group": "item"}, "zone starts again"),
@@ -156,6 +158,7 @@ OTHER_LAYOUTS = {
     "format=paragraphs;": "We saw a\nheron.\n\nShe fed\nthe cat.\n",
     "format=kaldi": "".join(f"anna_{x} {line}\n" for x, line in zip("abc", LINES, strict=True)),
     "format=kaldi;": "".join(f"utt{x} we saw it\n" for x in "abcde"),
+    "on each line": "".join(f"010{k} {line}\n" for k, line in enumerate(LINES)),
     "an id": "".join(f"84-1215-000{k} {line}\n" for k, line in enumerate(LINES)),
     "format=table": "nr,satz\n" + "".join(f"{k},{line}\n" for k, line in enumerate(LINES)),
     "their tags": "\n".join("".join(f"{x} NN O\n" for x in line.split()) for line in LINES),
@@ -170,7 +173,18 @@ PLAIN = [
     PROSE.replace(". ", ".\n").splitlines(),
     *(
         [f"{form.format(k)}{x}" for k, x in enumerate(PROSE.split(". ") * 3, 1)]
-        for form in ("{}. ", "{} ", "{}.\t", "1:{} ", "({}) ", "19{:02} ")
+        for form in (
+            "{}. ",
+            "{} ",
+            "{}.\t",
+            "1:{} ",
+            "({}) ",
+            "19{:02} ",
+            "{}\t",
+            "[{}]\t",
+            "\t",
+            "Q{}. ",
+        )
     ),
     [
         "The heron waits beside the weir",
@@ -191,6 +205,19 @@ PLAIN = [
         "rain.",
         "it waits",
         "for us to go",
+    ],
+    [
+        "Add salt",
+        "Bake it",
+        "Chop",
+        "Dice it",
+        "Eat",
+        "Fry",
+        "Grill",
+        "Heat",
+        "Ice",
+        "Jam",
+        "Knead",
     ],
     ["A heron was seen (1998)", "Two were seen (2004)"],
     ["WE SAW", "", "WE FED", "", "SHE SAW", "", "IT FED"],
