@@ -107,7 +107,7 @@ def _on_seen_text(config: Config, old: Model, sentences: Container[str]) -> tupl
     splits = [split for split, paths in texts.items() if seen & set(map(os.path.realpath, paths))]
     if "valid" in splits and config.reg.l2 is None:
         raise InputError(
-            "The old model was trained on the validation text, which so cannot choose reg.l2. "
+            "The old model was trained on the validation text, so that cannot choose reg.l2. "
             "Set data.valid to text that it has not seen, or set reg.l2."
         )
     return tuple(f"The {x} figure is of text that the old model was trained on." for x in splits)

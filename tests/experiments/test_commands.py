@@ -186,7 +186,8 @@ def test_adapt_and_shrink_make_runs_like_any_other(loglin):
     samples.write(Path("old"), samples.random_lines(1, 61))
     status, _, errors = loglin("shrink", "--model=a/model.npz", "--max_nonzero=30", "--workdir=d")
     assert status == 2 and "text has changed" in errors
-    Path("c/model.npz").replace("a/model.npz")
+    loglin("train", "--config=ngram", "--config.data.train=old", "--workdir=e")
+    Path("e/model.npz").replace("a/model.npz")
     status, _, errors = loglin(*adapt)
     assert status == 2 and "old model has changed" in errors
 

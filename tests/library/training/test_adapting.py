@@ -100,7 +100,7 @@ def test_the_vocabulary_of_any_model_can_grow(folder, tmp_path):
 @pytest.mark.filterwarnings("ignore:The probabilities of")
 def test_adapting_an_arpa_file_is_adapting_its_model(folder, tmp_path, unknown):
     ll.load(folder / "old.npz").export_arpa(tmp_path / "lm.arpa.gz", unknown=unknown)
-    changes = {"data.valid": folder / "old", "optim.tol": 1e-8}
+    changes = {"data.valid": folder / "old.valid", "optim.tol": 1e-8, "reg.l2": 0.2}
     ours, theirs = (
         ll.adapt(path, folder / "new", changes | more).model
         for path, more in [
