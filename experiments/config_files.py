@@ -10,9 +10,9 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from loglin_jax.config import Config
-from loglin_jax.errors import InputError, suggest
-from loglin_jax.files import PathLike
+from loglin_jax.runtime.errors import InputError, suggest
+from loglin_jax.runtime.files import PathLike
+from loglin_jax.settings.config import Config
 
 from .runs import locating, run_files, run_store
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from absl import flags
 
-from loglin_jax.errors import InputError, suggest
+from loglin_jax.runtime.errors import InputError, suggest
 
 from .cli import COMMANDS, Changes, check_outputs, define_flags
 from .config_files import import_functions

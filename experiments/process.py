@@ -17,7 +17,7 @@ from typing import Any
 
 import platformdirs
 
-from loglin_jax.machine import LONG_TEXT
+from loglin_jax.runtime.machine import LONG_TEXT
 
 # From glibc's malloc.h.
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -3, -4, -8

@@ -10,9 +10,9 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-from loglin_jax.errors import InputError
-from loglin_jax.files import text_writer
-from loglin_jax.text.delimited import guarded
+from loglin_jax.formats.delimited import guarded
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.runtime.files import text_writer
 
 Cells = Container[tuple[int, str]]  # each by its row's number and its column
 _NAMED = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "<": "less", ">": "greater"}

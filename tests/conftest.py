@@ -7,7 +7,7 @@ import jax
 import pytest
 from loglin_jax.experiments import main, process
 
-from loglin_jax.core import devices
+from loglin_jax.runtime import devices
 
 process.choose_xla_flags()
 # It doubles the time to compile. Tests that start other processes still run with it.

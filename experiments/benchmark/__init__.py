@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from loglin_jax.errors import InputError, suggest
-from loglin_jax.files import write_json
+from loglin_jax.runtime.errors import InputError, suggest
+from loglin_jax.runtime.files import write_json
 
 from .. import tables
 from ..runs import ownership, provenance, run_store

@@ -19,7 +19,7 @@ def train(config: dict[str, Any], workdir: str, compiled: str | None = None) -> 
     from loglin_jax.experiments.runs import run_files
     from loglin_jax.experiments.runs.runner import Runner
 
-    from loglin_jax.config import Config
+    from loglin_jax.settings.config import Config
 
     prepare_process()
     steps: list[Any] = []

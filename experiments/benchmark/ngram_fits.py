@@ -15,8 +15,8 @@ import numpy as np
 import optax
 from loglin_jax.experiments.process import prepare_process
 
-from loglin_jax.config import Config
 from loglin_jax.core import nested
+from loglin_jax.settings.config import Config
 from loglin_jax.training import fitting
 from loglin_jax.training.preparing import prepare
 

@@ -26,7 +26,7 @@ def advance(lab: Bench) -> Contenders:
 def load(lab: Bench) -> Contenders:
     """The ARPA file of ptb_ngram5, read into memory"""
     contenders = _beside_kenlm(lab, "load")
-    contenders.calls["loglin"] = Call("scoring", "load", {"model": _arpa(lab), "peer": False})
+    contenders.calls["loglin"] = Call("scorers", "load", {"model": _arpa(lab), "peer": False})
     return contenders
 
 
@@ -35,10 +35,10 @@ def score_rich(lab: Bench) -> Contenders:
     given = {"model": lab.model("ptb_sentence"), "text": lab.held_out(50_000), "peer": False}
     return Contenders(
         {
-            "advance": Call("scoring", "advance", given),
-            "advance_batch of 256": Call("scoring", "advance_batch", given),
-            "score_batch": Call("scoring", "score", given),
-            "generate": Call("scoring", "generate", given),
+            "advance": Call("scorers", "advance", given),
+            "advance_batch of 256": Call("scorers", "advance_batch", given),
+            "score_batch": Call("scorers", "score", given),
+            "generate": Call("scorers", "generate", given),
         }
     )
 
@@ -59,10 +59,10 @@ def start(lab: Bench) -> Contenders:
 
 def _beside_kenlm(lab: Bench, function: str, **more: Any) -> Contenders:
     ours = {"model": lab.model("ptb_ngram5"), "peer": False}
-    contenders = Contenders({"loglin": Call("scoring", function, ours | more)})
+    contenders = Contenders({"loglin": Call("scorers", function, ours | more)})
     if contenders.has("kenlm", "kenlm"):
         contenders.calls["kenlm"] = Call(
-            "scoring", function, {"model": _arpa(lab), "peer": True} | more
+            "scorers", function, {"model": _arpa(lab), "peer": True} | more
         )
     return contenders
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from loglin_jax.files import text_writer, write_text
-from loglin_jax.text import named
+from loglin_jax.runtime.files import text_writer, write_text
+from loglin_jax.text import named_corpora
 
 DICTIONARY = Path("/usr/share/dictd/gcide.dict.dz")
 VOCABULARY = 100_000
@@ -32,10 +32,14 @@ def repeated(sources: list[str], words: int, path: str) -> dict[str, Any]:
 def ten_million(folder: str) -> dict[str, Any]:
     """Three corpora and a dictionary: all of it, an even tenth, validation text and a word list."""
     files = [
-        (name, f"{split}.txt") for name in ("ptb", "wikitext2", "pd98") for split in named.SPLITS
+        (name, f"{split}.txt")
+        for name in ("ptb", "wikitext2", "pd98")
+        for split in named_corpora.SPLITS
     ]
     lines = [
-        line for file in files for line in named.corpus_file(*file).read_text("utf-8").split("\n")
+        line
+        for file in files
+        for line in named_corpora.corpus_file(*file).read_text("utf-8").split("\n")
     ]
     lines += gzip.decompress(DICTIONARY.read_bytes()).decode("latin-1").split("\n\n")
     lines = [" ".join(words) + "\n" for words in map(str.split, lines) if words]

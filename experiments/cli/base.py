@@ -10,10 +10,10 @@ from typing import Any
 from absl import flags
 
 import loglin_jax
-from loglin_jax.errors import InputError
-from loglin_jax.files import refuse_overwriting
-from loglin_jax.text.layouts import Layout
-from loglin_jax.text.reading import as_paths
+from loglin_jax.formats.layouts import Layout
+from loglin_jax.formats.reading import as_paths
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.runtime.files import refuse_overwriting
 
 Given = flags.FlagValues
 # The `--config.KEY=VALUE` arguments.

@@ -4,8 +4,8 @@ import math
 from typing import TYPE_CHECKING
 
 import loglin_jax
-from loglin_jax.errors import InputError
 from loglin_jax.inference import significance
+from loglin_jax.runtime.errors import InputError
 
 from .. import tables
 from .base import LAYOUT, Changes, Given, command, layout_options, show

@@ -3,7 +3,7 @@
 import dataclasses
 
 import loglin_jax
-from loglin_jax.errors import InputError
+from loglin_jax.runtime.errors import InputError
 
 from .. import tables
 from ..reports import summaries

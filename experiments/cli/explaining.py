@@ -5,7 +5,7 @@ import sys
 from typing import TYPE_CHECKING
 
 import loglin_jax
-from loglin_jax.errors import InputError
+from loglin_jax.runtime.errors import InputError
 
 from .. import tables
 from ..reports.explanation_page import write_page

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import loglin_jax
-from loglin_jax.errors import InputError
 from loglin_jax.inference.evaluation import Evaluation
+from loglin_jax.runtime.errors import InputError
 
 from .. import tables
 from ..runs import locating, runner
@@ -50,8 +50,8 @@ def export(given: Given, changes: Changes) -> int:
 
 
 def _write_arpa(given: Given, model: "loglin_jax.Model") -> None:
-    from loglin_jax.files import check_text_path
     from loglin_jax.models import approximation, arpa
+    from loglin_jax.runtime.files import check_text_path
 
     # Whatever can be refused is, before the long work.
     check_text_path(given.arpa)

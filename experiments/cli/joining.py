@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from loglin_jax.errors import InputError
+from loglin_jax.runtime.errors import InputError
 
 from .base import Given
 

@@ -3,9 +3,9 @@
 import dataclasses
 from typing import Any
 
-from loglin_jax.errors import InputError
-from loglin_jax.files import check_text_path
-from loglin_jax.text.reading import ending_of
+from loglin_jax.formats.reading import ending_of
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.runtime.files import check_text_path
 
 from .. import tables
 from .base import LAYOUT, Changes, Given, command, layout_of, show

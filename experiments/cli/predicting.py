@@ -6,7 +6,7 @@ import re
 from typing import TYPE_CHECKING
 
 import loglin_jax
-from loglin_jax.errors import warn
+from loglin_jax.runtime.errors import warn
 
 from .. import tables
 from .base import Changes, Given, as_json, command, listed, show

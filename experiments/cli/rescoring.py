@@ -5,7 +5,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 import loglin_jax
-from loglin_jax.errors import InputError
+from loglin_jax.runtime.errors import InputError
 
 from .. import tables
 from .base import Changes, Given, as_json, command, listed, model_for_output, show

@@ -4,7 +4,7 @@ import dataclasses
 from pathlib import Path
 
 import loglin_jax
-from loglin_jax.errors import InputError, suggest
+from loglin_jax.runtime.errors import InputError, suggest
 
 from .. import studies, tables
 from ..config_files import load_config

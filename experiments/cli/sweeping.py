@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from loglin_jax.errors import InputError
+from loglin_jax.runtime.errors import InputError
 
 from .. import tables
 from ..config_files import load_config

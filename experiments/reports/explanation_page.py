@@ -5,11 +5,11 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from loglin_jax.errors import InputError
-from loglin_jax.files import text_writer
+from loglin_jax.formats.markers import EOS, UNK
 from loglin_jax.inference.unknown_words import IMPOSSIBLE
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.runtime.files import text_writer
 from loglin_jax.text import mismatches
-from loglin_jax.text.tokenizers import EOS, UNK
 
 from .pages import render
 

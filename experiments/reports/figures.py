@@ -16,7 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-from loglin_jax.files import atomic_writer
+from loglin_jax.runtime.files import atomic_writer
 
 from . import fonts
 

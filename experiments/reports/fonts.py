@@ -5,7 +5,7 @@ import functools
 
 from matplotlib import font_manager
 
-from loglin_jax.errors import warn
+from loglin_jax.runtime.errors import warn
 
 USUAL = "DejaVu Sans"
 

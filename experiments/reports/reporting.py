@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from loglin_jax.files import PathLike, write_text
+from loglin_jax.runtime.files import PathLike, write_text
 
 from .. import tables
 from ..runs import ownership, run_files

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
-from loglin_jax.errors import InputError, suggest
+from loglin_jax.runtime.errors import InputError, suggest
 
 from .. import tables
 from ..runs.sweep_folder import REPLICATE_KEYS

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 import loglin_jax
-from loglin_jax.errors import warn
 from loglin_jax.features.spans import Span
+from loglin_jax.runtime.errors import warn
 
 from .. import tables
 from ..runs import run_files

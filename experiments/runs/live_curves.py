@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from loglin_jax.errors import import_extra
+from loglin_jax.runtime.errors import import_extra
 
 if TYPE_CHECKING:
     from loglin_jax.optim.records import OnStep, Step

@@ -7,9 +7,9 @@ import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from loglin_jax.config import Config
-from loglin_jax.errors import InputError
-from loglin_jax.files import PathLike
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.runtime.files import PathLike
+from loglin_jax.settings.config import Config
 from loglin_jax.training.result import Result
 
 from . import run_files, run_store

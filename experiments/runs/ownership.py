@@ -6,8 +6,8 @@ import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from loglin_jax.errors import InputError
-from loglin_jax.files import partial_files, write_json
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.runtime.files import partial_files, write_json
 
 from . import run_files
 

@@ -4,10 +4,10 @@ import os
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from loglin_jax import fingerprints, registry
-from loglin_jax.config import FORMAT_2, SENTENCEPIECE_ENDING, Config
-from loglin_jax.errors import InputError
-from loglin_jax.text.named import SPLITS
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.settings import fingerprints, registry
+from loglin_jax.settings.config import FORMAT_2, SENTENCEPIECE_ENDING, Config
+from loglin_jax.text.named_corpora import SPLITS
 
 from .. import tables
 

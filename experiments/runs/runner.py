@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from loglin_jax import machine, registry, threads
-from loglin_jax.config import Config, refuse_idle
-from loglin_jax.errors import InputError
-from loglin_jax.files import PathLike, write_json, write_text
 from loglin_jax.inference import significance
 from loglin_jax.models import model_file
+from loglin_jax.runtime import machine, threads
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.runtime.files import PathLike, write_json, write_text
+from loglin_jax.settings import registry
+from loglin_jax.settings.config import Config, refuse_idle
 from loglin_jax.text.corpus import Corpus, load_corpus
 from loglin_jax.training.result import Result
 
@@ -25,10 +26,10 @@ from .. import process, tables
 from . import live_curves, ownership, provenance, run_files, run_store
 
 if TYPE_CHECKING:
-    from loglin_jax.core.processes import Processes
-    from loglin_jax.lockstep import Stream
     from loglin_jax.models.model import Model
     from loglin_jax.optim.records import Step
+    from loglin_jax.runtime.lockstep import Stream
+    from loglin_jax.runtime.processes import Processes
     from loglin_jax.training.pipeline import Setup
     from loglin_jax.training.stage_records import Folders
 
@@ -79,7 +80,7 @@ def train(
 
 
 def check(config: Config) -> None:
-    from loglin_jax.training.named_parts import check_config
+    from loglin_jax.training.named_functions import check_config
 
     check_config(config)
 

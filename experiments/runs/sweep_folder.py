@@ -8,10 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from loglin_jax.config import Config
-from loglin_jax.errors import InputError
-from loglin_jax.files import PathLike
-from loglin_jax.text.named import SPLITS
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.runtime.files import PathLike
+from loglin_jax.settings.config import Config
+from loglin_jax.text.named_corpora import SPLITS
 from loglin_jax.training.result import Result
 
 from .. import tables

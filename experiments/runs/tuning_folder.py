@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from loglin_jax import registry
-from loglin_jax.config import Config, refuse_idle
-from loglin_jax.errors import InputError
-from loglin_jax.files import PathLike
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.runtime.files import PathLike
+from loglin_jax.settings import registry
+from loglin_jax.settings.config import Config, refuse_idle
 from loglin_jax.training.result import Result
 
 from . import ownership, run_files, run_store

@@ -6,7 +6,7 @@ Each module has `run(lab)`, which draws a plot and returns the table and the con
 import importlib
 from pathlib import Path
 
-from loglin_jax.files import PathLike, write_json, write_text
+from loglin_jax.runtime.files import PathLike, write_json, write_text
 
 from .. import tables
 from ..runs import ownership, run_files, run_store

@@ -1,7 +1,7 @@
 """What each family of `rich` is worth, on the first 100,000 words of Penn Treebank."""
 
-from loglin_jax.config import Config
-from loglin_jax.feature_config import Template
+from loglin_jax.settings.config import Config
+from loglin_jax.settings.templates import Template
 
 from .lab import Lab, Outcome
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from loglin_jax.config import Config
-from loglin_jax.files import write_text
-from loglin_jax.text import named
+from loglin_jax.runtime.files import write_text
+from loglin_jax.settings.config import Config
+from loglin_jax.text import named_corpora
 
 from ..config_files import load_config
 from ..runs import ownership
@@ -44,7 +44,7 @@ class Lab:
         if not (words or self.miniature):
             return config
         paths = {}
-        for split in named.SPLITS:
+        for split in named_corpora.SPLITS:
             limit = words if split == "train" else None
             paths[f"data.{split}"] = self.text(str(config.data.name), split, limit)
         return config.replace(paths | {"data.min_count": 2})
@@ -72,11 +72,13 @@ class Lab:
     def text(self, corpus: str, split: str, words: int | None = None) -> Path:
         """A file of a named corpus, or of its first `words`."""
         if self.miniature:
-            lines, words = named.pydoc_lines(split), MINIATURE_WORDS
+            lines, words = named_corpora.pydoc_lines(split), MINIATURE_WORDS
         elif words is None:
-            return named.corpus_file(corpus, f"{split}.txt")
+            return named_corpora.corpus_file(corpus, f"{split}.txt")
         else:
-            lines = named.corpus_file(corpus, f"{split}.txt").read_text("utf-8").splitlines()
+            lines = (
+                named_corpora.corpus_file(corpus, f"{split}.txt").read_text("utf-8").splitlines()
+            )
         kept, total = [], 0
         for line in lines:
             if total < words:

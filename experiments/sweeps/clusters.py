@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent import futures
 from typing import Any
 
-from loglin_jax.errors import InputError, import_extra, warn
+from loglin_jax.runtime.errors import InputError, import_extra, warn
 
 
 class Cluster(futures.Executor):

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import loglin_jax
-from loglin_jax.config import Baseline, Config, Paths
-from loglin_jax.errors import InputError, warn
-from loglin_jax.files import PathLike
+from loglin_jax.formats.layouts import Layout
 from loglin_jax.inference.evaluation import Evaluation
 from loglin_jax.inference.language_model import LanguageModel
-from loglin_jax.text.layouts import Layout
+from loglin_jax.runtime.errors import InputError, warn
+from loglin_jax.runtime.files import PathLike
+from loglin_jax.settings.config import Baseline, Config, Paths
 from loglin_jax.text.tokenizers import Tokenizer
 from loglin_jax.text.words import Words, number_words
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from loglin_jax.config import Config
-from loglin_jax.errors import InputError, suggest
+from loglin_jax.runtime.errors import InputError, suggest
+from loglin_jax.settings.config import Config
 
 from .. import tables
 from ..runs.run_files import with_absolute_paths

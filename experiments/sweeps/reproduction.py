@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from loglin_jax.config import Config
-from loglin_jax.errors import InputError
-from loglin_jax.files import PathLike
 from loglin_jax.models import model_file
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.runtime.files import PathLike
+from loglin_jax.settings.config import Config
 from loglin_jax.training.result import Result
 
 from .. import tables

@@ -6,9 +6,9 @@ from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
-from loglin_jax.config import Config, refuse_idle
-from loglin_jax.errors import InputError
-from loglin_jax.files import PathLike
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.runtime.files import PathLike
+from loglin_jax.settings.config import Config, refuse_idle
 
 from ..config_files import import_functions
 from ..reports.ranking import Ranking

@@ -15,10 +15,10 @@ from concurrent import futures
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from loglin_jax import registry
-from loglin_jax.config import Config
-from loglin_jax.errors import InputError
-from loglin_jax.lockstep import Lockstep
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.runtime.lockstep import Lockstep
+from loglin_jax.settings import registry
+from loglin_jax.settings.config import Config
 
 from ..config_files import import_functions
 from ..process import prepare_process

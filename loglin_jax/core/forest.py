@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from loglin_jax.core.definition import Array
-from loglin_jax.core.devices import block_size
+from loglin_jax.runtime.devices import block_size
 
 BLOCK = 1 << 13
 

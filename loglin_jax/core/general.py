@@ -17,10 +17,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from loglin_jax.core import devices, row_loops
+from loglin_jax.core import row_loops
 from loglin_jax.core.definition import Array
 from loglin_jax.core.linear import linear_map
 from loglin_jax.core.losses import TokenLoss, summed_loss
+from loglin_jax.runtime import devices
 
 
 class Entries(NamedTuple):

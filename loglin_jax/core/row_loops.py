@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from loglin_jax.core import devices
+from loglin_jax.runtime import devices
 
 
 def can_run(num_weights: int, tokens: int, classes: int) -> bool:

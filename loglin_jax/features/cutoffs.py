@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from loglin_jax.errors import InputError
-from loglin_jax.feature_config import MAX_WEIGHTS
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.settings.templates import MAX_WEIGHTS
 
 # The count of a feature that no cutoff or cap removes, such as a word's unigram.
 ALWAYS = np.iinfo(np.int32).max

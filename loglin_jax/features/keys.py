@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loglin_jax.text.vocabulary import ABSENT
+from loglin_jax.formats.markers import ABSENT
 
 
 class Tally(NamedTuple):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loglin_jax.feature_config import MAX_ORDER
+from loglin_jax.settings.templates import MAX_ORDER
 
 
 class Span(NamedTuple):

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loglin_jax.errors import InputError
+from loglin_jax.formats.markers import EOS, UNK
 from loglin_jax.inference import significance
 from loglin_jax.inference.evaluation import Evaluation
 from loglin_jax.inference.language_model import LanguageModel
 from loglin_jax.inference.log_linear import LogLinearModel
 from loglin_jax.inference.unknown_words import IMPOSSIBLE, spelling_nats
-from loglin_jax.text.tokenizers import EOS, UNK
+from loglin_jax.runtime.errors import InputError
 from loglin_jax.text.vocabulary import UNK_ID, Tokens
 from loglin_jax.text.words import Words
 

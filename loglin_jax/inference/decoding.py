@@ -5,10 +5,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from loglin_jax.errors import InputError
 from loglin_jax.inference.language_model import LanguageModel
 from loglin_jax.inference.scoring import LN_10
 from loglin_jax.inference.state import State, one_word
+from loglin_jax.runtime.errors import InputError
 from loglin_jax.text.vocabulary import FOREIGN_STATE, UNK_ID, Tokens
 
 # Each word comes with a copy of its state, so a large batch goes in parts.

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loglin_jax.errors import InputError
+from loglin_jax.formats.markers import ABSENT
 from loglin_jax.inference.language_model import ALLOW_UNKNOWN, LanguageModel
 from loglin_jax.inference.scoring import score_lines
 from loglin_jax.inference.unknown_words import IMPOSSIBLE, spelling_nats
+from loglin_jax.runtime.errors import InputError
 from loglin_jax.text import mismatches
 from loglin_jax.text.tokenizers import Tokenizer
-from loglin_jax.text.vocabulary import ABSENT, EOS_ID, UNK_ID, Tokens, bytes_in
+from loglin_jax.text.vocabulary import EOS_ID, UNK_ID, Tokens, bytes_in
 from loglin_jax.text.words import Sources
 
 NO_UNK = "The model has no <unk>, so its perplexity is that of the words that it knows."

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from loglin_jax.formats.markers import ABSENT
 from loglin_jax.inference import inspection
 from loglin_jax.inference.inspection import Feature
 from loglin_jax.inference.log_linear import DENSE, LogLinearModel
 from loglin_jax.inference.state import State
-from loglin_jax.text.vocabulary import ABSENT, UNK_ID
+from loglin_jax.text.vocabulary import UNK_ID
 
 
 @dataclasses.dataclass(frozen=True)

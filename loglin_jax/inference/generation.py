@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from loglin_jax.errors import InputError
 from loglin_jax.inference.language_model import LanguageModel
 from loglin_jax.inference.state import State, state_of
+from loglin_jax.runtime.errors import InputError
 from loglin_jax.text.vocabulary import EOS_ID, Tokens
 
 

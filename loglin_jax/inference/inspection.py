@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from loglin_jax.errors import InputError
 from loglin_jax.inference.log_linear import LogLinearModel
+from loglin_jax.runtime.errors import InputError
 
 NEIGHBOURS = 10
 

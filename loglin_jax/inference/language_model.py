@@ -8,9 +8,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from loglin_jax.mapped_file import MappedFile
-from loglin_jax.text import likeness, mismatches, numbering
-from loglin_jax.text.reading import as_text
+from loglin_jax.formats import looks
+from loglin_jax.formats.reading import as_text
+from loglin_jax.runtime.mapped_file import MappedFile
+from loglin_jax.text import mismatches, numbering
 from loglin_jax.text.tokenizers import Tokenizer
 from loglin_jax.text.vocabulary import NgramList, Tokens, Vocabulary
 from loglin_jax.text.words import Sources, Words, checked_lines, number_words
@@ -125,7 +126,7 @@ class LanguageModel(abc.ABC):
         def check(first: list[str]) -> None:
             mismatches.check_tokenizer(first, self.tokenizer, name, self.vocabulary.ids)
 
-        return likeness.sampled(lines, check, ahead)
+        return looks.sampled(lines, check, ahead)
 
     def words_of(self, sources: Sources, allow_unknown: bool) -> Words:
         """Returns a whole text's words, for a figure that sums over them all."""

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 import numpy as np
 
 from loglin_jax.features.interface import FeatureIndex, OutputFeatures
+from loglin_jax.formats.markers import ABSENT
 from loglin_jax.inference.language_model import LanguageModel
-from loglin_jax.text.vocabulary import ABSENT, Tokens
+from loglin_jax.text.vocabulary import Tokens
 
 if TYPE_CHECKING:  # n-grams are scored without it
     import jax

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from loglin_jax.errors import InputError
+from loglin_jax.formats.markers import EOS
 from loglin_jax.inference import scoring
 from loglin_jax.inference.language_model import LanguageModel
 from loglin_jax.inference.log_linear import Factor, LogLinearModel
 from loglin_jax.inference.state import State, words_of
-from loglin_jax.text.tokenizers import EOS
+from loglin_jax.runtime.errors import InputError
 from loglin_jax.text.vocabulary import UNK_ID
 
 

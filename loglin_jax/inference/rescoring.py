@@ -14,15 +14,15 @@ from typing import Any
 
 import numpy as np
 
-from loglin_jax.errors import InputError, warn
+from loglin_jax.formats.markers import EOS
+from loglin_jax.formats.nbest import NbestList
 from loglin_jax.inference import fewest_errors, scoring, word_errors
 from loglin_jax.inference.language_model import ALLOW_UNKNOWN, LanguageModel
 from loglin_jax.inference.state import State
 from loglin_jax.inference.unknown_words import unknown_cost
 from loglin_jax.inference.word_errors import ErrorRates
+from loglin_jax.runtime.errors import InputError, warn
 from loglin_jax.text import mismatches
-from loglin_jax.text.nbest import NbestList
-from loglin_jax.text.tokenizers import EOS
 
 ByName = Mapping[str, float] | None
 # References of so many words are refused if even the best hypotheses have this error rate.

@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loglin_jax import threads
-from loglin_jax.errors import InputError
+from loglin_jax.formats.markers import ABSENT, EOS
 from loglin_jax.inference.language_model import LanguageModel
 from loglin_jax.inference.state import State
+from loglin_jax.runtime import threads
+from loglin_jax.runtime.errors import InputError
 from loglin_jax.text.numbering import Numbering
-from loglin_jax.text.tokenizers import EOS
-from loglin_jax.text.vocabulary import ABSENT, EOS_ID, Tokens
+from loglin_jax.text.vocabulary import EOS_ID, Tokens
 
 LN_10 = math.log(10)
 TOKENS_IN_BLOCK = 1 << 16

@@ -5,10 +5,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from loglin_jax.errors import InputError
+from loglin_jax.formats.markers import ABSENT
+from loglin_jax.formats.reading import as_text
 from loglin_jax.inference.language_model import LanguageModel
-from loglin_jax.text.reading import as_text
-from loglin_jax.text.vocabulary import ABSENT, EOS_ID, UNK_ID, Tokens, count_within
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.text.vocabulary import EOS_ID, UNK_ID, Tokens, count_within
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

@@ -7,11 +7,11 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
-from loglin_jax.errors import InputError
+from loglin_jax.formats.layouts import Layout, Record
 from loglin_jax.inference.language_model import LanguageModel
 from loglin_jax.inference.scoring import WordScore, score_sentences
+from loglin_jax.runtime.errors import InputError
 from loglin_jax.text import numbering
-from loglin_jax.text.layouts import Layout, Record
 
 Row = dict[str, Any]
 # A word is what has a row of its own in the file. The model may cut it into several tokens.

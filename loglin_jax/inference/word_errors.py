@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
+from loglin_jax.formats.reading import clean
 from loglin_jax.inference import significance
-from loglin_jax.text.reading import clean
 from loglin_jax.text.tokenizers import Tokenizer
 
 _CHINESE_OR_JAPANESE = re.compile("[\u3040-\u30ff\u3400-\u9fff]")

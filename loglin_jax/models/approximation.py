@@ -12,14 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import tqdm
 
-from loglin_jax import threads
-from loglin_jax.errors import InputError
-from loglin_jax.feature_config import MAX_ORDER
 from loglin_jax.features.ngrams.counting import index_listed
+from loglin_jax.formats.markers import ABSENT
 from loglin_jax.inference.language_model import LanguageModel
 from loglin_jax.models import smoothers
 from loglin_jax.models.ngram_model import NgramModel
-from loglin_jax.text.vocabulary import ABSENT, EOS_ID, NgramList, Tokens
+from loglin_jax.runtime import threads
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.settings.templates import MAX_ORDER
+from loglin_jax.text.vocabulary import EOS_ID, NgramList, Tokens
 
 HIGHEST_DEFAULT_ORDER = 5
 DEFAULT_GROWTH, LEAST_DEFAULT_SIZE = 3, 10_000  # times the model's own n-grams

@@ -18,7 +18,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import platformdirs
 
-from loglin_jax.mapped_file import MappedFile
+from loglin_jax.runtime.mapped_file import MappedFile
 
 MAPPED_FROM = 1 << 24  # bytes
 ALIGNMENT = 64  # which JAX needs in order not to copy an array

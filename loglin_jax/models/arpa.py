@@ -10,16 +10,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from loglin_jax.config import Config
-from loglin_jax.errors import InputError, warn
-from loglin_jax.files import PathLike, text_writer
+from loglin_jax.formats.layouts import Layout
+from loglin_jax.formats.markers import ABSENT, BOS, EOS, UNK
+from loglin_jax.formats.reading import clean
+from loglin_jax.formats.word_lists import read_word_list
 from loglin_jax.inference.scoring import LN_10
 from loglin_jax.models.ngram_model import NgramModel
-from loglin_jax.text.layouts import Layout
-from loglin_jax.text.reading import clean
-from loglin_jax.text.tokenizers import BOS, EOS, UNK
-from loglin_jax.text.vocabulary import ABSENT, UNK_ID, NgramList, Vocabulary
-from loglin_jax.text.word_lists import read_word_list
+from loglin_jax.runtime.errors import InputError, warn
+from loglin_jax.runtime.files import PathLike, text_writer
+from loglin_jax.settings.config import Config
+from loglin_jax.text.vocabulary import UNK_ID, NgramList, Vocabulary
 
 KENLM_MAX_ORDER = 6
 RESERVED_BY_KALDI = ("<eps>", "#0")

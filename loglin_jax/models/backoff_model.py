@@ -13,15 +13,16 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from loglin_jax.errors import InputError, warn
 from loglin_jax.features.ngrams.counting import index_listed
 from loglin_jax.features.ngrams.index import NgramIndex
-from loglin_jax.files import PathLike
+from loglin_jax.formats.arpa_file import Section, read_arpa
+from loglin_jax.formats.markers import ABSENT, BOS, EOS, UNK
 from loglin_jax.inference.scoring import LN_10
 from loglin_jax.models.ngram_model import NgramModel
-from loglin_jax.text.arpa_file import Section, read_arpa
-from loglin_jax.text.tokenizers import BOS, EOS, UNK, Tokenizer
-from loglin_jax.text.vocabulary import ABSENT, EOS_ID, UNK_ID, NgramList, Vocabulary
+from loglin_jax.runtime.errors import InputError, warn
+from loglin_jax.runtime.files import PathLike
+from loglin_jax.text.tokenizers import Tokenizer
+from loglin_jax.text.vocabulary import EOS_ID, UNK_ID, NgramList, Vocabulary
 
 if TYPE_CHECKING:  # it imports JAX
     from loglin_jax.core.nested import Tree

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from loglin_jax.config import Baseline
 from loglin_jax.features.ngrams.counting import index_ngrams
 from loglin_jax.models import smoothers
 from loglin_jax.models.cache_model import CacheModel
 from loglin_jax.models.ngram_model import NgramModel
+from loglin_jax.settings.config import Baseline
 from loglin_jax.text.corpus import Corpus
 from loglin_jax.text.vocabulary import Tokens
 

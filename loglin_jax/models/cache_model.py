@@ -6,9 +6,10 @@ from typing import Any, Self
 import numpy as np
 
 from loglin_jax.features import keys
+from loglin_jax.formats.markers import ABSENT
 from loglin_jax.inference.language_model import LanguageModel
 from loglin_jax.models.ngram_model import NgramModel
-from loglin_jax.text.vocabulary import ABSENT, Tokens
+from loglin_jax.text.vocabulary import Tokens
 
 HALF_LIVES = (12.5, 25, 50, 100, 200, 400, 800, 1600)
 SHARES = np.linspace(0.01, 0.4, 40)

@@ -8,13 +8,14 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from loglin_jax.config import Dense
-from loglin_jax.core import dense, devices
+from loglin_jax.core import dense
 from loglin_jax.core.dense import DenseParams, Stretches
-from loglin_jax.errors import InputError
 from loglin_jax.features.batching import dense_cells, dense_inputs
 from loglin_jax.features.batching.unpadded_chunks import Outputs, UnpaddedChunk
 from loglin_jax.models.named_encoders import encoder_of
+from loglin_jax.runtime import devices
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.settings.config import Dense
 from loglin_jax.text.vocabulary import UNK_ID, Tokens
 
 # The encoder takes so many new rows at once, so that few shapes are compiled.

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loglin_jax import fingerprints, registry
-from loglin_jax.config import ENCODERS, Config
-from loglin_jax.errors import InputError
-from loglin_jax.feature_config import Template
 from loglin_jax.features.templates.labelling import Labeller, Labels
-from loglin_jax.text.tokenizers import BOS, Tokenizer
+from loglin_jax.formats.markers import BOS
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.settings import fingerprints, registry
+from loglin_jax.settings.config import ENCODERS, Config
+from loglin_jax.settings.templates import Template
+from loglin_jax.text.tokenizers import Tokenizer
 from loglin_jax.text.vocabulary import UNK_ID
 
 PROBES = 200

@@ -5,10 +5,8 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from loglin_jax.config import Config
-from loglin_jax.feature_config import Features
-from loglin_jax.files import PathLike
-from loglin_jax.mapped_file import MappedFile
+from loglin_jax.formats import arpa_file
+from loglin_jax.formats.markers import EOS, UNK
 from loglin_jax.models import model_file
 from loglin_jax.models.backoff_model import BackoffModel
 from loglin_jax.models.cache_model import CacheModel
@@ -16,8 +14,11 @@ from loglin_jax.models.function_record import FunctionRecord
 from loglin_jax.models.mixture import Mixture
 from loglin_jax.models.model import Model, Part
 from loglin_jax.models.ngram_model import NgramModel
-from loglin_jax.text import arpa_file
-from loglin_jax.text.tokenizers import EOS, UNK, Tokenizer
+from loglin_jax.runtime.files import PathLike
+from loglin_jax.runtime.mapped_file import MappedFile
+from loglin_jax.settings.config import Config
+from loglin_jax.settings.templates import Features
+from loglin_jax.text.tokenizers import Tokenizer
 from loglin_jax.text.vocabulary import Vocabulary
 
 

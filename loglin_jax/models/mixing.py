@@ -7,9 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from loglin_jax.config import Paths
-from loglin_jax.errors import InputError
-from loglin_jax.files import PathLike
+from loglin_jax.formats.layouts import Layout
 from loglin_jax.inference.evaluation import Evaluation
 from loglin_jax.inference.unknown_words import IMPOSSIBLE
 from loglin_jax.models.backoff_model import BackoffModel
@@ -17,7 +15,9 @@ from loglin_jax.models.function_record import FunctionRecord
 from loglin_jax.models.loading import load
 from loglin_jax.models.mixture import Mixture
 from loglin_jax.models.model import Model, Part
-from loglin_jax.text.layouts import Layout
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.runtime.files import PathLike
+from loglin_jax.settings.config import Paths
 from loglin_jax.text.words import Sources, sources_of
 
 

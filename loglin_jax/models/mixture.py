@@ -12,18 +12,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from loglin_jax.formats.markers import ABSENT, EOS, UNK
 from loglin_jax.inference.language_model import LanguageModel
 from loglin_jax.inference.state import State
 from loglin_jax.inference.unknown_words import IMPOSSIBLE, without_history
-from loglin_jax.text.tokenizers import EOS, UNK, Tokenizer
-from loglin_jax.text.vocabulary import (
-    ABSENT,
-    UNK_ID,
-    NgramList,
-    Tokens,
-    Vocabulary,
-    refuse_too_many,
-)
+from loglin_jax.text.tokenizers import Tokenizer
+from loglin_jax.text.vocabulary import UNK_ID, NgramList, Tokens, Vocabulary, refuse_too_many
 
 
 class Member(NamedTuple):

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from loglin_jax.config import Config, Paths
-from loglin_jax.errors import InputError
-from loglin_jax.files import PathLike, refuse_overwriting, text_writer
+from loglin_jax.formats.layouts import Layout
+from loglin_jax.formats.markers import UNK
+from loglin_jax.formats.nbest import NbestList, checked, read_nbest
 from loglin_jax.inference import (
     comparison,
     decoding,
@@ -25,16 +25,16 @@ from loglin_jax.inference import (
 from loglin_jax.inference.evaluation import Evaluation, evaluate
 from loglin_jax.inference.inspection import Feature
 from loglin_jax.inference.state import State, one_word, state_of
-from loglin_jax.mapped_file import MappedFile
 from loglin_jax.models import approximation, arpa, model_file
 from loglin_jax.models.cache_model import NOT_LOG_LINEAR, CacheModel
 from loglin_jax.models.function_record import FunctionRecord
 from loglin_jax.models.mixture import Mixture
 from loglin_jax.models.ngram_model import NgramModel
-from loglin_jax.text import named
-from loglin_jax.text.layouts import Layout
-from loglin_jax.text.nbest import NbestList, checked, read_nbest
-from loglin_jax.text.tokenizers import UNK
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.runtime.files import PathLike, refuse_overwriting, text_writer
+from loglin_jax.runtime.mapped_file import MappedFile
+from loglin_jax.settings.config import Config, Paths
+from loglin_jax.text import named_corpora
 from loglin_jax.text.vocabulary import UNK_ID, Vocabulary
 from loglin_jax.text.words import checked_lines, sources_of
 
@@ -136,7 +136,11 @@ class Model:
     def inputs(self) -> list[str]:
         """Returns the files that it was made from, over which no output may go. Not public."""
         own = [path for paths in self.config.paths().values() for path in paths]
-        own += [*named.local_files(self.config.data.name), *self.made_from, self.source or ""]
+        own += [
+            *named_corpora.local_files(self.config.data.name),
+            *self.made_from,
+            self.source or "",
+        ]
         return [*filter(None, own), *(x for part in self.parts for x in part.model.inputs())]
 
     def with_weights(self, weights: ArrayLike) -> "Model":

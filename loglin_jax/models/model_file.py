@@ -11,11 +11,11 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from loglin_jax.config import Config
-from loglin_jax.errors import InputError
-from loglin_jax.files import PathLike, atomic_writer
-from loglin_jax.mapped_file import MappedFile
 from loglin_jax.models import archives
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.runtime.files import PathLike, atomic_writer
+from loglin_jax.runtime.mapped_file import MappedFile
+from loglin_jax.settings.config import Config
 
 FORMAT = "loglin-jax model"
 VERSION = 3

@@ -9,12 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from loglin_jax import registry
-from loglin_jax.config import ENCODERS, Dense
 from loglin_jax.core import encoders
 from loglin_jax.core.dense import Encoder, History
-from loglin_jax.errors import InputError, suggest
-from loglin_jax.registry import Registered
+from loglin_jax.runtime.errors import InputError, suggest
+from loglin_jax.settings import registry
+from loglin_jax.settings.config import ENCODERS, Dense
+from loglin_jax.settings.registry import Registered
 
 BUILT_IN = {
     name: Registered(getattr(encoders, name), init=getattr(encoders, f"init_{name}"))

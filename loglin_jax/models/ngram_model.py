@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from loglin_jax.errors import InputError
 from loglin_jax.features.interface import OutputFeatures
 from loglin_jax.features.ngrams.counting import index_listed
 from loglin_jax.features.ngrams.index import NgramIndex
+from loglin_jax.formats.markers import ABSENT
 from loglin_jax.inference.log_linear import Factor, LogLinearModel
 from loglin_jax.models.archives import checksum
 from loglin_jax.models.model_file import require
+from loglin_jax.runtime.errors import InputError
 from loglin_jax.text.corpus import Corpus
 from loglin_jax.text.tokenizers import Tokenizer
-from loglin_jax.text.vocabulary import ABSENT, UNK_ID, NgramList, Tokens, Vocabulary
+from loglin_jax.text.vocabulary import UNK_ID, NgramList, Tokens, Vocabulary
 
 if TYPE_CHECKING:  # scoring a few lines should wait for neither JAX nor numba
     from loglin_jax.core.nested import Tree
@@ -49,7 +50,8 @@ class NgramModel(LogLinearModel):
         weights: np.ndarray,
         tree: "Tree | None" = None,
     ) -> Self:
-        from loglin_jax.core import devices, nested
+        from loglin_jax.core import nested
+        from loglin_jax.runtime import devices
 
         tree, weights = tree or index.tree(), np.asarray(weights, np.float64)
         with devices.in_float64():
@@ -168,7 +170,8 @@ class NgramModel(LogLinearModel):
     ) -> tuple[np.ndarray, float]:
         import jax
 
-        from loglin_jax.core import devices, nested
+        from loglin_jax.core import nested
+        from loglin_jax.runtime import devices
 
         total = np.zeros(len(self.weights))
         with devices.in_float64():

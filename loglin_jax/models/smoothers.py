@@ -17,7 +17,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from loglin_jax.features.ngrams.index import NgramIndex
-from loglin_jax.text.vocabulary import ABSENT, Tokens
+from loglin_jax.formats.markers import ABSENT
+from loglin_jax.text.vocabulary import Tokens
 
 if TYPE_CHECKING:  # it imports JAX
     from loglin_jax.core.nested import Tree

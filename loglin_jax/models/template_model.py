@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from loglin_jax import threads
-from loglin_jax.config import Config
 from loglin_jax.features.batching import cell_scores, distributions, unpadded_chunks
 from loglin_jax.features.batching.unpadded_chunks import UnpaddedChunk
 from loglin_jax.features.interface import OutputFeatures
@@ -18,6 +16,8 @@ from loglin_jax.features.templates.token_scores import TokenScorer
 from loglin_jax.inference.log_linear import LogLinearModel
 from loglin_jax.models.model_file import require
 from loglin_jax.models.ngram_model import NgramModel, listing
+from loglin_jax.runtime import threads
+from loglin_jax.settings.config import Config
 from loglin_jax.text.corpus import Corpus
 from loglin_jax.text.tokenizers import Tokenizer
 from loglin_jax.text.vocabulary import NgramList, Tokens, Vocabulary

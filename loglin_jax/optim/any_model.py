@@ -10,12 +10,12 @@ import numpy as np
 from loglin_jax.core.curvature import DiagonalCurvature
 from loglin_jax.core.definition import Examples, total_loss
 from loglin_jax.core.penalty import Penalty, cost_beyond_l1_and_l2
-from loglin_jax.errors import InputError
 from loglin_jax.optim import loop
 from loglin_jax.optim.dual_ascent import ascend
 from loglin_jax.optim.full_batch import FullBatch, Tangent, plus_smooth_cost
 from loglin_jax.optim.quasi_newton import owlqn
 from loglin_jax.optim.records import Fit, Step
+from loglin_jax.runtime.errors import InputError
 
 
 def fit(

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from loglin_jax.core.devices import block_size
 from loglin_jax.core.penalty import Penalty, Strengths
+from loglin_jax.runtime.devices import block_size
 
 BLOCK = 1 << 12
 _NOT_NEGATIVE: Any = {"allow_negative_indices": False}

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from loglin_jax.core.processes import ALONE, Processes
-from loglin_jax.errors import warn
-from loglin_jax.files import atomic_writer
-from loglin_jax.lockstep import Stream
 from loglin_jax.optim.records import Step
+from loglin_jax.runtime.errors import warn
+from loglin_jax.runtime.files import atomic_writer
+from loglin_jax.runtime.lockstep import Stream
+from loglin_jax.runtime.processes import ALONE, Processes
 
 SECONDS_APART = 60.0
 # A large model is saved less often, so that saving takes at most this share of the time.

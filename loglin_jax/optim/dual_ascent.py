@@ -21,12 +21,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from loglin_jax.core.definition import Array, Examples, log_probs
-from loglin_jax.core.devices import block_size
 from loglin_jax.core.penalty import Penalty, shrink
 from loglin_jax.optim import loop, stopping
 from loglin_jax.optim.loop import Progress
 from loglin_jax.optim.quasi_newton import ROUGH
 from loglin_jax.optim.records import Fit, Step
+from loglin_jax.runtime.devices import block_size
 
 TINY = 1e-30
 BATCH, BLOCK = 32, 1000

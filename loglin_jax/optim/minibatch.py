@@ -10,12 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from loglin_jax.core import devices
 from loglin_jax.core.penalty import ExtraPenalty
 from loglin_jax.optim.checkpoints import Scratch
 from loglin_jax.optim.loop import Progress
 from loglin_jax.optim.splitting import Split
 from loglin_jax.optim.updates import Update
+from loglin_jax.runtime import devices
 
 # Of the spring that stands in for a proximal step, within one batch. Any rate can bear this.
 BATCH_STIFFNESS = 0.3

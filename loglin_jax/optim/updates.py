@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from loglin_jax.core import devices
-from loglin_jax.core.devices import PER_DEVICE, REPLICATED
 from loglin_jax.core.penalty import Penalty, Strengths
 from loglin_jax.optim import blockwise
+from loglin_jax.runtime import devices
+from loglin_jax.runtime.devices import PER_DEVICE, REPLICATED
 
 
 class Update(NamedTuple):

@@ -1,1 +1,1 @@
-"""From files to numbered words: reading, tokenisers, the vocabulary and named corpora."""
+"""The steps from lines of text to numbered tokens: tokenisers, the vocabulary and corpora."""

@@ -6,15 +6,17 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from loglin_jax.config import Data
-from loglin_jax.errors import InputError
-from loglin_jax.text import likeness, mismatches, named
+from loglin_jax.formats import looks
+from loglin_jax.formats.layouts import Layout
+from loglin_jax.formats.lexicon import read_lexicon
+from loglin_jax.formats.markers import BOS, EOS, UNK
+from loglin_jax.formats.word_lists import WordList, read_word_list
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.settings.config import Data
+from loglin_jax.text import mismatches, named_corpora
 from loglin_jax.text.counts import read_counts
-from loglin_jax.text.layouts import Layout
-from loglin_jax.text.lexicon import read_lexicon
-from loglin_jax.text.tokenizers import BOS, EOS, UNK, Tokenizer
+from loglin_jax.text.tokenizers import Tokenizer
 from loglin_jax.text.vocabulary import NgramList, Tokens, Vocabulary, refuse_too_many, total_weight
-from loglin_jax.text.word_lists import WordList, read_word_list
 from loglin_jax.text.words import Sources, Words, checked_lines, number_words
 
 MAX_SPLIT_OFF = 100_000
@@ -184,7 +186,7 @@ def _hold_out(text: Words, data: Data) -> tuple[Words, Words, str]:
 def _read_texts(
     data: Data, given: Mapping[str, Sources], tokenizer: Tokenizer, old: Vocabulary | None
 ) -> dict[str, Any]:
-    splits = [split for split in named.SPLITS if not (data.folds and split == "valid")]
+    splits = [split for split in named_corpora.SPLITS if not (data.folds and split == "valid")]
     sources = {split: given.get(split) or _sources(data, split) for split in splits}
 
     def refuse_early(types: int) -> None:
@@ -197,7 +199,7 @@ def _read_texts(
 
     def numbered(split: str, check_types: Callable[[int], None] | None = None) -> Words:
         checked = [
-            (name, likeness.sampled(lines, functools.partial(check, name), ahead=True))
+            (name, looks.sampled(lines, functools.partial(check, name), ahead=True))
             for name, lines in sources[split]
         ]
         return number_words(checked, tokenizer, check_types)
@@ -225,8 +227,8 @@ def _sources(data: Data, split: str) -> list[tuple[str, Iterator[str]]]:
     if data.format not in (None, "text"):
         raise InputError(f"{data.name} is plain text. Drop data.format, or set data.train.")
     if data.name == "pydoc":
-        return [(data.name, iter(named.pydoc_lines(split)))]
-    return Layout("text").sources(named.corpus_file(data.name, f"{split}.txt"))
+        return [(data.name, iter(named_corpora.pydoc_lines(split)))]
+    return Layout("text").sources(named_corpora.corpus_file(data.name, f"{split}.txt"))
 
 
 def _vocabulary(
@@ -251,9 +253,9 @@ def _lexicon(
 ) -> dict[str, tuple[str, ...]]:
     if not data.has_lexicon():
         return {}
-    path = data.lexicon or str(named.corpus_file(str(data.name), "lexicon.tsv"))
+    path = data.lexicon or str(named_corpora.corpus_file(str(data.name), "lexicon.tsv"))
     columns = [name.strip() for name in (data.lexicon_columns or "").split(",") if name.strip()]
-    tags = read_lexicon(path, data.encoding if data.lexicon else "utf-8", tokenizer, columns)
+    tags = read_lexicon(path, data.encoding if data.lexicon else "utf-8", tokenizer.lower, columns)
     if lexicon := {word: tags[word] for word in vocabulary.words if word in tags}:
         return lexicon
     raise InputError(

@@ -10,11 +10,12 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from loglin_jax.errors import InputError
-from loglin_jax.feature_config import MAX_ORDER
-from loglin_jax.text.reading import ascii_split
-from loglin_jax.text.tokenizers import BOS, EOS, Tokenizer
-from loglin_jax.text.vocabulary import ABSENT, UNK_ID, NgramList, Vocabulary
+from loglin_jax.formats.markers import ABSENT, BOS, EOS
+from loglin_jax.formats.reading import ascii_split
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.settings.templates import MAX_ORDER
+from loglin_jax.text.tokenizers import Tokenizer
+from loglin_jax.text.vocabulary import UNK_ID, NgramList, Vocabulary
 
 MOST_TOKENS = 2**31 - 1  # counts are kept in 32 bits
 

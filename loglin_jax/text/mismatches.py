@@ -4,8 +4,8 @@ import collections
 import re
 from collections.abc import Callable, Container, Mapping, Sequence
 
-from loglin_jax.errors import InputError
-from loglin_jax.text.reading import ascii_split
+from loglin_jax.formats.reading import ascii_split
+from loglin_jax.runtime.errors import InputError
 from loglin_jax.text.tokenizers import Tokenizer
 
 MOST_UNKNOWN, FEWEST_WORDS = 0.75, 100

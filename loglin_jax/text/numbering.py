@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from loglin_jax.config import MAX_WORD_LENGTH
-from loglin_jax.errors import InputError
-from loglin_jax.text.reading import ASCII_SPACES, clean
-from loglin_jax.text.tokenizers import BOS, EOS, Tokenizer
+from loglin_jax.formats.markers import BOS, EOS
+from loglin_jax.formats.reading import ASCII_SPACES, clean
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.settings.config import MAX_WORD_LENGTH
+from loglin_jax.text.tokenizers import Tokenizer
 
 if TYPE_CHECKING:
     from loglin_jax.text.splitting import Splitter

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from loglin_jax.compiled import inlined, without_allocation
+from loglin_jax.runtime.compiled import inlined, without_allocation
 
 _IS_SPACE = np.array([code < 128 and chr(code).isspace() for code in range(256)])
 _ODD, _HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)

@@ -7,13 +7,12 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from loglin_jax import registry
-from loglin_jax.config import SENTENCEPIECE_ENDING, TOKENIZERS, Data
-from loglin_jax.errors import InputError, import_extra
-from loglin_jax.text.reading import ascii_split, clean, is_regular
+from loglin_jax.formats.markers import BOS, EOS, SPACE, UNK
+from loglin_jax.formats.reading import ascii_split, clean, is_regular
+from loglin_jax.runtime.errors import InputError, import_extra
+from loglin_jax.settings import registry
+from loglin_jax.settings.config import SENTENCEPIECE_ENDING, TOKENIZERS, Data
 
-BOS, EOS, UNK = "<s>", "</s>", "<unk>"
-SPACE = "▁"  # as SentencePiece writes it
 _MARKER = "</?s>|<unk>"
 _PATTERNS = {
     # Letters and digits, joined across apostrophes and decimal marks; or any other character.

@@ -10,15 +10,14 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from loglin_jax.config import MAX_VOCABULARY
-from loglin_jax.errors import InputError
+from loglin_jax.formats.markers import ABSENT, BOS, EOS, UNK
+from loglin_jax.formats.reading import clean, is_regular
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.settings.config import MAX_VOCABULARY
 from loglin_jax.text import mismatches
-from loglin_jax.text.reading import clean, is_regular
-from loglin_jax.text.tokenizers import BOS, EOS, UNK
 from loglin_jax.text.words import UNCOUNTED, Words
 
 EOS_ID, UNK_ID = 0, 1
-ABSENT = -1
 FOREIGN_STATE = "That state is another model's. Get one from this model's begin."
 
 

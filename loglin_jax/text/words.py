@@ -11,11 +11,11 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Se
 
 import numpy as np
 
-from loglin_jax.config import Paths
-from loglin_jax.errors import InputError
-from loglin_jax.text.layouts import Layout
+from loglin_jax.formats.layouts import Layout
+from loglin_jax.formats.reading import as_text
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.settings.config import Paths
 from loglin_jax.text.numbering import Numbering
-from loglin_jax.text.reading import as_text
 from loglin_jax.text.tokenizers import Tokenizer
 
 UNCOUNTED = -1

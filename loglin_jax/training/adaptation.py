@@ -6,19 +6,20 @@ import os
 from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
-from loglin_jax.config import Config, Data, Softmax
-from loglin_jax.errors import InputError
-from loglin_jax.feature_config import Features
-from loglin_jax.files import PathLike
+from loglin_jax.formats.markers import UNK
+from loglin_jax.formats.reading import as_paths
 from loglin_jax.inference.unknown_words import unknown_cost
 from loglin_jax.models.backoff_model import BackoffModel
 from loglin_jax.models.cache_model import NOT_LOG_LINEAR
 from loglin_jax.models.loading import load, read_outline
 from loglin_jax.models.model import Model
 from loglin_jax.models.ngram_model import NgramModel
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.runtime.files import PathLike
+from loglin_jax.settings.config import Config, Data, Softmax
+from loglin_jax.settings.templates import Features
 from loglin_jax.text.corpus import Corpus, Inherited, load_corpus
-from loglin_jax.text.reading import as_paths
-from loglin_jax.text.tokenizers import UNK, Tokenizer
+from loglin_jax.text.tokenizers import Tokenizer
 
 
 def adapting_config(path: PathLike, changes: Mapping[str, Any]) -> Config:

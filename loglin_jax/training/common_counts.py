@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from loglin_jax.core.nested import Tree
-from loglin_jax.feature_config import Features
 from loglin_jax.features.cutoffs import ALWAYS, within_cap
 from loglin_jax.features.ngrams import parts
 from loglin_jax.features.ngrams.counting import index_ngrams
 from loglin_jax.features.ngrams.index import NgramIndex
 from loglin_jax.models import smoothers
 from loglin_jax.models.ngram_model import NgramModel
+from loglin_jax.settings.templates import Features
 from loglin_jax.text.corpus import Corpus
 
 

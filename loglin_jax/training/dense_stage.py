@@ -12,8 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from loglin_jax import threads
-from loglin_jax.core import dense, devices, general
+from loglin_jax.core import dense, general
 from loglin_jax.core.losses import TokenLoss, summed_loss
 from loglin_jax.features.batching import dense_inputs
 from loglin_jax.features.batching.packing import Packer
@@ -23,8 +22,9 @@ from loglin_jax.optim import loop, stopping, updates
 from loglin_jax.optim.checkpoints import Checkpoints
 from loglin_jax.optim.minibatch import Minibatch
 from loglin_jax.optim.records import Fit, OnStep
+from loglin_jax.runtime import devices, threads
 from loglin_jax.text.vocabulary import Tokens, count_within
-from loglin_jax.training import memory, named_parts
+from loglin_jax.training import memory, named_functions
 from loglin_jax.training.general_corpus import unigram_scores
 from loglin_jax.training.task import Task
 
@@ -71,7 +71,7 @@ def fit(task: Task, on_step: OnStep | None, checkpoints: Checkpoints, epochs: in
         add_gradient=add_gradient,
         valid_perplexity=valid_perplexity if corpus.validation else None,
         cost=lambda params: 0,
-        update=updates.dense_update(named_parts.transformation(optim, optim.epochs * steps)),
+        update=updates.dense_update(named_functions.transformation(optim, optim.epochs * steps)),
         extra=None,
         num_examples=task.num_tokens(),
         steps_in_epoch=steps,

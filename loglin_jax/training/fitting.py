@@ -12,11 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from loglin_jax.config import BUILT_IN_OPTIMIZERS, Optim
-from loglin_jax.core import devices
 from loglin_jax.core.losses import TokenLoss
 from loglin_jax.core.penalty import Strengths
-from loglin_jax.errors import InputError
 from loglin_jax.optim import loop, stopping, updates
 from loglin_jax.optim.checkpoints import Checkpoints
 from loglin_jax.optim.full_batch import Evaluate, FullBatch, plus_smooth_cost
@@ -27,7 +24,10 @@ from loglin_jax.optim.quasi_newton import owlqn
 from loglin_jax.optim.records import Fit, OnStep
 from loglin_jax.optim.splitting import Splitting
 from loglin_jax.optim.steepest import steepest
-from loglin_jax.training import memory, named_parts
+from loglin_jax.runtime import devices
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.settings.config import BUILT_IN_OPTIMIZERS, Optim
+from loglin_jax.training import memory, named_functions
 from loglin_jax.training.nested_corpus import NestedCorpus
 from loglin_jax.training.task import Task
 
@@ -147,9 +147,9 @@ def _update(settings: Optim, strengths: Strengths, steps: int, num_tokens: float
     total = settings.epochs * steps
     if settings.name not in BUILT_IN_OPTIMIZERS:
         return updates.whole_update(
-            named_parts.transformation(settings, total), strengths, num_tokens
+            named_functions.transformation(settings, total), strengths, num_tokens
         )
-    rates = np.ones(total) * np.asarray(named_parts.rates(settings, total)(np.arange(total)))
+    rates = np.ones(total) * np.asarray(named_functions.rates(settings, total)(np.arange(total)))
     if settings.name == "sgd":
         rates /= num_tokens / steps  # its rate is for the mean gradient
     return updates.proximal_update(proximal(settings.name), strengths, rates, num_tokens)

@@ -10,13 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from loglin_jax.config import Config, Dense
-from loglin_jax.core import devices, general
+from loglin_jax.core import general
 from loglin_jax.core.curvature import DiagonalCurvature
-from loglin_jax.core.devices import PER_DEVICE, REPLICATED
 from loglin_jax.core.losses import TokenLoss, summed_loss
-from loglin_jax.core.processes import ALONE, Processes
-from loglin_jax.errors import InputError
 from loglin_jax.features.batching import dense_inputs
 from loglin_jax.features.batching.observed import Fired
 from loglin_jax.features.batching.packing import MOST_TOKENS, Packer, with_clean_padding
@@ -26,10 +22,15 @@ from loglin_jax.features.templates.attributes import Attributes
 from loglin_jax.features.templates.index import TemplateIndex
 from loglin_jax.features.templates.indexed_text import IndexedText
 from loglin_jax.features.templates.table import TokenContexts
-from loglin_jax.lockstep import Stream
 from loglin_jax.models.dense_term import DenseTerm
 from loglin_jax.models.template_model import TemplateModel
 from loglin_jax.optim.full_batch import Tangent
+from loglin_jax.runtime import devices
+from loglin_jax.runtime.devices import PER_DEVICE, REPLICATED
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.runtime.lockstep import Stream
+from loglin_jax.runtime.processes import ALONE, Processes
+from loglin_jax.settings.config import Config, Dense
 from loglin_jax.text.corpus import Corpus
 from loglin_jax.training.indexed_corpus import Batch, IndexedCorpus, Offsets, TrainingFigures
 from loglin_jax.training.weight_info import WeightInfo

@@ -9,12 +9,12 @@ import numpy as np
 
 from loglin_jax.core.definition import Array
 from loglin_jax.core.losses import TokenLoss, summed_loss
-from loglin_jax.errors import InputError, suggest
 from loglin_jax.features.spans import Span
 from loglin_jax.models.model import Kind
 from loglin_jax.optim.full_batch import Tangent
+from loglin_jax.runtime.errors import InputError, suggest
 from loglin_jax.text.corpus import Corpus
-from loglin_jax.text.named import SPLITS
+from loglin_jax.text.named_corpora import SPLITS
 from loglin_jax.text.vocabulary import Tokens
 from loglin_jax.training.weight_info import WeightInfo
 

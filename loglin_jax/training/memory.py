@@ -3,9 +3,9 @@
 The figures are bytes, rounded from the measured peaks in `docs/speed.md`.
 """
 
-from loglin_jax import machine, threads
-from loglin_jax.config import BUILT_IN_OPTIMIZERS, Config
 from loglin_jax.features.ngrams.index import TOKENS_IN_PART
+from loglin_jax.runtime import machine, threads
+from loglin_jax.settings.config import BUILT_IN_OPTIMIZERS, Config
 
 LIBRARIES = 400e6
 # For each token of the training text.

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from loglin_jax.config import Config
-from loglin_jax.errors import InputError
-from loglin_jax.files import write_json
 from loglin_jax.models.function_record import FunctionRecord
 from loglin_jax.models.loading import load
 from loglin_jax.models.mixture import Mixture
 from loglin_jax.models.model import Model, Part
 from loglin_jax.optim.records import Step
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.runtime.files import write_json
+from loglin_jax.settings.config import Config
 from loglin_jax.text.corpus import Corpus
 from loglin_jax.training.stage_records import Curve, Folders
 

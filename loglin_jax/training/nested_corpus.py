@@ -10,14 +10,14 @@ import numpy as np
 from loglin_jax.core import nested
 from loglin_jax.core.curvature import Curvature, NestedCurvature, Stiffened
 from loglin_jax.core.losses import TokenLoss
-from loglin_jax.errors import InputError
-from loglin_jax.feature_config import Features
 from loglin_jax.features.cutoffs import ALWAYS, within_cap
 from loglin_jax.features.ngrams.counting import index_listed
 from loglin_jax.features.stats import indistinct_share
 from loglin_jax.models.baselines import Counts
 from loglin_jax.models.ngram_model import NgramModel
 from loglin_jax.optim.full_batch import Tangent
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.settings.templates import Features
 from loglin_jax.text.vocabulary import total_weight
 from loglin_jax.training.common_counts import CommonCounts
 from loglin_jax.training.indexed_corpus import Batch, IndexedCorpus, Offsets, TrainingFigures

@@ -13,14 +13,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from loglin_jax import registry
-from loglin_jax.config import FORMAT_2, Baseline, Config, Paths
-from loglin_jax.core.processes import ALONE, Processes
-from loglin_jax.errors import InputError
-from loglin_jax.files import PathLike
 from loglin_jax.inference.evaluation import Evaluation
 from loglin_jax.inference.language_model import LanguageModel
-from loglin_jax.lockstep import Stream
 from loglin_jax.models.baselines import Counts
 from loglin_jax.models.cache_model import CacheModel
 from loglin_jax.models.function_record import FunctionRecord
@@ -29,6 +23,12 @@ from loglin_jax.models.model import Model
 from loglin_jax.optim.checkpoints import Checkpoints
 from loglin_jax.optim.records import OnStep
 from loglin_jax.optim.stopping import kept_epoch
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.runtime.files import PathLike
+from loglin_jax.runtime.lockstep import Stream
+from loglin_jax.runtime.processes import ALONE, Processes
+from loglin_jax.settings import registry
+from loglin_jax.settings.config import FORMAT_2, Baseline, Config, Paths
 from loglin_jax.text.corpus import Corpus
 from loglin_jax.text.vocabulary import Tokens
 from loglin_jax.training import adaptation, fitting, mixtures, preparing, stages

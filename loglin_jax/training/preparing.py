@@ -6,19 +6,19 @@ from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
-from loglin_jax.config import Config, refuse_idle
-from loglin_jax.errors import InputError
 from loglin_jax.features.ngrams import parts
 from loglin_jax.features.templates.attributes import Attributes, pending_attributes
 from loglin_jax.models.baselines import Counts
 from loglin_jax.models.model import Model
 from loglin_jax.models.ngram_model import NgramModel
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.settings.config import Config, refuse_idle
 from loglin_jax.text.corpus import Corpus, load_corpus
 from loglin_jax.text.vocabulary import NgramList, Tokens
 from loglin_jax.training import adaptation, memory
 from loglin_jax.training.common_counts import CommonCounts
 from loglin_jax.training.indexed_corpus import IndexedCorpus
-from loglin_jax.training.named_parts import check_config
+from loglin_jax.training.named_functions import check_config
 from loglin_jax.training.nested_corpus import NestedCorpus
 from loglin_jax.training.task import Task
 

@@ -8,8 +8,8 @@ from collections.abc import Callable
 import numpy as np
 import scipy.optimize
 
-from loglin_jax.errors import InputError
 from loglin_jax.optim.records import Fit, OnStep
+from loglin_jax.runtime.errors import InputError
 from loglin_jax.training import fitting
 from loglin_jax.training.task import Task
 

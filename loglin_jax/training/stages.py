@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from loglin_jax.files import partial_files, write_json
 from loglin_jax.optim import stopping
 from loglin_jax.optim.checkpoints import Checkpoints
 from loglin_jax.optim.records import Fit, Step
+from loglin_jax.runtime.files import partial_files, write_json
 from loglin_jax.training import fitting
 from loglin_jax.training.stage_records import Curve, Folders
 from loglin_jax.training.task import Task

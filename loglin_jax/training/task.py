@@ -10,18 +10,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from loglin_jax.config import Config
 from loglin_jax.core import dense
 from loglin_jax.core.losses import TokenLoss
 from loglin_jax.core.params import Params
 from loglin_jax.core.penalty import ExtraPenalty, Strengths
-from loglin_jax.errors import InputError
-from loglin_jax.feature_config import MAX_BAG
 from loglin_jax.models.function_record import FunctionRecord
 from loglin_jax.models.model import Model, checked_weights
 from loglin_jax.models.named_encoders import encoder_of
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.settings.config import Config
+from loglin_jax.settings.templates import MAX_BAG
 from loglin_jax.text.vocabulary import Vocabulary
-from loglin_jax.training import named_parts
+from loglin_jax.training import named_functions
 from loglin_jax.training.indexed_corpus import Batch, IndexedCorpus, Offsets
 from loglin_jax.training.weight_info import WeightInfo
 
@@ -51,8 +51,8 @@ class Task:
     @classmethod
     def of(cls, config: Config, indexed: IndexedCorpus) -> "Task":
         """The corpus must have been indexed for a config with the same features."""
-        loss = named_parts.token_loss(config.loss)
-        penalty = named_parts.extra_penalty(config.reg, indexed.info, indexed.without_gaps)
+        loss = named_functions.token_loss(config.loss)
+        penalty = named_functions.extra_penalty(config.reg, indexed.info, indexed.without_gaps)
         functions = FunctionRecord.of(config, indexed.corpus.vocabulary.words)
         encoder = encoder_of(config.dense) if config.has_dense() else None
         return cls(config, indexed, loss, penalty, functions, encoder)

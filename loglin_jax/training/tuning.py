@@ -10,10 +10,10 @@ import numpy as np
 import scipy.optimize
 import scipy.sparse.linalg
 
-from loglin_jax.config import Config
 from loglin_jax.core import Penalty
-from loglin_jax.errors import InputError, suggest
 from loglin_jax.optim.full_batch import Evaluate
+from loglin_jax.runtime.errors import InputError, suggest
+from loglin_jax.settings.config import Config
 from loglin_jax.training import fitting
 from loglin_jax.training.task import Task
 

@@ -12,7 +12,7 @@ from loglin_jax.experiments.config_files import shipped_configs
 from loglin_jax.experiments.runs import ownership
 from loglin_jax.experiments.runs.runner import train
 
-from loglin_jax import registry
+from loglin_jax.settings import registry
 
 TRAIN = ("train", "--config=ngram", "--config.data.train=text", "--workdir=run")
 

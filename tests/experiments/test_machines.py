@@ -15,9 +15,9 @@ import pytest
 from loglin_jax.experiments import load_config, process
 
 import loglin_jax as ll
-from loglin_jax import machine
-from loglin_jax.compiled import compiled
-from loglin_jax.text import named
+from loglin_jax.runtime import machine
+from loglin_jax.runtime.compiled import compiled
+from loglin_jax.text import named_corpora
 
 
 def test_a_config_loads_from_a_path_with_a_colon(tmp_path):
@@ -84,16 +84,20 @@ def test_a_download_is_tried_again_checked_and_unpacked(tmp_path, monkeypatch):
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=functools.partial(server.serve_forever, 0.01), daemon=True).start()
         for name in "pd98", "ptb":
-            monkeypatch.setitem(named._URLS, name, f"http://127.0.0.1:{server.server_port}/{{}}")
-        monkeypatch.setitem(named._SHA256, "pd98/199801.txt", hashlib.sha256(tagged).hexdigest())
+            monkeypatch.setitem(
+                named_corpora._URLS, name, f"http://127.0.0.1:{server.server_port}/{{}}"
+            )
+        monkeypatch.setitem(
+            named_corpora._SHA256, "pd98/199801.txt", hashlib.sha256(tagged).hexdigest()
+        )
         monkeypatch.setenv("LOGLIN_DATA", str(tmp_path))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setattr(pooch, "os_cache", lambda name: tmp_path / "cache")
         monkeypatch.setattr("time.sleep", lambda seconds: None)
         try:
-            assert named.corpus_file("pd98", "valid.txt").read_text("utf-8") == "词18 。\n"
+            assert named_corpora.corpus_file("pd98", "valid.txt").read_text("utf-8") == "词18 。\n"
             with pytest.raises(ll.InputError, match="Set LOGLIN_DATA"):
-                named.corpus_file("ptb", "train.txt")
+                named_corpora.corpus_file("ptb", "train.txt")
         finally:
             server.shutdown()
 

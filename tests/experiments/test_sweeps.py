@@ -17,13 +17,13 @@ import samples
 from loglin_jax.experiments.runs import ownership, runner
 
 import loglin_jax as ll
-from loglin_jax import experiments, machine, threads
+from loglin_jax import experiments
 from loglin_jax.features.templates.indexed_text import IndexedText
 from loglin_jax.optim import checkpoints
 from loglin_jax.optim.checkpoints import Checkpoints
 from loglin_jax.optim.records import Step
-from loglin_jax.training import memory, preparing
-from loglin_jax.training import pipeline as training
+from loglin_jax.runtime import machine, threads
+from loglin_jax.training import memory, pipeline as training, preparing
 
 SWEEP = ("sweep", "--config=ngram", "--config.data.train=text", "--workdir=out")
 NO_REFIT = "--config.data.refit=false"

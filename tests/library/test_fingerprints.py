@@ -14,7 +14,7 @@ import samples
 from loglin_jax.experiments.runs import provenance
 
 import loglin_jax as ll
-from loglin_jax import fingerprints
+from loglin_jax.settings import fingerprints
 
 MODULE = """
 import argparse, functools, re
@@ -101,7 +101,7 @@ def test_the_folder_the_process_memos_and_unused_names_do_not(define):
     others = function, define('"unused"', "0"), define("17", "0")
     assert set(map(fingerprints.checksum, others)) == {checksum}
 
-    code = "import runpy; from loglin_jax.fingerprints import checksum; "
+    code = "import runpy; from loglin_jax.settings.fingerprints import checksum; "
     code += "print(checksum(runpy.run_path('mine.py')['mine']))"
     folder, environment = (
         Path(function.__code__.co_filename).parent,

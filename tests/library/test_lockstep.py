@@ -7,7 +7,7 @@ from concurrent import futures
 
 import pytest
 
-from loglin_jax import lockstep
+from loglin_jax.runtime import lockstep
 
 
 def together(*plans):

@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from loglin_jax import threads
+from loglin_jax.runtime import threads
 
 
 @pytest.mark.parametrize("count", [0, 1, 2, 50])

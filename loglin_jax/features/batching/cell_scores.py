@@ -6,8 +6,8 @@ it equal to the definition.
 
 import numpy as np
 
-from loglin_jax.compiled import NUMBERS_IN_LINE, compiled, prefetch, without_allocation
 from loglin_jax.features.batching.unpadded_chunks import UnpaddedChunk
+from loglin_jax.runtime.compiled import NUMBERS_IN_LINE, compiled, prefetch, without_allocation
 
 # Weights are fetched from memory so far before they are used.
 ENTRIES_AHEAD, ROWS_AHEAD = 96, 4

@@ -7,8 +7,8 @@ import functools
 
 import numpy as np
 
-from loglin_jax.compiled import compiled
 from loglin_jax.features.batching.unpadded_chunks import UnpaddedChunk
+from loglin_jax.runtime.compiled import compiled
 
 
 def scores(

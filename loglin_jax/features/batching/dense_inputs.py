@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from loglin_jax.config import Dense
 from loglin_jax.core.definition import Array
 from loglin_jax.core.dense import Inputs, Stretches, Tiles
 from loglin_jax.core.general import Chunk
 from loglin_jax.features.batching.packing import Packer
 from loglin_jax.features.batching.unpadded_chunks import Outputs
+from loglin_jax.settings.config import Dense
 from loglin_jax.text.vocabulary import EOS_ID, Tokens, count_within
 
 TILE_HEIGHT, TILE_WIDTH = 16, 32

@@ -5,9 +5,9 @@ This is the quick way to many whole distributions. Tests hold it equal to the de
 
 import numpy as np
 
-from loglin_jax.compiled import compiled
 from loglin_jax.features.batching import cell_scores
 from loglin_jax.features.batching.unpadded_chunks import Outputs, UnpaddedChunk
+from loglin_jax.runtime.compiled import compiled
 
 
 def log_probs(unpadded: UnpaddedChunk, weights: np.ndarray, outputs: Outputs) -> np.ndarray:

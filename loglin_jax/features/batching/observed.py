@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loglin_jax.compiled import compiled
 from loglin_jax.features.batching.unpadded_chunks import UnpaddedChunk
+from loglin_jax.runtime.compiled import compiled
 
 
 class Fired(NamedTuple):

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from loglin_jax.compiled import compiled
-from loglin_jax.core.devices import block_size
 from loglin_jax.core.general import Chunk, Entries, Rows
 from loglin_jax.features.batching.columns import Columns, aligned
 from loglin_jax.features.batching.unpadded_chunks import Capacities, Outputs, UnpaddedChunk
+from loglin_jax.runtime.compiled import compiled
+from loglin_jax.runtime.devices import block_size
 
 ENTRIES_IN_GROUP, PACKS_IN_GROUP, ROWS_IN_PACK = 1 << 14, 128, 4
 # Smaller chunks spend their time on calls. Larger ones no longer fit in the processor's cache.

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from loglin_jax import threads
 from loglin_jax.features import keys
 from loglin_jax.features.ngrams.index import NgramIndex, link
-from loglin_jax.text.vocabulary import ABSENT, NgramList, Tokens
+from loglin_jax.formats.markers import ABSENT
+from loglin_jax.runtime import threads
+from loglin_jax.text.vocabulary import NgramList, Tokens
 
 if TYPE_CHECKING:  # it imports JAX
     from loglin_jax.core.nested import Tree

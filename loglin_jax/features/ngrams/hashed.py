@@ -16,10 +16,10 @@ from typing import Any
 import numba
 import numpy as np
 
-from loglin_jax import threads
-from loglin_jax.compiled import compiled, inlined, prefetch, without_allocation
-from loglin_jax.errors import InputError
 from loglin_jax.features.ngrams.index import NgramIndex
+from loglin_jax.runtime import threads
+from loglin_jax.runtime.compiled import compiled, inlined, prefetch, without_allocation
+from loglin_jax.runtime.errors import InputError
 from loglin_jax.text.vocabulary import FOREIGN_STATE, Tokens
 
 TOKENS_IN_JOB, TOKENS_IN_BLOCK = 1 << 16, 128

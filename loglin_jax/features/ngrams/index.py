@@ -10,19 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from loglin_jax import threads
 from loglin_jax.features import keys
 from loglin_jax.features.interface import Mentions
 from loglin_jax.features.spans import Span
-from loglin_jax.text.tokenizers import BOS
-from loglin_jax.text.vocabulary import (
-    ABSENT,
-    EOS_ID,
-    NgramList,
-    Tokens,
-    count_within,
-    weighted_counts,
-)
+from loglin_jax.formats.markers import ABSENT, BOS
+from loglin_jax.runtime import threads
+from loglin_jax.text.vocabulary import EOS_ID, NgramList, Tokens, count_within, weighted_counts
 
 if TYPE_CHECKING:  # they import JAX, which scoring does without
     from loglin_jax.core.forest import Forest

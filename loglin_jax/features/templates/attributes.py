@@ -9,14 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loglin_jax import registry, threads
-from loglin_jax.config import LEXICAL_ATTRIBUTES, MAX_CLASSES, Config
-from loglin_jax.errors import InputError, suggest
 from loglin_jax.features.templates import labelling, spelling
 from loglin_jax.features.templates.labelling import LabelIds, Labeller, Labels
+from loglin_jax.formats.markers import ABSENT, BOS, EOS, UNK
+from loglin_jax.runtime import threads
+from loglin_jax.runtime.errors import InputError, suggest
+from loglin_jax.settings import registry
+from loglin_jax.settings.config import LEXICAL_ATTRIBUTES, MAX_CLASSES, Config
 from loglin_jax.text.corpus import Corpus
-from loglin_jax.text.tokenizers import BOS, EOS, UNK
-from loglin_jax.text.vocabulary import ABSENT, UNK_ID
+from loglin_jax.text.vocabulary import UNK_ID
 
 _PLAIN = ("word", "class", "band", *LEXICAL_ATTRIBUTES, *spelling.TESTS, *spelling.FORMS)
 _SIZED = ("cluster", "rare", *spelling.SIZED_FORMS)

@@ -10,8 +10,6 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from loglin_jax.compiled import NUMBERS_IN_LINE, compiled, prefetch
-from loglin_jax.errors import InputError
 from loglin_jax.features import keys
 from loglin_jax.features.batching.columns import Arrays
 from loglin_jax.features.batching.unpadded_chunks import UnpaddedChunk
@@ -19,7 +17,10 @@ from loglin_jax.features.cutoffs import ALWAYS
 from loglin_jax.features.templates.attributes import names_words
 from loglin_jax.features.templates.contexts import fading
 from loglin_jax.features.templates.table import Emitter, Table, TablePart, TokenContexts
-from loglin_jax.text.vocabulary import ABSENT, Timeline, Tokens
+from loglin_jax.formats.markers import ABSENT
+from loglin_jax.runtime.compiled import NUMBERS_IN_LINE, compiled, prefetch
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.text.vocabulary import Timeline, Tokens
 
 LONGEST_FETCHED_WINDOW = 2048
 # With a window of so many tokens for each class, a row of all classes is quicker than a list.

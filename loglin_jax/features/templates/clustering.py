@@ -10,8 +10,8 @@ of a token's class, so for its classes each of those *rivals* can be given a pri
 
 import numpy as np
 
-from loglin_jax.compiled import compiled
 from loglin_jax.features import keys
+from loglin_jax.runtime.compiled import compiled
 
 MAX_ROUNDS = 12
 

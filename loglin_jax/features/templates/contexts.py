@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loglin_jax.compiled import compiled
-from loglin_jax.feature_config import Template
 from loglin_jax.features import keys
 from loglin_jax.features.templates import labelling
 from loglin_jax.features.templates.attributes import Attribute, names_words, spell
 from loglin_jax.features.templates.labelling import LabelIds, Labeller
-from loglin_jax.text.tokenizers import BOS
-from loglin_jax.text.vocabulary import ABSENT, Tokens
+from loglin_jax.formats.markers import ABSENT, BOS
+from loglin_jax.runtime.compiled import compiled
+from loglin_jax.settings.templates import Template
+from loglin_jax.text.vocabulary import Tokens
 
 TOKENS_IN_PIECE = 1 << 16
 

@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from loglin_jax import threads
-from loglin_jax.config import Config
 from loglin_jax.features import keys
 from loglin_jax.features.batching.unpadded_chunks import Outputs
 from loglin_jax.features.cutoffs import within_cap
@@ -27,8 +25,11 @@ from loglin_jax.features.templates.function_table import FunctionTable
 from loglin_jax.features.templates.labelling import LabelIds, Labeller
 from loglin_jax.features.templates.pair_table import PairTable
 from loglin_jax.features.templates.table import Table, TablePart, TokenContexts
+from loglin_jax.formats.markers import ABSENT
+from loglin_jax.runtime import threads
+from loglin_jax.settings.config import Config
 from loglin_jax.text.corpus import Corpus
-from loglin_jax.text.vocabulary import ABSENT, NgramList, Tokens
+from loglin_jax.text.vocabulary import NgramList, Tokens
 
 if TYPE_CHECKING:  # it imports JAX, which scoring a few lines should not wait for
     from loglin_jax.features.batching.packing import Packer

@@ -10,15 +10,15 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from loglin_jax import threads
-from loglin_jax.core import devices, general
+from loglin_jax.core import general
 from loglin_jax.features.batching import cell_scores
 from loglin_jax.features.batching.observed import Fired, fired
 from loglin_jax.features.batching.packing import Packer
 from loglin_jax.features.batching.unpadded_chunks import Capacities, UnpaddedChunk
 from loglin_jax.features.templates.index import TemplateIndex
 from loglin_jax.features.templates.table import TokenContexts
-from loglin_jax.lockstep import Stream
+from loglin_jax.runtime import devices, threads
+from loglin_jax.runtime.lockstep import Stream
 from loglin_jax.text.vocabulary import Tokens
 
 # Rounds that may wait, ready: enough to keep the threads busy while the weights are updated.

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loglin_jax import registry
-from loglin_jax.errors import InputError
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.settings import registry
 
 Labels = dict[str, float]
 MAX_VALUE = 1e6

@@ -6,8 +6,8 @@ before they read it. Their indices are unsigned, which spares the check for nega
 
 import numpy as np
 
-from loglin_jax.compiled import compiled, inlined, prefetch
 from loglin_jax.features.batching.columns import Arrays
+from loglin_jax.runtime.compiled import compiled, inlined, prefetch
 
 AHEAD = 16  # runs
 SEARCHES_AT_ONCE = 256

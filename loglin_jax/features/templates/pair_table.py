@@ -11,7 +11,8 @@ from loglin_jax.features.templates import pair_listing
 from loglin_jax.features.templates.attributes import names_words
 from loglin_jax.features.templates.labelling import LabelIds
 from loglin_jax.features.templates.table import Emitter, Table, TablePart, TokenContexts
-from loglin_jax.text.vocabulary import ABSENT, Tokens
+from loglin_jax.formats.markers import ABSENT
+from loglin_jax.text.vocabulary import Tokens
 
 PAIRS_AT_ONCE = 1 << 23
 # A context seen with this share of the classes gets a weight for all. Its row is then quicker to

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loglin_jax.feature_config import Template
 from loglin_jax.features.batching.unpadded_chunks import Outputs, UnpaddedChunk
 from loglin_jax.features.templates.attributes import Attribute
 from loglin_jax.features.templates.contexts import Chain, Contexts, chain_of
+from loglin_jax.settings.templates import Template
 from loglin_jax.text.vocabulary import Tokens
 
 # Adds a table's features to an unpadded chunk, given the number of the table's first weight.

@@ -9,7 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from loglin_jax.compiled import (
+from loglin_jax.features.batching.unpadded_chunks import UnpaddedChunk
+from loglin_jax.features.templates.cache_table import CacheTable
+from loglin_jax.features.templates.contexts import Chain, chain_name, fading
+from loglin_jax.features.templates.index import TemplateIndex
+from loglin_jax.features.templates.labelling import LabelIds
+from loglin_jax.features.templates.pair_listing import first_at_least
+from loglin_jax.formats.markers import ABSENT
+from loglin_jax.runtime.compiled import (
     NUMBERS_IN_LINE,
     ArrayList,
     array_at,
@@ -17,13 +24,7 @@ from loglin_jax.compiled import (
     prefetch,
     without_allocation,
 )
-from loglin_jax.features.batching.unpadded_chunks import UnpaddedChunk
-from loglin_jax.features.templates.cache_table import CacheTable
-from loglin_jax.features.templates.contexts import Chain, chain_name, fading
-from loglin_jax.features.templates.index import TemplateIndex
-from loglin_jax.features.templates.labelling import LabelIds
-from loglin_jax.features.templates.pair_listing import first_at_least
-from loglin_jax.text.vocabulary import ABSENT, Tokens
+from loglin_jax.text.vocabulary import Tokens
 
 TOKENS_TOGETHER = 32
 LONGEST_FETCHED_ROW = 320

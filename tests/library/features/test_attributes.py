@@ -8,11 +8,12 @@ import samples
 from scipy.special import xlogy
 
 import loglin_jax as ll
-from loglin_jax import registry, threads
 from loglin_jax.features import keys
 from loglin_jax.features.templates import attributes, clustering
 from loglin_jax.features.templates.attributes import build_attributes
 from loglin_jax.models.baselines import Counts
+from loglin_jax.runtime import threads
+from loglin_jax.settings import registry
 from loglin_jax.text.corpus import load_corpus
 
 

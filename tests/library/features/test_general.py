@@ -13,12 +13,13 @@ import samples
 from numpy.testing import assert_allclose, assert_array_equal
 
 import loglin_jax as ll
-from loglin_jax import core, registry
+from loglin_jax import core
 from loglin_jax.core import general
 from loglin_jax.features.batching.packing import Packer
 from loglin_jax.features.templates import cache_table
 from loglin_jax.features.templates.indexed_text import IndexedText
 from loglin_jax.models import template_model
+from loglin_jax.settings import registry
 
 NEW_TEXT = [*sample.lines(3, 6), "<unk> Oslo <unk> Oslo"]
 

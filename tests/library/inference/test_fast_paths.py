@@ -15,10 +15,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import loglin_jax as ll
 from loglin_jax.features.ngrams.hashed import HashedNgrams
+from loglin_jax.formats.markers import ABSENT
 from loglin_jax.models import ngram_model, template_model
 from loglin_jax.text import numbering, splitting
 from loglin_jax.text.tokenizers import Tokenizer
-from loglin_jax.text.vocabulary import ABSENT, NgramList, Tokens
+from loglin_jax.text.vocabulary import NgramList, Tokens
 from loglin_jax.text.words import number_words
 
 STORED = Path(__file__).parents[2] / "stored"

@@ -14,9 +14,9 @@ import scipy.stats
 from numpy.testing import assert_allclose
 
 import loglin_jax as ll
-from loglin_jax import threads
 from loglin_jax.inference import language_model, scoring
 from loglin_jax.models import template_model
+from loglin_jax.runtime import threads
 
 STORED = Path(__file__).parents[2] / "stored"
 PATHS = {"ngram": "format1/reg.l2=0.3", "rich": "format1_factored/optim.name=adagrad"}

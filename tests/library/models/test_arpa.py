@@ -11,7 +11,7 @@ from loglin_jax.experiments import load_config
 from numpy.testing import assert_allclose
 
 import loglin_jax as ll
-from loglin_jax.text import named
+from loglin_jax.text import named_corpora
 
 TRAIN, NEW = samples.random_lines(1), [*samples.random_lines(2), "w1 stranger w1", ""]
 CUT = {f"features.templates.ngram{n}.min_count": 4 for n in (2, 3)}
@@ -92,7 +92,7 @@ def test_what_other_toolkits_cannot_read_is_warned_of(tmp_path):
 def test_penn_treebank_through_kenlm(corpora, tmp_path):
     model = ll.train(load_config("ptb_ngram5", {"features.order": 3, "reg.l1": 1.1})).model
     model.export_arpa(tmp_path / "lm.arpa")
-    lines = named.corpus_file("ptb", "test.txt").read_text().splitlines()
+    lines = named_corpora.corpus_file("ptb", "test.txt").read_text().splitlines()
     assert_kenlm_agrees(model, tmp_path / "lm.arpa", lines, atol=1e-3)
     assert_kaldi_skips_nothing(tmp_path / "lm.arpa")
     assert np.isclose(model.distribution("the company").sum(), 1, atol=1e-9)

@@ -13,9 +13,9 @@ import samples
 from numpy.testing import assert_allclose, assert_array_equal
 
 import loglin_jax as ll
-from loglin_jax import machine
-from loglin_jax.text import arpa_file
-from loglin_jax.text.fields import Fields, WordTable
+from loglin_jax.formats import arpa_file
+from loglin_jax.formats.fields import Fields, WordTable
+from loglin_jax.runtime import machine
 
 pytestmark = pytest.mark.filterwarnings("ignore:The probabilities of")
 # It lacks the suffix `b c`, and some back-off weights. Nothing follows `c`, which has one.

@@ -10,12 +10,12 @@ import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 
 import loglin_jax as ll
-from loglin_jax import registry
 from loglin_jax.core import encoders
 from loglin_jax.core.dense import History, dropping
 from loglin_jax.features.batching import dense_inputs
 from loglin_jax.features.batching.unpadded_chunks import Outputs
 from loglin_jax.models import named_encoders
+from loglin_jax.settings import registry
 from loglin_jax.text.vocabulary import Tokens
 
 TRAIN, VALID = samples.random_lines(1, 40), samples.random_lines(2, 5)

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import loglin_jax as ll
-from loglin_jax import mapped_file
 from loglin_jax.models import archives
+from loglin_jax.runtime import mapped_file
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="files are not mapped there")
 STORED = Path(__file__).parents[2] / "stored"

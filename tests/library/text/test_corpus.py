@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 import loglin_jax as ll
-from loglin_jax.text import named, numbering
+from loglin_jax.text import named_corpora, numbering
 from loglin_jax.text.corpus import load_corpus
 from loglin_jax.text.tokenizers import Tokenizer
 
@@ -105,7 +105,7 @@ def test_tokenizers(name, line, expected):
 
 
 def test_no_pydoc_paragraph_is_in_two_splits():
-    lines = [line for split in named.SPLITS for line in named.pydoc_lines(split)]
+    lines = [line for split in named_corpora.SPLITS for line in named_corpora.pydoc_lines(split)]
     assert len(lines) == len(set(lines)) > 1000
 
 

@@ -11,10 +11,11 @@ import samples
 from numpy.testing import assert_allclose
 
 import loglin_jax as ll
-from loglin_jax.text import likeness, mismatches, named, vocabulary
+from loglin_jax.formats import looks
+from loglin_jax.formats.layouts import Layout
+from loglin_jax.formats.lexicon import read_lexicon
+from loglin_jax.text import mismatches, named_corpora, vocabulary
 from loglin_jax.text.corpus import load_corpus
-from loglin_jax.text.layouts import Layout
-from loglin_jax.text.lexicon import read_lexicon
 from loglin_jax.text.tokenizers import Tokenizer
 
 LINES = ["we saw a heron", "she fed the café cat", "we fed it"]
@@ -167,7 +168,7 @@ OTHER_LAYOUTS = {
 PLAIN = [
     LINES,
     samples.random_lines(1, 5),
-    named.pydoc_lines("train")[:50],
+    named_corpora.pydoc_lines("train")[:50],
     [x.replace(" ", "\t") for x in LINES[:2]],
     ["well, the text", "so, a word"],
     PROSE.replace(". ", ".\n").splitlines(),
@@ -237,10 +238,10 @@ def test_prose_verse_and_numbered_paragraphs_are_plain(tmp_path, lines):
 
 @pytest.mark.parametrize("name", ["ptb", "wikitext2", "pd98"])
 def test_no_stretch_of_a_real_corpus_is_refused(corpora, name):
-    lines = named.corpus_file(name, "valid.txt").read_text("utf-8").splitlines()
-    for start, size in itertools.product(range(0, len(lines), 13), [3, likeness.LINES]):
+    lines = named_corpora.corpus_file(name, "valid.txt").read_text("utf-8").splitlines()
+    for start, size in itertools.product(range(0, len(lines), 13), [3, looks.LINES]):
         first = [line.strip() for line in lines[start : start + size]]
-        assert likeness.of(first) is None, first
+        assert looks.of(first) is None, first
         mismatches.check_tokenizer(first, Tokenizer(), name)
 
 
@@ -311,7 +312,7 @@ def test_counts_that_cannot_give_it_are_refused(counted, tmp_path):
 def test_a_lexicons_counts_and_ids_are_never_tags(tmp_path):
     def tags(content, *columns, name="lexicon"):
         (tmp_path / name).write_text(content, "utf-8")
-        return read_lexicon(str(tmp_path / name), "utf-8", Tokenizer(), columns)
+        return read_lexicon(str(tmp_path / name), "utf-8", str, columns)
 
     assert tags("01\tcat\t7\n1\t01\t2\n") == {"cat": ("01",), "01": ("1",)}
     assert tags("cat\t12\n") == {"cat": ("12",)}

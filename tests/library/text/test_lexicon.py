@@ -1,8 +1,7 @@
 import pytest
 
 import loglin_jax as ll
-from loglin_jax.text.lexicon import read_lexicon
-from loglin_jax.text.tokenizers import Tokenizer
+from loglin_jax.formats.lexicon import read_lexicon
 
 TAGS = {"Oslo": ("noun", "place"), "word": ("noun",), ",": ("mark",), '"': ("mark",)}
 TSV = 'word\tnoun\nOslo\tplace\nOslo\tnoun\n,\tmark\n"\tmark\n'
@@ -11,7 +10,7 @@ CSV = 'word,noun\nOslo,place,noun\n",",mark\n"""",mark\n'
 
 def read(tmp_path, content):
     (tmp_path / "lexicon").write_bytes(content.encode())
-    return read_lexicon(tmp_path / "lexicon", "utf-8-sig", Tokenizer())
+    return read_lexicon(tmp_path / "lexicon", "utf-8-sig", str)
 
 
 @pytest.mark.parametrize(

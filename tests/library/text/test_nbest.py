@@ -5,7 +5,7 @@ import json
 import pytest
 
 import loglin_jax as ll
-from loglin_jax.text.nbest import read_nbest
+from loglin_jax.formats.nbest import read_nbest
 
 pytestmark = pytest.mark.filterwarnings("ignore:These columns")
 ROWS = [("u1", "café, w1", -1.5), ("u2", "", -2.0), ("u1", '"a" b', 3.0), ("u1", "café, w1", -1.5)]

@@ -8,7 +8,7 @@ import samples
 import sentencepiece
 
 import loglin_jax as ll
-from loglin_jax import registry
+from loglin_jax.settings import registry
 from loglin_jax.text.tokenizers import Tokenizer
 
 LINES = samples.random_lines(1, 60)

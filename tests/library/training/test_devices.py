@@ -12,11 +12,11 @@ import samples
 from numpy.testing import assert_allclose
 
 import loglin_jax as ll
-from loglin_jax import core, machine
-from loglin_jax.core import devices
+from loglin_jax import core
 from loglin_jax.core.penalty import Strengths
 from loglin_jax.optim import blockwise, updates
 from loglin_jax.optim.proximal import proximal
+from loglin_jax.runtime import devices, machine
 from loglin_jax.training import memory
 
 TEMPLATES = {name: sample.TEMPLATES[name] for name in ("skip", "bag", "cache")}

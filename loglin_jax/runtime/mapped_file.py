@@ -5,7 +5,7 @@ import time
 import weakref
 from typing import Any, BinaryIO
 
-from loglin_jax.errors import InputError
+from loglin_jax.runtime.errors import InputError
 
 SECONDS_BETWEEN_CHECKS = 0.001  # a check costs more than a decoder's step
 END_BYTES = 1 << 16  # an archive lists its checksums there, and a copy may keep the size and time

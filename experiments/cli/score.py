@@ -6,10 +6,10 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from loglin_jax.errors import InputError
-from loglin_jax.files import check_text_path
-from loglin_jax.text.layouts import NO_GROUP
-from loglin_jax.text.reading import as_paths
+from loglin_jax.formats.layouts import NO_GROUP
+from loglin_jax.formats.reading import as_paths
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.runtime.files import check_text_path
 
 from .. import tables
 from .base import LAYOUT, Changes, Given, as_json, command, layout_of, model_for_output

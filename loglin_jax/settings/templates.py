@@ -4,8 +4,8 @@ import dataclasses
 import re
 from collections.abc import Sequence
 
-from loglin_jax.errors import InputError, suggest
-from loglin_jax.settings import Settings, setting
+from loglin_jax.runtime.errors import InputError, suggest
+from loglin_jax.settings.checking import Settings, setting
 
 MAX_ORDER = 32
 MAX_BAG = 200

@@ -8,11 +8,11 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from loglin_jax.config import Data
-from loglin_jax.errors import InputError, suggest
-from loglin_jax.text import delimited, likeness, tables
-from loglin_jax.text.reading import ASCII_SPACES, as_paths, clean, ending_of, read_lines
-from loglin_jax.text.tokenizers import SPACE
+from loglin_jax.formats import delimited, looks, tables
+from loglin_jax.formats.markers import SPACE
+from loglin_jax.formats.reading import ASCII_SPACES, as_paths, clean, ending_of, read_lines
+from loglin_jax.runtime.errors import InputError, suggest
+from loglin_jax.settings.config import Data
 
 TEXT_HEADINGS, WORD_HEADINGS = ("text", "sentence"), ("word", "token")
 CONLLU_FIELDS = "id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"
@@ -89,12 +89,12 @@ class Layout:
 
         def check(first: list[str]) -> None:
             name = self.name_for(path)
-            if name == "kaldi" and likeness.starts_with_words(first):
+            if name == "kaldi" and looks.starts_with_words(first):
                 raise InputError(
                     f"The lines of {path} start with words, and not with ids. "
                     f"Every file must have the layout that {self.prefix}format names."
                 )
-            if name == "text" and not self.format and (like := likeness.of(first)):
+            if name == "text" and not self.format and (like := looks.of(first)):
                 remedy = like.remedy or f"Set {self.prefix}format={like.format}"
                 raise InputError(
                     f"{path} looks like {like.description}. {remedy}; or, to read it as it is, "
@@ -102,7 +102,7 @@ class Layout:
                 )
 
         lines = self.lines(path, as_written)
-        return lines if self.old_rules else likeness.sampled(lines, check, os.path.isfile(path))
+        return lines if self.old_rules else looks.sampled(lines, check, os.path.isfile(path))
 
 
 def _numbered(lines: Lines) -> Iterator[tuple[int, str]]:

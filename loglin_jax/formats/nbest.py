@@ -6,11 +6,9 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from loglin_jax.errors import InputError, warn
-from loglin_jax.files import PathLike
-from loglin_jax.text.delimited import TOTAL
-from loglin_jax.text.layouts import Layout
-from loglin_jax.text.nbest_layouts import (
+from loglin_jax.formats.delimited import TOTAL
+from loglin_jax.formats.layouts import Layout
+from loglin_jax.formats.nbest_layouts import (
     HYPOTHESIS,
     PREDICTED,
     REFERENCE,
@@ -19,7 +17,9 @@ from loglin_jax.text.nbest_layouts import (
     matching,
     read_rows,
 )
-from loglin_jax.text.reading import clean
+from loglin_jax.formats.reading import clean
+from loglin_jax.runtime.errors import InputError, warn
+from loglin_jax.runtime.files import PathLike
 
 # Numbers that are no scores, and those that rescoring itself writes.
 _RANK = r"(?i)((hyp(othesis)?|nbest)[ _-]?)?rank|(hyp(othesis)?|nbest)[ _-]?(no|nr|num(ber)?|index)"

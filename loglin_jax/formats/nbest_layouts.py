@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from loglin_jax.errors import InputError, suggest
-from loglin_jax.text import layouts, likeness
-from loglin_jax.text.delimited import cells_of, separator_of
-from loglin_jax.text.layouts import Layout
-from loglin_jax.text.reading import ending_of
+from loglin_jax.formats import layouts, looks
+from loglin_jax.formats.delimited import cells_of, separator_of
+from loglin_jax.formats.layouts import Layout
+from loglin_jax.formats.reading import ending_of
+from loglin_jax.runtime.errors import InputError, suggest
 
 UTTERANCE = r"(?i)(utt|utterance|segment|audio)([ _-]?id)?|id|key|audio_filepath"
 _TEXT = r"(?i)text|words|sentence|transcript(ion)?|"
@@ -43,7 +43,7 @@ def _name_for(path: str, lines: list[str], layout: Layout, heading: str) -> str:
     filled, ending = [line for line in lines if line.strip()], ending_of(path)
     if re.match(r"\s*(\[\s*)?{", "".join(filled[:9])):
         return "json" if ending == "json" else "jsonl"
-    look = likeness.of(filled[: likeness.LINES])
+    look = looks.of(filled[: looks.LINES])
     if is_moses := filled and all(line.count("|||") > 1 for line in filled[:9]):
         like = "moses"
     elif ending == "trn" or (look and look.format == "trn"):

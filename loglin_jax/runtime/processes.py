@@ -14,8 +14,8 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from loglin_jax.core import devices
-from loglin_jax.errors import InputError
+from loglin_jax.runtime import devices
+from loglin_jax.runtime.errors import InputError
 
 AXIS = "processes"
 LOST = "Another process has ended, or cannot be reached. Start them all again, and they carry on."

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, TextIO
 
 from xopen import xopen
 
-from loglin_jax.errors import InputError
+from loglin_jax.runtime.errors import InputError
 
 PathLike = str | os.PathLike[str]
 COMPRESSIONS = "gz", "bz2", "xz", "zst"

@@ -11,8 +11,8 @@ from typing import Any
 
 from xopen import xopen
 
-from loglin_jax.errors import InputError
-from loglin_jax.files import COMPRESSIONS, PathLike
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.runtime.files import COMPRESSIONS, PathLike
 
 _MARKED = re.compile("[\udc80-\udcff]")
 # Other toolkits split their files at these alone, so a word of theirs may hold a no-break space.

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import psutil
 
-from loglin_jax.errors import InputError
+from loglin_jax.runtime.errors import InputError
 
 LONG_TEXT = 4_000_000  # tokens, past which memory matters more than time
 

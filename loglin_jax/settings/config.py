@@ -9,9 +9,9 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, Self
 
-from loglin_jax.errors import InputError
-from loglin_jax.feature_config import MAX_BAG, MAX_WEIGHTS, Features
-from loglin_jax.settings import Changes, Settings, flatten, setting
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.settings.checking import Changes, Settings, flatten, setting
+from loglin_jax.settings.templates import MAX_BAG, MAX_WEIGHTS, Features
 
 MAX_CLASSES = 5000
 MAX_DENSE_SIZE = 2048

@@ -6,15 +6,15 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar, overload
 
-from loglin_jax import fingerprints
-from loglin_jax.config import (
+from loglin_jax.runtime.errors import InputError, suggest
+from loglin_jax.settings import fingerprints
+from loglin_jax.settings.config import (
     BUILT_IN_OPTIMIZERS,
     ENCODERS,
     STRUCTURED_PENALTIES,
     TOKENIZERS,
     Config,
 )
-from loglin_jax.errors import InputError, suggest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

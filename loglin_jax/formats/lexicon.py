@@ -2,13 +2,12 @@
 
 import collections
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from loglin_jax.errors import InputError
-from loglin_jax.text.delimited import cells_of, separator_of
-from loglin_jax.text.layouts import Layout, objects
-from loglin_jax.text.reading import clean
-from loglin_jax.text.tokenizers import Tokenizer
+from loglin_jax.formats.delimited import cells_of, separator_of
+from loglin_jax.formats.layouts import Layout, objects
+from loglin_jax.formats.reading import clean
+from loglin_jax.runtime.errors import InputError
 
 _WORDS = r"((head)?word|token|term|form|lemma|wort)s?|单?词[语条]?"
 _WORD_HEADING = re.compile(rf"(?i){_WORDS}|(entry|name)s?")
@@ -27,7 +26,7 @@ Rows = list[tuple[int, list[str]]]
 
 
 def read_lexicon(
-    path: str, encoding: str, tokenizer: Tokenizer, columns: Sequence[str] = ()
+    path: str, encoding: str, lower: Callable[[str], str], columns: Sequence[str] = ()
 ) -> dict[str, tuple[str, ...]]:
     """Each word's sorted tags. `columns` names that of the words, and then those of the tags."""
     layout = Layout(encoding=encoding, prefix="data.")
@@ -44,7 +43,7 @@ def read_lexicon(
         if not (word and any(cells)):
             lack = f"{word} has no tag" if word else "there is no word"
             raise InputError(f"{path}, line {number}: {lack}. Add one, or drop the line.")
-        tags[tokenizer.lower(word)].update(_tags(list(filter(None, cells))))
+        tags[lower(word)].update(_tags(list(filter(None, cells))))
     return {word: tuple(sorted(found)) for word, found in tags.items()}
 
 

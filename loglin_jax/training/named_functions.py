@@ -11,8 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from loglin_jax import registry
-from loglin_jax.config import (
+from loglin_jax.core import group_norms
+from loglin_jax.core.group_norms import Norm
+from loglin_jax.core.penalty import ExtraPenalty
+from loglin_jax.features.templates.attributes import check_templates
+from loglin_jax.models.named_encoders import check_encoder
+from loglin_jax.optim.muon import muon
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.settings import registry
+from loglin_jax.settings.config import (
     BUILT_IN_OPTIMIZERS,
     STRUCTURED_PENALTIES,
     Config,
@@ -21,14 +28,7 @@ from loglin_jax.config import (
     Optim,
     Reg,
 )
-from loglin_jax.core import group_norms
-from loglin_jax.core.group_norms import Norm
-from loglin_jax.core.penalty import ExtraPenalty
-from loglin_jax.errors import InputError
-from loglin_jax.features.templates.attributes import check_templates
-from loglin_jax.models.named_encoders import check_encoder
-from loglin_jax.optim.muon import muon
-from loglin_jax.registry import Bound, Registered
+from loglin_jax.settings.registry import Bound, Registered
 from loglin_jax.training.weight_info import WeightInfo
 
 DEFAULT_RATES = {"adagrad": 0.3, "adam": 0.03, "sgd": 1.0}

@@ -10,13 +10,13 @@ from typing import BinaryIO, NamedTuple, NoReturn
 import numpy as np
 from xopen import xopen
 
-from loglin_jax import machine, threads
-from loglin_jax.config import MAX_VOCABULARY
-from loglin_jax.errors import InputError
-from loglin_jax.feature_config import MAX_ORDER, MAX_WEIGHTS
-from loglin_jax.files import PathLike
-from loglin_jax.text.fields import Fields, WordTable
-from loglin_jax.text.vocabulary import ABSENT
+from loglin_jax.formats.fields import Fields, WordTable
+from loglin_jax.formats.markers import ABSENT
+from loglin_jax.runtime import machine, threads
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.runtime.files import PathLike
+from loglin_jax.settings.config import MAX_VOCABULARY
+from loglin_jax.settings.templates import MAX_ORDER, MAX_WEIGHTS
 
 BYTES_AT_ONCE = 1 << 19
 MOST_BYTES_BEFORE_DATA = 1 << 20

@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from loglin_jax.errors import InputError
-from loglin_jax.text.delimited import cells_of
+from loglin_jax.formats.delimited import cells_of
+from loglin_jax.runtime.errors import InputError
 
 LINES, LONGEST = 40, 5000
 _HEADING = re.compile(

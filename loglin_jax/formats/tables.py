@@ -3,9 +3,9 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
-from loglin_jax.errors import InputError
-from loglin_jax.text import delimited, likeness
-from loglin_jax.text.reading import clean
+from loglin_jax.formats import delimited, looks
+from loglin_jax.formats.reading import clean
+from loglin_jax.runtime.errors import InputError
 
 MOST_TITLE_LINES = 10
 LINES_THAT_VOTE = 20  # for the separator of a table without a header
@@ -84,7 +84,7 @@ def _cut(lines: list[str]) -> tuple[str, list[list[str]]]:
 
 def _refuse_header(lines: list[str], path: str, prefix: str) -> None:
     rows = _cut(lines)[1]
-    if rows and likeness.is_header(rows[0], rows[1:]):
+    if rows and looks.is_header(rows[0], rows[1:]):
         raise InputError(
             f"{path} has a header, which a column's number would read as text. "
             f"Set {prefix}column to a name in it: {', '.join(rows[0]):.200}."

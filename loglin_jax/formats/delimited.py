@@ -5,7 +5,7 @@ import csv
 import re
 from collections.abc import Iterable, Iterator
 
-from loglin_jax.errors import InputError
+from loglin_jax.runtime.errors import InputError
 
 # A spreadsheet would take such a cell for a formula, unless an apostrophe stands before it.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")

@@ -3,12 +3,12 @@
 import re
 from typing import NamedTuple
 
-from loglin_jax.config import MAX_VOCABULARY
-from loglin_jax.errors import InputError
-from loglin_jax.text.delimited import cells_of
-from loglin_jax.text.layouts import WORD_HEADINGS, Layout
-from loglin_jax.text.reading import ascii_split, ending_of
-from loglin_jax.text.tokenizers import UNK
+from loglin_jax.formats.delimited import cells_of
+from loglin_jax.formats.layouts import WORD_HEADINGS, Layout
+from loglin_jax.formats.markers import UNK
+from loglin_jax.formats.reading import ascii_split, ending_of
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.settings.config import MAX_VOCABULARY
 
 EPSILON = "<eps>"
 UNKNOWN_SPELLINGS = UNK, "<UNK>", "[unk]", "[UNK]"

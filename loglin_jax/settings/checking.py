@@ -14,7 +14,7 @@ import typing
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal, Self
 
-from loglin_jax.errors import InputError, suggest
+from loglin_jax.runtime.errors import InputError, suggest
 
 # Some keys of other settings, as nested dicts. They are checked when they are applied.
 Changes = typing.NewType("Changes", dict[str, Any])

@@ -4,8 +4,8 @@ import functools
 import os
 from pathlib import Path
 
-from loglin_jax.errors import InputError
-from loglin_jax.files import write_text
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.runtime.files import write_text
 from loglin_jax.text.tokenizers import Tokenizer
 
 SPLITS = ("train", "valid", "test")

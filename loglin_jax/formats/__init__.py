@@ -1,0 +1,1 @@
+"""Readers that turn other people's files into records: texts, tables, n-best lists and ARPA."""

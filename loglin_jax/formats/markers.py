@@ -1,0 +1,5 @@
+"""The tokens and numbers that have a special meaning, in files and in models alike."""
+
+BOS, EOS, UNK = "<s>", "</s>", "<unk>"
+SPACE = "▁"  # as SentencePiece writes it
+ABSENT = -1  # stands for a word or a feature that has no number

@@ -1,0 +1,1 @@
+"""The config's sections and their checks, and the registry of users' functions."""
