@@ -24,7 +24,6 @@ from .settings.registry import (
     tokenizer as tokenizer,
 )
 from .settings.templates import Features as Features, Template as Template
-from .training.indexed_corpus import Batch as Batch
-from .training.pipeline import adapt as adapt, train as train
-from .training.preparing import prepare as prepare
-from .training.task import Task as Task
+from .training.pipeline import adapt as adapt, prepare as prepare, train as train
+from .training.tasks.batch import Batch as Batch
+from .training.tasks.task import Task as Task

@@ -7,12 +7,9 @@ import jax
 import pytest
 from loglin_jax.experiments import main, process
 
-from loglin_jax.runtime import devices
+from loglin_jax.optim import checkpoints
 
 process.choose_xla_flags()
-# It doubles the time to compile. Tests that start other processes still run with it.
-for options in devices.COMPILER_OPTIONS, devices.DENSE_OPTIONS:
-    options.pop("xla_cpu_use_fusion_emitters", None)
 if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
     # Each worker keeps to its share of the cores, or XLA's threads would spin on the other's.
     cores, count = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
@@ -33,6 +30,12 @@ def quick_compilations(pytestconfig):
         os.environ[name.upper()] = str(value)
         jax.config.update(name, value)
     process.prepare_process()  # which leaves that cache as it is
+
+
+@pytest.fixture
+def saving_every_step(monkeypatch):
+    monkeypatch.setattr(checkpoints, "SECONDS_APART", 0)
+    monkeypatch.setattr(checkpoints, "MOST_SHARE", float("inf"))
 
 
 @pytest.fixture

@@ -3,11 +3,13 @@
 import numpy as np
 
 from loglin_jax import core
-from loglin_jax.text.corpus import load_corpus
+from loglin_jax.runtime.store import Store
 from loglin_jax.text.tokenizers import Tokenizer
 from loglin_jax.text.vocabulary import Vocabulary
 from loglin_jax.text.words import number_words
-from loglin_jax.training import pipeline
+from loglin_jax.training.pipeline import Pipeline
+from loglin_jax.training.result import Run
+from loglin_jax.training.run_log import RunLog
 
 
 def random_lines(seed, lines=30, words=8):
@@ -39,9 +41,15 @@ def encode(lines, vocabulary=None):
     return vocabulary, vocabulary.encode(text)
 
 
-def set_up(config):
-    """An index that several runs can share."""
-    return pipeline.set_up(config, load_corpus(config.data))
+class Runs(Pipeline):
+    """Trains as `ll.train` does, but shares the index among runs, and may keep checkpoints."""
+
+    def __call__(self, config, on_step=None, folder=None):
+        model, record = self.run(config, RunLog(on_step, Store(folder)))
+        return Run(model, record.result, record.curve)
+
+    def task(self, config):
+        return self.trainer(config).indexed.with_config(config)
 
 
 def events(lines):

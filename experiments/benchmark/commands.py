@@ -16,21 +16,20 @@ def train(config: dict[str, Any], workdir: str, compiled: str | None = None) -> 
         os.environ.update(JAX_ENABLE_COMPILATION_CACHE="true", JAX_COMPILATION_CACHE_DIR=compiled)
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     from loglin_jax.experiments.process import prepare_process
-    from loglin_jax.experiments.runs import run_files
-    from loglin_jax.experiments.runs.runner import Runner
+    from loglin_jax.experiments.runs import run_files, run_store, runner
 
     from loglin_jax.settings.config import Config
 
     prepare_process()
-    steps: list[Any] = []
     with tempfile.TemporaryDirectory(dir=Path(workdir).parent) as folder:
-        result = Runner(False, steps.append).run(Config.from_dict(config), Path(folder))
+        result = runner.train(Config.from_dict(config), folder)
+        steps = run_store.read_table(Path(folder, run_files.CURVE))
         Path(folder, run_files.MODEL).replace(f"{workdir}.npz")
     quality = (
         f"{result.stop_reason}, {result.num_features:,} weights, {result.train_tokens:,} tokens"
     )
     quality += f", valid {result.valid.perplexity:.2f}"
-    return {"quality": f"{quality}; the steps took {steps[-1].seconds:.1f} s"}
+    return {"quality": f"{quality}; the steps took {steps[-1]['seconds']:.1f} s"}
 
 
 def export(model: str, arpa: str) -> dict[str, Any]:

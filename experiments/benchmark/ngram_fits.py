@@ -18,7 +18,7 @@ from loglin_jax.experiments.process import prepare_process
 from loglin_jax.core import nested
 from loglin_jax.settings.config import Config
 from loglin_jax.training import fitting
-from loglin_jax.training.preparing import prepare
+from loglin_jax.training.pipeline import prepare
 
 
 class _Over(Exception):
@@ -57,7 +57,7 @@ def fit(
 def _generic(
     task: Any, l2: float, solver: str, scaled: bool, report: Callable[[float], None]
 ) -> None:
-    tree, tokens = task.indexed.tree("train"), task.num_tokens()
+    tree, tokens = task.tree("train"), task.num_tokens()
     scale = jax.device_put((tree.ngram_count.astype(float) + l2) ** (-0.5 if scaled else 0.0))
 
     @jax.jit
@@ -66,7 +66,7 @@ def _generic(
         loss, gradient = nested.loss_and_gradient(weights, tree)
         return loss + l2 * weights @ weights / 2, (gradient + l2 * weights) * scale
 
-    point = task.indexed.start / scale
+    point = task.start["sparse"] / scale
     if solver == "scipy":
         import scipy.optimize
 
@@ -96,9 +96,9 @@ def _generic(
 
 def gradient(config: dict[str, Any], only_read: bool) -> dict[str, Any]:
     """One gradient, or else one plain pass over the arrays that it takes and gives."""
-    indexed = _task(config).indexed
+    task = _task(config)
     with jax.enable_x64(True):
-        weights, tree = jax.device_put(indexed.start), indexed.tree("train")
+        weights, tree = jax.device_put(task.start["sparse"]), task.tree("train")
         arrays = [weights, nested.loss_and_gradient(weights, tree)[1], *jax.tree.leaves(tree)]
         in_memory = [np.array(array).view(np.int32) for array in arrays if array.size]
         times = []

@@ -92,7 +92,7 @@ def _text_to_measure(given: Given, model: "loglin_jax.Model") -> tuple[str, "Tok
     if not any("-" in paths for paths in model.config.paths().values()):
         with contextlib.suppress(InputError):
             config = locating.located(model.config, Path(given.model).parent)
-            corpus = runner.Runner(progress=False).corpus(config)
+            corpus = runner.Runner().corpus(config)
             is_held_out = not (corpus.whole and config.data.refit)
             if is_held_out and corpus.vocabulary == model.vocabulary:
                 return "its validation text", corpus.valid

@@ -71,7 +71,7 @@ def shrink(given: Given, changes: Changes) -> int:
         folder = Path(given.model).parent
         moves = locating.find_moves(old.config, result, folder, given.data or ())
         config = locating.refuse_missing(locating.moved(config, moves), folder)
-        reader = runner.Runner(progress=False)
+        reader = runner.Runner()
         edited = result and result.checksums["train"] != reader.corpus(config).checksums["train"]
         if edited or reader.seen_by_model(config).vocabulary != old.vocabulary:
             raise InputError(

@@ -95,6 +95,6 @@ def _namesakes(path: str, folder: Path, places: Sequence[PathLike]) -> Iterator[
 
 def _has_checksums(config: Config, checksums: dict[str, str]) -> bool:
     with contextlib.suppress(InputError), warnings.catch_warnings(action="ignore"):
-        now = Runner(progress=False).corpus(config).checksums
+        now = Runner().corpus(config).checksums
         return all(checksums.get(name) == checksum for name, checksum in now.items())
     return False

@@ -4,6 +4,7 @@ import os
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+from loglin_jax.runtime import store
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.settings import fingerprints, registry
 from loglin_jax.settings.config import FORMAT_2, SENTENCEPIECE_ENDING, Config
@@ -12,9 +13,9 @@ from loglin_jax.text.named_corpora import SPLITS
 from .. import tables
 
 CONFIG, MODEL, CURVE, RESULT = "config.json", "model.npz", "curve.csv", "result.json"
-CHECKPOINT, BLOCKS, PROVENANCE = "checkpoint.npz", "valid_blocks.csv", "provenance.json"
+BLOCKS, PROVENANCE = "valid_blocks.csv", "provenance.json"
 EVALUATIONS, TUNING, STUDY = "evaluations.json", "tuning.json", "study.json"
-STAGES, FINAL = "stages", "final"
+CHECKPOINT, STAGES, FINAL = store.CHECKPOINT, store.STAGES, "final"
 RUN = RESULT, MODEL, CURVE, BLOCKS, PROVENANCE, EVALUATIONS, CONFIG
 SWEEP, PAGE, PLOTS = "sweep.json", "report.html", "plots"
 TABLES: tuple[str, ...] = "results.csv", "results.md", "results.tex", "summary.csv", "best.csv"

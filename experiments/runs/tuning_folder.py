@@ -1,6 +1,6 @@
 """Tuning in a folder, which records each trial so that the same command can carry on."""
 
-import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -11,15 +11,16 @@ import numpy as np
 
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.runtime.files import PathLike
-from loglin_jax.settings import registry
+from loglin_jax.runtime.store import Store
+from loglin_jax.settings import kinds, registry
 from loglin_jax.settings.config import Config, refuse_idle
 from loglin_jax.training.result import Result
 
-from . import ownership, run_files, run_store
-from .runner import Runner, check, stage_folders
+from . import ownership, run_files, run_store, watching
+from .runner import Job, Runner, check
 
 if TYPE_CHECKING:
-    from loglin_jax.training.task import Task
+    from loglin_jax.training.trainers.trainer import Stage
 
 DEFAULT_TRIALS = {"implicit differentiation": 25, "rescaling": 5}
 
@@ -42,10 +43,10 @@ def tune(
     """Finds each template's L1 and L2, or just those `penalties`. `workdir` gets the best run."""
     from loglin_jax.training import tuning
 
-    if config.baseline.name or config.optim.name == "steepest":
-        raise InputError("Baselines and steepest ascent are not tuned. Use sweep for their keys.")
-    if config.mixture:
-        raise InputError("A mixture is not tuned as a whole. Tune the config of each part.")
+    if reason := kinds.trainer_class(config.kind).without_task:
+        raise InputError(reason)
+    if config.optim.name == "steepest":
+        raise InputError("Steepest ascent is not tuned. Use sweep for its keys.")
     if config.reg.max_nonzero:
         raise InputError("reg.max_nonzero sets L1 itself. Tune without it, then shrink that model.")
     if (config.reg.name or config.loss.name) and not config.optim.uses_batches():
@@ -93,39 +94,27 @@ def tune(
         return done[number]["loss"], np.array(done[number]["hint"])
 
     with ownership.locked(folder), ownership.writing(folder, run_files.TUNING):
-        shared = _Shared(runner, folder, repr((run_files.without_paths(config), checksums)))
+        stage = functools.cache(functools.partial(_last_stage, runner, config, folder))
         if config.has_dense() and not config.reg.center:  # the best run keeps the trials' scale
             if record.get("dense_scale") is None:
-                record["dense_scale"] = shared.task(config).general.dense.scale  # type: ignore[union-attr]
+                record["dense_scale"] = stage().figures["dense_scale"]
             config = config.replace({"dense.scale": round(record["dense_scale"], 6)})
-        best = tuning.tune(shared, config, moving, record["most_trials"], trial)
-        del shared
+        most = record["most_trials"]
+        best = tuning.tune(lambda x: stage().task.with_config(x), config, moving, most, trial)
+        stage.cache_clear()
         _clear_if_beaten(folder, best)
-    result = runner.run(best, folder, "Best run")
-    stage_folders(folder).clear()
+    result = runner.run(Job(best, folder, "Best run"))
+    Store(folder).clear_stages()
     return Tuning(best, result, method, _perplexities(record))
 
 
-@dataclasses.dataclass
-class _Shared:
-    """The index, with any dense term. It is made only if there is a trial left to do."""
+def _last_stage(runner: Runner, config: Config, folder: Path) -> "Stage":
+    """Returns what the trials share: the indexed data, with any dense term trained."""
+    from loglin_jax.training.run_log import RunLog
 
-    runner: Runner
-    folder: Path
-    identity: str
-    indexed: Any = None
-
-    def task(self, config: Config) -> "Task":
-        from loglin_jax.training import stages
-        from loglin_jax.training.stage_records import Curve
-        from loglin_jax.training.task import Task
-
-        if not self.indexed:
-            task, folders = self.runner.setup(config).task(config), stage_folders(self.folder)
-            with self.runner.progress_bar("Dense term", shown=config.has_dense()) as watch:
-                stage = stages.last_stage(task, self.identity, folders, Curve(watch), {})
-            self.indexed = stage.task.indexed
-        return Task.of(config, self.indexed)
+    trainer = runner.pipeline.trainer(config)
+    with watching.bar("Dense term", runner.progress) as show:
+        return trainer.last_stage(config, RunLog(show, Store(folder)), {})
 
 
 def _perplexities(record: dict[str, Any]) -> list[float]:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from loglin_jax.features.ngrams.counting import index_ngrams
-from loglin_jax.training import pipeline
+from loglin_jax.training.run_log import RunLog
 
 from ..reports.figures import draw_lines
 from .lab import Lab, Outcome
@@ -13,8 +13,8 @@ PENALTIES = {"no penalty": {"reg.l1": 0, "reg.l2": 0}, "default penalty": {}}
 
 def run(lab: Lab) -> Outcome:
     config = lab.config("ptb_ngram5", {"features.order": 3, "optim.tol": 1e-13})
-    setup = lab.runner().setup(config)
-    corpus = setup.source.corpus
+    runner = lab.runner()
+    corpus = runner.corpus(config)
     index, tree = index_ngrams(corpus.train, len(corpus.vocabulary), 3)
     # The first trigram whose history was seen only that once.
     first = sum(index.sizes[:2])
@@ -24,7 +24,7 @@ def run(lab: Lab) -> Outcome:
         row: dict[str, float] = {"steps": steps}
         for name, penalty in PENALTIES.items():
             stopped = config.replace({"optim.max_steps": steps, **penalty})
-            model, result, _ = pipeline.run(setup, stopped)[0]
+            model, (result, *_) = runner.pipeline.run(stopped, RunLog())
             row[f"weight, {name}"] = float(model.weights[chosen])
             row[f"valid, {name}"] = result.valid.perplexity
         rows.append(row)

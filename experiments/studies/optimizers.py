@@ -1,6 +1,6 @@
 """Distance from the optimum against time, for class-factored trigrams on part of Penn Treebank."""
 
-from loglin_jax.training import pipeline
+from loglin_jax.training.run_log import RunLog
 
 from ..reports.figures import draw_lines
 from .lab import Lab, Outcome
@@ -11,13 +11,13 @@ FLOOR = 1e-6
 
 def run(lab: Lab) -> Outcome:
     base = lab.config("ptb_ngram5", SMOOTH | {"optim.tol": FLOOR, "optim.patience": None}, 50_000)
-    setup = lab.runner().setup(base)
+    pipeline = lab.runner().pipeline
     curves: dict[str, list[tuple[float, float]]] = {}
 
     def curve(name: str, l1: float = 0, **limits: int) -> list[tuple[float, float]]:
         changes = {f"optim.{key}": value for key, value in limits.items()}
         config = base.replace({"optim.name": name, "reg.l1": l1, **changes})
-        _, result, steps = pipeline.run(setup, config)[0]
+        result, steps, _ = pipeline.run(config, RunLog())[1]
         if config.optim.uses_batches():  # its curve has only a running mean of J
             return [(steps[-1].seconds, result.objective or 0)]
         return [(step.seconds, step.objective) for step in steps]

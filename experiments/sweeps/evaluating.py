@@ -74,7 +74,7 @@ def _kneser_ney_of(config: Config) -> object:
 def _kneser_ney(entry: Entry, path: Path, runner: Runner, words: Words) -> dict[str, Any] | None:
     """It is not stored, so it needs the training text."""
     from loglin_jax.models.baselines import Counts
-    from loglin_jax.training.preparing import count_ngrams
+    from loglin_jax.training.trainers.text import count_needed_ngrams
 
     assert entry.result
     try:
@@ -87,7 +87,9 @@ def _kneser_ney(entry: Entry, path: Path, runner: Runner, words: Words) -> dict[
         return None
     corpus = runner.seen_by_model(config)
     tokens = corpus.vocabulary.encode(words)
-    counts = count_ngrams(entry.config, dataclasses.replace(corpus, validation=tokens, test=None))
+    counts = count_needed_ngrams(
+        entry.config, dataclasses.replace(corpus, validation=tokens, test=None)
+    )
     if not isinstance(counts, Counts):
         return dataclasses.asdict(
             Evaluation.of(counts.held_out_log_probs[0], tokens, corpus.tokenizer)

@@ -14,10 +14,10 @@ from ..config_files import import_functions
 from ..reports.ranking import Ranking
 from ..reports.reporting import write_report
 from ..runs import locating, ownership, run_files, run_store
-from ..runs.runner import FirstFit, Runner, check
+from ..runs.runner import Job, Runner, check
 from ..runs.sweep_folder import NAME, Entry, SweepFolder
 from . import grids
-from .workers import Job, executor, in_this_process, on_workers
+from .workers import do_jobs, executor
 
 
 def sweep(
@@ -126,11 +126,9 @@ def refit(
     if runner.finished(config, path):
         return
     assert entry.result
-    first = FirstFit.of_run(folder.path / entry.folder, entry.result)
-    first.write(runner.first_fit_file(config, path))
-    jobs = [Job(config, path, f"{run_files.FINAL}: {folder.label(entry)}")]
-    outcomes = on_workers(jobs, runner, pool, functions) if pool else in_this_process(jobs, runner)
-    for _, finish in outcomes:
+    job = Job(config, path, f"{run_files.FINAL}: {folder.label(entry)}", in_sweep=True)
+    runner.carry_over(folder.path / entry.folder, entry.result, job)
+    for _, finish in do_jobs([job], runner, pool, functions):
         finish()
 
 
@@ -180,10 +178,10 @@ def run_entries(
     todo = sorted((e for e in wanted if not e.result), key=lambda e: e.config.feature_identity())
     by_folder = {folder.path / entry.folder: entry for entry in todo}
     jobs = [
-        Job(entry.config, path, f"[{k}/{len(todo)}] {folder.label(entry)}")
+        Job(entry.config, path, f"[{k}/{len(todo)}] {folder.label(entry)}", in_sweep=True)
         for k, (path, entry) in enumerate(by_folder.items(), 1)
     ]
-    outcomes = on_workers(jobs, runner, pool, functions) if pool else in_this_process(jobs, runner)
+    outcomes = do_jobs(jobs, runner, pool, functions)
     with contextlib.ExitStack() as stack:
         stack.callback(folder.write)
         stack.enter_context(contextlib.closing(outcomes))

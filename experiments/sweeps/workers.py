@@ -13,117 +13,63 @@ import uuid
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent import futures
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from loglin_jax.runtime.errors import InputError
-from loglin_jax.runtime.lockstep import Lockstep
-from loglin_jax.settings import registry
 from loglin_jax.settings.config import Config
 
 from ..config_files import import_functions
 from ..process import prepare_process
 from ..runs import run_files
-from ..runs.runner import Runner
+from ..runs.runner import Job, Runner
 from . import clusters
 
 _worker = threading.local()
-
-
-class Job(NamedTuple):
-    config: Config
-    folder: Path
-    label: str
 
 
 # Each job as its turn comes or as it ends, with a call that finishes it, and raises if it failed.
 Outcomes = Generator[tuple[Job, Callable[[], object]], None, None]
 
 
-def in_this_process(jobs: Sequence[Job], runner: Runner) -> Outcomes:
-    """Jobs that share an index must come together."""
-    for _, group in itertools.groupby(jobs, lambda job: job.config.feature_identity()):
-        by_pace = collections.defaultdict[object, list[Job]](list)
-        for job in group:
-            by_pace[_pace(job)].append(job)
-        for alike in by_pace.values():
-            yield from _together(alike, runner)
-
-
-def _pace(job: Job) -> object:
-    """Runs for which this is equal may go together. In minibatches they ask for the same chunks."""
-    config, optim = job.config, job.config.optim
-    # A user's function could not be interrupted on a thread.
-    if config.baseline.name or config.mixture or registry.checksums(config):
-        return job.folder
-    if config.is_nested() and not config.reg.center:
-        return config.reg.name, config.loss.name
-    if (
-        config.has_dense()
-        or config.reg.max_nonzero
-        or config.reg.center
-        or not optim.uses_batches()
-    ):
-        return job.folder
-    return config.seed, optim.batch_size, optim.epochs, optim.name, config.reg.name
-
-
-def _together(jobs: list[Job], runner: Runner) -> Outcomes:
-    in_step, at_once = jobs[0].config.optim.uses_batches(), 1
-    if not in_step:  # the first compiles for the others
-        yield jobs[0], functools.partial(runner.run, *jobs.pop(0), in_sweep=True)
-    with contextlib.suppress(Exception):  # each run then fails with the same cause
-        at_once = runner.most_at_once(jobs[0].config) if len(jobs) > 1 else 1
-    if at_once == 1:
-        yield from ((job, functools.partial(runner.run, *job, in_sweep=True)) for job in jobs)
-    elif not in_step:
-        yield from _on_threads(jobs, runner, at_once, None)
-    else:
-        size = math.ceil(len(jobs) / math.ceil(len(jobs) / at_once))
-        for party in (jobs[start : start + size] for start in range(0, len(jobs), size)):
-            runner.say(f"Training {len(party)} runs together. The progress is the first one's.")
-            yield from _on_threads(party, runner, len(party), Lockstep(len(party)))
-
-
-def _on_threads(
-    jobs: Sequence[Job], runner: Runner, at_once: int, lockstep: Lockstep | None
+def do_jobs(
+    jobs: Sequence[Job], runner: Runner, pool: futures.Executor | None, functions: Sequence[str]
 ) -> Outcomes:
-    abandoned, pool = threading.Event(), futures.ThreadPoolExecutor(at_once)
+    """Does them on the pool's workers, or else here. Jobs that share an index must be adjacent."""
+    if pool:
+        yield from _on_workers(jobs, runner, pool, functions)
+        return
+    for _, sharing in itertools.groupby(jobs, lambda job: job.config.feature_identity()):
+        for party in _parties(list(sharing), runner):
+            if len(party) > 1:
+                # If one fails, each carries on alone, and the failure is then put down to its run.
+                with contextlib.suppress(Exception):
+                    runner.train_together(party)
+            yield from ((job, functools.partial(runner.run, job)) for job in party)
 
-    def stop_if_abandoned(step: object) -> None:
-        if abandoned.is_set():  # Ctrl-C reaches only the main thread
-            raise futures.CancelledError
 
-    def start(member: int, job: Job) -> futures.Future[Any]:
-        stream = functools.partial(lockstep.stream, member) if lockstep else None
-        own = runner.companion(
-            stop_if_abandoned, stream, bool(stream and runner.progress and not member)
-        )
-        future = pool.submit(own.run, *job, in_sweep=True)
-        if lockstep:
-            future.add_done_callback(lambda _: lockstep.leave(member))
-        return future
-
+def _parties(jobs: list[Job], runner: Runner) -> Iterator[list[Job]]:
+    """Yields jobs with one index, in groups that are trained together."""
     try:
-        yield from _as_they_end({start(k, job): job for k, job in enumerate(jobs)}, runner)
-    finally:
-        abandoned.set()
-        pool.shutdown(cancel_futures=True)
+        trainer = runner.pipeline.trainer(jobs[0].config) if len(jobs) > 1 else None
+    except Exception:  # each run then fails with the same cause
+        trainer = None
+    by_pace = collections.defaultdict[object, list[Job]](list)
+    for job in jobs:
+        by_pace[(trainer and trainer.pace(job.config)) or job.folder].append(job)
+    for alike in by_pace.values():
+        most = trainer.most_together(alike[0].config) if trainer and len(alike) > 1 else 1
+        size = math.ceil(len(alike) / math.ceil(len(alike) / most))
+        yield from (alike[start : start + size] for start in range(0, len(alike), size))
 
 
-def on_workers(
+def _on_workers(
     jobs: Sequence[Job], runner: Runner, pool: futures.Executor, functions: Sequence[str]
 ) -> Outcomes:
-    token = uuid.uuid4().hex
-    shared = functions, token, runner.tensorboard
-    submitted = {
+    shared = functions, uuid.uuid4().hex, runner.tensorboard
+    waiting = {
         pool.submit(do_run, job.config.to_dict(), str(job.folder), *shared): job for job in jobs
     }
-    return _as_they_end(submitted, runner, getattr(pool, "check", None))
-
-
-def _as_they_end(
-    waiting: dict[futures.Future[Any], Job], runner: Runner, check: Callable[[], None] | None = None
-) -> Outcomes:
+    check = getattr(pool, "check", None)
     while waiting:
         ended, _ = futures.wait(waiting, 1 if check else None, futures.FIRST_COMPLETED)
         failed = {future for future in ended if future.cancelled() or future.exception()}
@@ -138,15 +84,15 @@ def _as_they_end(
 def do_run(
     config: dict[str, Any], folder: str, functions: Sequence[str], sweep: str, tensorboard: bool
 ) -> None:
-    """One run, on a worker, which keeps its index for the next run of the same `sweep`."""
+    """Does one run on a worker, which keeps its index for the next run of the same `sweep`."""
     if not Path(folder).with_name(run_files.SWEEP).exists():
         raise InputError(f"The worker cannot see {Path(folder).parent}. Use a shared folder.")
     if getattr(_worker, "sweep", None) != sweep:
         prepare_process()
         for module in functions:
             import_functions(module)
-        _worker.sweep, _worker.runner = sweep, Runner(progress=False, tensorboard=tensorboard)
-    _worker.runner.run(Config.from_dict(config), Path(folder), in_sweep=True)
+        _worker.sweep, _worker.runner = sweep, Runner(tensorboard=tensorboard)
+    _worker.runner.run(Job(Config.from_dict(config), Path(folder), in_sweep=True))
 
 
 class LocalWorkers(futures.ThreadPoolExecutor):
@@ -196,7 +142,7 @@ def _hold_interrupts(held: bool) -> None:
 
 @contextlib.contextmanager
 def executor(workers: int, scheduler: str | None) -> Iterator[futures.Executor | None]:
-    """None means this process."""
+    """Gives the workers that runs are sent to, or None for this process."""
     if scheduler is None:
         with LocalWorkers(workers) if workers > 1 else contextlib.nullcontext() as local:
             yield local

@@ -17,11 +17,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from loglin_jax.core import row_loops
 from loglin_jax.core.definition import Array
 from loglin_jax.core.linear import linear_map
 from loglin_jax.core.losses import TokenLoss, summed_loss
-from loglin_jax.runtime import devices
 
 
 class Entries(NamedTuple):
@@ -58,16 +56,14 @@ class Chunk(NamedTuple):
         return self.observed_cell < len(self.owner)
 
 
-def gather(weights: jax.Array, chunk: Chunk, in_loops: bool = False) -> jax.Array:
-    """θ·f for each cell. `in_loops` is quicker, but suits neither `vmap` nor derivatives."""
+def gather(weights: jax.Array, chunk: Chunk) -> jax.Array:
+    """Returns θ·f for each cell."""
     _, tokens, classes = chunk.cache_values.shape
 
     def add_entries(total: jax.Array, entries: Entries) -> jax.Array:
         return _add(total, entries.cell, _take(weights, entries.weight) * entries.value)
 
     def add_rows(total: jax.Array, rows: Rows) -> jax.Array:
-        if in_loops and row_loops.can_run(len(weights), tokens, classes):
-            return devices.as_one_kernel(row_loops.add_to_scores, total, weights, rows)
         pack = zip(rows.first_weight.T, rows.value.T, strict=True)
         fired = sum(_rows(weights, first, classes) * value[:, None] for first, value in pack)
         return _add(total, rows.token, fired)
@@ -83,7 +79,7 @@ def gather(weights: jax.Array, chunk: Chunk, in_loops: bool = False) -> jax.Arra
 
 
 def softmaxes(scores: jax.Array, chunk: Chunk) -> jax.Array:
-    """ln p(w | h) for each token, from the score of each cell; 0 for padding."""
+    """Returns ln p(w | h) for each token, from the score of each cell; 0 for padding."""
     _, tokens, classes = chunk.cache_values.shape
     class_scores, word_scores = jax.lax.split(scores, [tokens * classes, len(chunk.owner)])
     class_scores = class_scores.reshape(tokens, classes)
@@ -97,8 +93,8 @@ def softmaxes(scores: jax.Array, chunk: Chunk) -> jax.Array:
     return jnp.where(chunk.mask, class_log_p + _take(word_scores, chunk.observed_cell) - log_z, 0)
 
 
-def scatter(total: jax.Array, error: jax.Array, chunk: Chunk, in_loops: bool = False) -> jax.Array:
-    """`total` plus, for each feature that fires, its value times the `error` of its cell."""
+def scatter(total: jax.Array, error: jax.Array, chunk: Chunk) -> jax.Array:
+    """Returns `total` plus, for each feature that fires, its value times its cell's `error`."""
     _, tokens, classes = chunk.cache_values.shape
     class_error = error[: tokens * classes].reshape(tokens, classes)
 
@@ -106,16 +102,11 @@ def scatter(total: jax.Array, error: jax.Array, chunk: Chunk, in_loops: bool = F
         return _add(total, entries.weight, _take(error, entries.cell) * entries.value)
 
     def add_rows(total: jax.Array, rows: Rows) -> jax.Array:
-        if in_loops and row_loops.can_run(len(total), tokens, classes):
-            return devices.as_one_kernel(row_loops.add_to_gradient, total, class_error, rows)
         slopes = _take(class_error, rows.token)[:, None] * rows.value[:, :, None]
         return _add_rows(total, rows.first_weight.ravel(), slopes.reshape(-1, slopes.shape[-1]))
 
     total = _fold(add_entries, total, chunk.entries, chunk.groups[0])
     total = _fold(add_rows, total, chunk.rows, chunk.groups[1])
-    if in_loops and len(chunk.cache_values) and row_loops.can_run(len(total), tokens, classes):
-        slopes = devices.as_one_kernel(row_loops.cache_slopes, chunk.cache_values, class_error)
-        return _add_rows(total, chunk.cache_first_weight, slopes)
     for first, values in zip(chunk.cache_first_weight, chunk.cache_values, strict=True):
         over_tokens = jnp.ones((1, len(values)), total.dtype)  # quicker than a sum down columns
         slopes = jnp.dot(over_tokens, values * class_error, precision="highest")
@@ -124,7 +115,7 @@ def scatter(total: jax.Array, error: jax.Array, chunk: Chunk, in_loops: bool = F
 
 
 def log_probs(weights: jax.Array, chunk: Chunk, offsets: jax.Array | None = None) -> jax.Array:
-    """ln p(w | h) for each token, with an offset added to the score of each cell."""
+    """Returns ln p(w | h) for each token, with an offset added to the score of each cell."""
 
     def transpose(error: jax.Array, chunk: Chunk) -> jax.Array:
         return scatter(jnp.zeros(size, error.dtype), error, chunk)
@@ -137,7 +128,7 @@ def log_probs(weights: jax.Array, chunk: Chunk, offsets: jax.Array | None = None
 def add_gradient(
     total: jax.Array, weights: jax.Array, chunk: Chunk, token_loss: TokenLoss = None
 ) -> tuple[jax.Array, jax.Array]:
-    """`total` plus the gradient of the chunk's loss, and that loss.
+    """Returns `total` plus the gradient of the chunk's loss, and that loss.
 
     This is `jax.grad` through `log_probs`, but it fills no new vector for each chunk.
     """
@@ -145,17 +136,18 @@ def add_gradient(
     def loss(scores: jax.Array) -> jax.Array:
         return summed_loss(softmaxes(scores, chunk), chunk.counts, token_loss)
 
-    scores = _plus(gather(weights, chunk, in_loops=True), chunk.offsets)
+    scores = _plus(gather(weights, chunk), chunk.offsets)
     value, error = jax.value_and_grad(loss)(scores)
-    return scatter(total, error, chunk, in_loops=True), value
+    return scatter(total, error, chunk), value
 
 
 def add_mixed_gradient(
     total: jax.Array, weights: jax.Array, chunk: Chunk, scales: jax.Array, shares: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    """`total` plus Σ share × the gradient of −Σ ln p at scale × scores; and the same along offsets.
+    """Returns `total` plus Σ share × the gradient of −Σ ln p at scale × scores.
 
-    Scores are linear in the weights, so one gather and one scatter serve every scale.
+    It also returns that slope along the offsets. Scores are linear in the weights, so one gather
+    and one scatter serve every scale.
     """
     scores = _plus(gather(weights, chunk), chunk.offsets)
     error_at = jax.grad(lambda x: -softmaxes(x, chunk).sum())
@@ -184,7 +176,7 @@ def _add(array: jax.Array, indices: Array, terms: Any) -> jax.Array:
 
 
 def _rows(vector: jax.Array, starts: Array, width: int) -> jax.Array:
-    """vector[start : start + width] for each start."""
+    """Returns vector[start : start + width] for each start."""
     if len(vector) < width:  # a model so small has no rows but padding
         return jnp.zeros((len(starts), width), vector.dtype)
     layout = jax.lax.GatherDimensionNumbers((1,), (), (0,))

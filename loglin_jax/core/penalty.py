@@ -1,4 +1,4 @@
-"""The L1 and L2 penalties, and the proof that they give of being near the optimum."""
+"""The penalty, and the proof that L1 and L2 give of being near the optimum."""
 
 import dataclasses
 from collections.abc import Callable
@@ -9,77 +9,81 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+BLOCK = 1024  # weights whose cost is found with one pair of strengths
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Term:
+    """A further term Ω(θ) of a penalty, besides L1 and L2."""
+
+    cost: Callable[[Any], jax.Array]
+    # (v, step) → the z that minimises step · cost(z) + ½ ‖z − v‖². Without it, the cost is smooth.
+    prox: Callable[[jax.Array, float], jax.Array] | None = None
+    convex: bool = False  # whether it is known to be, and never negative
+
+
+@jax.tree_util.register_static
+class Stretches(tuple[int, ...]):
+    """The sizes of consecutive runs of weights that share their strengths, such as templates."""
+
 
 class Penalty(NamedTuple):
     """Strengths that weigh against the summed loss.
 
     Each is a number, or has one for each weight. For a pytree of weights it may be a pytree too.
+    With `stretches`, each has one for each stretch, which spares a large model two long arrays.
     """
 
     l1: Any = 0.0
     l2: Any = 0.0
+    term: Term | None = None
+    stretches: Stretches | None = None
 
     def cost(self, weights: Any) -> jax.Array:
-        """R(θ) = Σ l1 |θ| + ½ Σ l2 θ². Its gradient is 0 for a weight at zero."""
+        """Returns R(θ) = Σ l1 |θ| + ½ Σ l2 θ² + Ω(θ). L1's gradient is 0 for a weight at zero."""
 
         def of_array(x: ArrayLike, l1: ArrayLike, l2: ArrayLike) -> jax.Array:
             return jnp.sum(l1 * jnp.sign(x) * x + l2 * jnp.square(x) / 2)
 
-        l1, l2 = (jax.tree.broadcast(strength, weights) for strength in (self.l1, self.l2))
-        return jax.tree.reduce(jnp.add, jax.tree.map(of_array, weights, l1, l2))
+        if self.stretches:
+            cost = _cost_in_blocks(self.l1, self.l2, self.stretches, weights)
+        else:
+            l1, l2 = (jax.tree.broadcast(strength, weights) for strength in (self.l1, self.l2))
+            cost = jax.tree.reduce(jnp.add, jax.tree.map(of_array, weights, l1, l2))
+        return cost + self.term.cost(weights) if self.term else cost
+
+    def per_weight(self) -> "Penalty":
+        """Returns L1 and L2 alone, without stretches."""
+        if not self.stretches:
+            return Penalty(self.l1, self.l2)
+        # One number for all saves memory, but may cost a compilation, which a small model feels.
+        is_small, sizes = sum(self.stretches) < 1 << 21, self.stretches
+        l1, l2 = (np.repeat(x, sizes) if is_small or np.ptp(x) else x[0] for x in self[:2])
+        return Penalty(l1, l2)
 
 
-def cost_beyond_l1_and_l2(penalty: Any) -> Callable[[Any], jax.Array] | None:
-    """What a subclass of `Penalty` adds to its cost, if it has a cost of its own."""
-    if getattr(type(penalty), "cost", Penalty.cost) is Penalty.cost:
-        return None
-    return lambda weights: penalty.cost(weights) - Penalty.cost(penalty, weights)
+def term_of(penalty: Penalty) -> Term | None:
+    """Returns the penalty's further term. A subclass gives one by overriding `cost`."""
+    if type(penalty).cost is Penalty.cost:
+        return penalty.term
+    return Term(lambda weights: penalty.cost(weights) - Penalty(*penalty[:2]).cost(weights))
 
 
-BLOCK = 1024  # weights whose cost is found with one pair of strengths
+@jax.jit
+def _cost_in_blocks(l1: Any, l2: Any, stretches: Stretches, weights: jax.Array) -> jax.Array:
+    """Returns the cost of L1 and L2 block by block. A sum for each stretch compiles slowly."""
+    blocks = jnp.pad(weights, (0, -len(weights) % BLOCK)).reshape(-1, BLOCK)
+    starts, stops = np.arange(len(blocks))[:, None] * BLOCK, np.cumsum(stretches)
 
+    def stretch_at(places: np.ndarray) -> np.ndarray:
+        return np.searchsorted(stops[:-1], places, side="right")
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Strengths:
-    """L1 and L2 that are the same throughout each stretch of the weights, such as a template's."""
-
-    sizes: tuple[int, ...] = dataclasses.field(metadata={"static": True})  # end to end
-    l1: Any  # [stretches]
-    l2: Any
-
-    def per_weight(self) -> Penalty:
-        """In a large model, a strength that is the same for all stays one number.
-
-        That may cost a compilation, which a small model would feel more than the memory.
-        """
-        small = sum(self.sizes) < 1 << 21
-        both = (np.asarray(x) for x in (self.l1, self.l2))
-        return Penalty(*(np.repeat(x, self.sizes) if small or np.ptp(x) else x[0] for x in both))
-
-    @jax.jit
-    def cost(self, weights: jax.Array) -> jax.Array:
-        """Σ l1 |θ| + ½ Σ l2 θ², in blocks, since a sum for each stretch would compile slowly."""
-        blocks = jnp.pad(weights, (0, -len(weights) % BLOCK)).reshape(-1, BLOCK)
-        starts, stops = np.arange(len(blocks))[:, None] * BLOCK, np.cumsum(self.sizes)
-
-        def stretch_at(places: np.ndarray) -> np.ndarray:
-            return np.searchsorted(stops[:-1], places, side="right")
-
-        is_plain = stretch_at(starts) == stretch_at(starts + BLOCK - 1)
-        mixed, both = np.flatnonzero(~is_plain), (jnp.asarray(self.l1), jnp.asarray(self.l2))
-        by_block = Penalty(*(x[stretch_at(starts)] * is_plain for x in both))
-        by_weight = Penalty(*(x[stretch_at(starts[mixed] + np.arange(BLOCK))] for x in both))
-        return by_block.cost(blocks) + by_weight.cost(blocks[mixed])
-
-
-class ExtraPenalty(NamedTuple):
-    """Any penalty besides L1 and L2."""
-
-    cost: Callable[..., jax.Array]
-    # (v, step) → the z that minimises step · cost(z) + ½ ‖z − v‖². Without it, the cost is smooth.
-    prox: Callable[[jax.Array, float], jax.Array] | None = None
-    convex: bool = False  # whether it is known to be, and never negative
+    is_plain = stretch_at(starts) == stretch_at(starts + BLOCK - 1)
+    mixed = np.flatnonzero(~is_plain)
+    by_block = Penalty(*(x[stretch_at(starts)] * is_plain for x in (l1, l2)))
+    by_weight = Penalty(*(x[stretch_at(starts[mixed] + np.arange(BLOCK))] for x in (l1, l2)))
+    return by_block.cost(blocks) + by_weight.cost(blocks[mixed])
 
 
 def shrink(x: ArrayLike, amount: ArrayLike) -> jax.Array:
@@ -88,7 +92,7 @@ def shrink(x: ArrayLike, amount: ArrayLike) -> jax.Array:
 
 
 def pseudo_gradient(weights: jax.Array, gradient: jax.Array, penalty: Penalty) -> jax.Array:
-    """The slope of loss + R, from the loss's gradient.
+    """Returns the slope of loss + R, from the loss's gradient.
 
     At zero, |θ| has a corner. The slope there is what is left of the loss's pull after l1 has
     resisted it, so it is 0 for a weight that L1 holds in place.
@@ -101,7 +105,7 @@ def pseudo_gradient(weights: jax.Array, gradient: jax.Array, penalty: Penalty) -
 def lower_bound(
     weights: jax.Array, loss: jax.Array, gradient: jax.Array, penalty: Penalty
 ) -> jax.Array:
-    """A value that the minimum of loss + R cannot be below. Their difference is the duality gap.
+    """Returns a value that loss + R cannot go below. Their difference is the duality gap.
 
     The loss is convex and not negative, so it lies above its tangent at θ, scaled by any α in
     [0, 1]. With that plane in its place the minimum has a closed form:

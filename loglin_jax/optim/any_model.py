@@ -9,7 +9,7 @@ import numpy as np
 
 from loglin_jax.core.curvature import DiagonalCurvature
 from loglin_jax.core.definition import Examples, total_loss
-from loglin_jax.core.penalty import Penalty, cost_beyond_l1_and_l2
+from loglin_jax.core.penalty import Penalty, term_of
 from loglin_jax.optim import loop
 from loglin_jax.optim.dual_ascent import ascend
 from loglin_jax.optim.full_batch import FullBatch, Tangent, plus_smooth_cost
@@ -33,14 +33,14 @@ def fit(
     """
     if not (tol >= 0 and max_steps >= 0):
         raise InputError("Give tol and max_steps as numbers that are not negative.")
-    examples, extra_cost = _in_working_types(examples), cost_beyond_l1_and_l2(penalty)
-    penalty = Penalty._make(np.asarray(strength, np.float64) for strength in penalty[:2])
+    examples, term = _in_working_types(examples), term_of(penalty)
+    penalty = Penalty(np.asarray(penalty.l1, np.float64), np.asarray(penalty.l2, np.float64))
     _check_penalty(penalty, num_features)
     _check_examples(examples, num_features)
     start, earlier = np.zeros(num_features), [Step(0, 0, np.inf)]
     with jax.enable_x64(True):
         examples = jax.device_put(examples)
-        if np.all(penalty.l2) and not extra_cost:
+        if np.all(penalty.l2) and not term:
             first = ascend(examples, num_features, jax.device_put(penalty), tol, max_steps)
             if first.stop_reason != "stalled":
                 return first
@@ -51,10 +51,10 @@ def fit(
             value, gradient = _loss_and_gradient(weights, examples)
             return Tangent(value, gradient, curvature)
 
-        evaluate = plus_smooth_cost(loss, extra_cost, num_features) if extra_cost else loss
+        evaluate = plus_smooth_cost(loss, term.cost, num_features) if term else loss
         size, (done, seconds) = len(examples.observed), earlier[-1][:2]
-        algorithm = FullBatch(evaluate, size, jax.device_put(penalty), owlqn(), tol, not extra_cost)
-        rest = loop.run(algorithm, start, algorithm.stop_rule(max_steps - done))
+        algorithm = FullBatch(evaluate, size, jax.device_put(penalty), owlqn(), tol, not term)
+        rest = loop.Loop(algorithm, start, algorithm.stop_rule(max_steps - done)).run()
     later = [Step(done + step[0], seconds + step[1], *step[2:]) for step in rest.curve]
     return dataclasses.replace(rest, curve=earlier[:-1] + later)
 
@@ -71,9 +71,9 @@ def _in_working_types(examples: Examples) -> Examples:
 
 
 def _check_penalty(penalty: Penalty, num_features: int) -> None:
-    if not all(np.all(np.isfinite(x) & np.greater_equal(x, 0)) for x in penalty):
+    if not all(np.all(np.isfinite(x) & np.greater_equal(x, 0)) for x in penalty[:2]):
         raise InputError("Penalties must be finite and not negative.")
-    if any(np.shape(x) not in ((), (num_features,)) for x in penalty):
+    if any(np.shape(x) not in ((), (num_features,)) for x in penalty[:2]):
         raise InputError(f"Give each penalty as one number, or as {num_features}: one a weight.")
 
 

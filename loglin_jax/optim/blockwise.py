@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from loglin_jax.core.penalty import Penalty, Strengths
+from loglin_jax.core.penalty import Penalty
 from loglin_jax.runtime.devices import block_size
 
 BLOCK = 1 << 12
@@ -29,16 +29,18 @@ class Blocks(NamedTuple):
     penalty: Penalty  # a strength for each block
 
 
-def blocks_of(strengths: Strengths) -> Blocks:
-    stops, width = np.cumsum(strengths.sizes), _width(sum(strengths.sizes))
+def blocks_of(penalty: Penalty) -> Blocks:
+    """Cuts each of the penalty's stretches into blocks."""
+    assert penalty.stretches
+    stops, width = np.cumsum(penalty.stretches), _width(sum(penalty.stretches))
     pairs = [
         (stretch, start)
-        for stretch, (size, stop) in enumerate(zip(strengths.sizes, stops, strict=True))
+        for stretch, (size, stop) in enumerate(zip(penalty.stretches, stops, strict=True))
         for start in range(stop - size, stop, width)
     ]
     stretches, starts = np.array(pairs, np.int32).T
     ends = np.minimum(starts + width, stops[stretches]).astype(np.int32)
-    return Blocks(starts, ends, Penalty(strengths.l1[stretches], strengths.l2[stretches]))
+    return Blocks(starts, ends, Penalty(penalty.l1[stretches], penalty.l2[stretches]))
 
 
 def update(
@@ -49,7 +51,7 @@ def update(
     blocks: Blocks,
     **extra: Any,
 ) -> tuple[jax.Array, Any, jax.Array]:
-    """The new weights and state, and the gradient cleared for the next batch.
+    """Returns the new weights and state, and the gradient cleared for the next batch.
 
     The solver must treat each weight on its own. Nothing is copied, provided that each array of its
     state follows only from itself and the gradient.
@@ -57,8 +59,8 @@ def update(
     width = _width(len(weights))
     arrays, layout = jax.tree.flatten((weights, state, gradient))
 
-    def stepped(parts: list[jax.Array], penalty: Penalty) -> list[jax.Array]:
-        weights, state, gradient = jax.tree.unflatten(layout, parts)
+    def stepped(windows: list[jax.Array], penalty: Penalty) -> list[jax.Array]:
+        weights, state, gradient = jax.tree.unflatten(layout, windows)
         updates, state = solver.update(gradient, state, weights, penalty=penalty, **extra)
         new = optax.apply_updates(weights, updates), state, jnp.zeros_like(gradient)
         return jax.tree.leaves(new)
@@ -68,17 +70,17 @@ def update(
         # Each array gets a step of its own, of which XLA keeps only the part that it needs.
         for k, whole in enumerate(old):
             # Counters, such as Adam's, advance once for all the blocks.
-            parts = [
+            windows = [
                 _window(x, first, width) if x.ndim else start
                 for x, start in zip(old, arrays, strict=True)
             ]
-            part = stepped(parts, block.penalty)[k]
+            window = stepped(windows, block.penalty)[k]
             if not whole.ndim:
-                new.append(part)
+                new.append(window)
                 continue
             places = first + jnp.arange(width, dtype=first.dtype)
-            part = jnp.where((block.start <= places) & (places < block.stop), part, parts[k])
-            new.append(jax.lax.dynamic_update_slice(whole, part, [first], **_NOT_NEGATIVE))
+            window = jnp.where((block.start <= places) & (places < block.stop), window, windows[k])
+            new.append(jax.lax.dynamic_update_slice(whole, window, [first], **_NOT_NEGATIVE))
             first = _after(new[-1], first)
         return new, None
 
@@ -90,7 +92,7 @@ def _window(array: jax.Array, first: jax.Array, width: int) -> jax.Array:
 
 
 def _after(written: jax.Array, first: jax.Array) -> jax.Array:
-    """The same place, but known only once that array is written.
+    """Returns the same place, but known only once that array is written.
 
     XLA writes an array in place only if it can tell that all who read it have finished. The
     comparison is never true, and is there only to make it wait.

@@ -1,19 +1,15 @@
 """Saving a fit's state now and then, so that it can carry on after a kill."""
 
-import json
+import dataclasses
 import time
-import zipfile
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from loglin_jax.optim.records import Step
-from loglin_jax.runtime.errors import warn
-from loglin_jax.runtime.files import atomic_writer
-from loglin_jax.runtime.lockstep import Stream
 from loglin_jax.runtime.processes import ALONE, Processes
+from loglin_jax.runtime.store import CHECKPOINT, Store
 
 SECONDS_APART = 60.0
 # A large model is saved less often, so that saving takes at most this share of the time.
@@ -21,66 +17,41 @@ MOST_SHARE = 0.02
 
 
 class Scratch(NamedTuple):
-    """A part of a state that is not saved, because it is the same after every step."""
+    """Arrays of a state that are not saved, because they are the same after every step."""
 
-    array: jax.Array
+    arrays: Any
 
 
+@dataclasses.dataclass
 class Checkpoints:
-    """`identity` names the run. Another run's file is ignored. Without a path, nothing is saved."""
+    """Where one fit keeps its state. All the processes that share the fit read the same entry."""
 
-    def __init__(
-        self,
-        path: Path | None = None,
-        identity: str = "",
-        to_end: bool = False,
-        processes: Processes = ALONE,
-        stream: Stream | None = None,
-    ) -> None:
-        """With `to_end`, the last state is saved too, so that the fit is never done twice.
+    store: Store = dataclasses.field(default_factory=Store)
+    identity: str = ""
+    processes: Processes = ALONE
+    name: str = CHECKPOINT  # under any other, the last state is saved too, as a finished stage
 
-        Of the `processes` that share the fit, all read the file and the first writes it. Fits
-        that share a `stream` save at the same steps, so that they can carry on in step.
-        """
-        self._path, self._identity, self._due = path, identity, time.monotonic() + SECONDS_APART
-        self._to_end, self._processes, self._stream = to_end, processes, stream
+    def __post_init__(self) -> None:
+        self._due = time.monotonic() + SECONDS_APART
 
     def restore(self, state: Any) -> tuple[Any, list[Step]]:
-        """The saved state, shaped like this one, and the curve so far; or else this one."""
-        found, remedy = self._read(state), "Give them a --workdir that they all can see."
-        counters = [x for x in _flatten(found[0])[0] if isinstance(x, int)]
-        self._processes.require_same(
-            "the checkpoint that they find", (counters, len(found[1])), remedy
-        )
-        return found
-
-    def _read(self, state: Any) -> tuple[Any, list[Step]]:
-        if self._path is None or not self._path.exists():
-            return state, []
-        fresh, structure = _flatten(state)
-        try:
-            with open(self._path, "rb") as handle, np.load(handle, allow_pickle=False) as file:
-                if str(file["identity"]) != self._identity:
-                    return state, []
-                saved = [file[name] for name in file if name.startswith("arr_")]
-                curve = [Step(*step) for step in json.loads(str(file["curve"]))]
-        except (zipfile.BadZipFile, EOFError, ValueError, KeyError, TypeError):
-            warn(f"{self._path} is damaged, so the run starts again.")
-            return state, []
-        if [x.shape for x in saved] != [_as_array(x).shape for x in fresh]:
-            return state, []
-        return jax.tree.unflatten(structure, map(_like, fresh, saved)), curve
+        """Returns the saved state and the curve so far, or else this state and no curve."""
+        entry, (fresh, structure) = self.store.load(self.name, self.identity), _flatten(state)
+        curve: list[Step] = []
+        if entry and [x.shape for x in entry["arrays"]] == [_as_array(x).shape for x in fresh]:
+            state = jax.tree.unflatten(structure, map(_like, fresh, entry["arrays"]))
+            curve = [Step(*step) for step in entry["curve"]]
+        reached = [x for x in _flatten(state)[0] if isinstance(x, int)], len(curve)
+        remedy = "Give them a --workdir that they all can see."
+        self.processes.require_same("the checkpoint that they find", reached, remedy)
+        return state, curve
 
     def offer(self, state: Any, curve: list[Step], is_last: bool = False) -> None:
-        """Saves them if it is time to."""
+        """Saves the state and the curve, if it is time to."""
         began = time.monotonic()
-        is_due = self._to_end if is_last else began >= self._due
-        if self._stream and not is_last:
-            is_due = next(self._stream("whether to save", lambda _: iter([is_due])))
-        if self._path and is_due and self._processes.number == 0:
-            with atomic_writer(self._path) as file:
-                leaves = map(_as_array, _flatten(state)[0])
-                np.savez(file, *leaves, identity=self._identity, curve=json.dumps(curve))
+        if (self.name != CHECKPOINT) if is_last else (began >= self._due):
+            arrays = map(_as_array, _flatten(state)[0])
+            self.store.save(self.name, self.identity, arrays, curve=curve)
             now = time.monotonic()
             self._due = now + max(SECONDS_APART, (now - began) / MOST_SHARE)
 

@@ -91,7 +91,9 @@ def ascend(
         halving = len(gaps) <= PATIENCE or gaps[-1] < gaps[-1 - PATIENCE] / 2
         return at_optimum(curve, not halving)
 
-    return loop.run(DualAscent(examples, penalty, stiffness, batches), np.zeros(num_features), stop)
+    return loop.Loop(
+        DualAscent(examples, penalty, stiffness, batches), np.zeros(num_features), stop
+    ).run()
 
 
 @jax.jit

@@ -41,7 +41,7 @@ class FullBatchState(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class FullBatch:
-    """A step tries the solver's points until it accepts one."""
+    """The algorithm around a solver. A step tries the solver's points until it accepts one."""
 
     evaluate: Evaluate
     num_examples: float
@@ -52,7 +52,7 @@ class FullBatch:
 
     @functools.cached_property
     def penalised(self) -> bool:
-        return not self.convex or any(np.any(np.asarray(x) > 0) for x in self.penalty)
+        return not self.convex or any(np.any(np.asarray(x) > 0) for x in self.penalty[:2])
 
     @property
     def provable(self) -> bool:
@@ -95,7 +95,7 @@ class FullBatch:
     def bracket(
         self, weights: jax.Array, value: jax.Array, gradient: jax.Array, bound: float
     ) -> tuple[float, float]:
-        """J at these weights, infinite if it is not finite, and the best lower bound so far."""
+        """Returns J at these weights, or infinity, and the best lower bound so far."""
         sums = _bracket(weights, value, gradient, self.penalty)
         here, below = (float(x) / self.num_examples for x in sums)
         if not math.isfinite(here):
@@ -110,7 +110,7 @@ NOT_FINITE = (
 
 
 def plus_smooth_cost(evaluate: Evaluate, cost: Callable[[jax.Array], Any], size: int) -> Evaluate:
-    """The loss plus a cost that JAX can differentiate. The preconditioner is told of it too."""
+    """Returns the loss plus a smooth cost, with a preconditioner that knows of that cost."""
     stiffness = typical_diagonal(cost, size)
 
     def with_cost(weights: jax.Array) -> Tangent:
@@ -139,7 +139,7 @@ def update(
     tangent: Tangent,
     penalty: Penalty,
 ) -> tuple[jax.Array, Any]:
-    """The next trial point, and the solver's state."""
+    """Returns the next trial point, and the solver's state."""
     value, gradient, curvature = tangent
     updates, state = solver.update(
         gradient, state, weights, value=value, penalty=penalty, curvature=curvature

@@ -1,5 +1,6 @@
 """The one loop that drives every algorithm. It adds stopping, the curve and checkpoints."""
 
+import operator
 import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -9,6 +10,7 @@ import numpy as np
 
 from loglin_jax.optim.checkpoints import Checkpoints
 from loglin_jax.optim.records import Fit, OnStep, Step
+from loglin_jax.runtime import threads
 
 # (the curve so far, whether the algorithm is stuck) → why to stop, or None to go on
 StopRule = Callable[[Sequence[Step], bool], str | None]
@@ -25,40 +27,76 @@ class Progress(NamedTuple):
 
 
 class Algorithm(Protocol):
-    """All that changes as it runs is in its state, which is a pytree."""
+    """A way to take steps. All that changes as it runs is in its state, which is a pytree."""
 
     def init(self, weights: Any) -> Any: ...
 
     def batches(self, state: Any) -> Iterable[Any]:
-        """The input of each step from this state on, without end."""
+        """Yields the input of each step from this state on, without end."""
 
     def step(self, state: Any, batch: Any) -> tuple[Any, Progress | None]:
-        """It may overwrite the old state's arrays. It reports None if it can get no further."""
+        """Returns the next state, and None if it is stuck. It may overwrite the old state."""
 
     def weights(self, state: Any) -> Any:
-        """Those to keep, if this is the last state."""
+        """Returns the weights to keep, if this is the last state."""
 
 
-def run(
-    algorithm: Algorithm,
-    start: Any,
-    stop: StopRule,
-    on_step: OnStep | None = None,
-    checkpoints: Checkpoints | None = None,
-) -> Fit:
-    checkpoints = checkpoints or Checkpoints()
-    state, curve = checkpoints.restore(algorithm.init(start))
-    began = time.perf_counter() - (curve[-1].seconds if curve else 0)
-    reason, batches = stop(curve, False) if curve else None, iter(algorithm.batches(state))
-    while not reason:
-        state, progress = algorithm.step(state, next(batches))
+class Loop:
+    """One fit in progress. It keeps the precision that JAX had when it was made."""
+
+    def __init__(
+        self,
+        algorithm: Algorithm,
+        start: Any,
+        stop: StopRule,
+        on_step: OnStep | None = None,
+        checkpoints: Checkpoints | None = None,
+    ) -> None:
+        self._algorithm, self._stop, self._on_step = algorithm, stop, on_step
+        self._checkpoints, self._x64 = checkpoints or Checkpoints(), jax.enable_x64.value
+        self.state, self._curve = self._checkpoints.restore(algorithm.init(start))
+        self._began = time.perf_counter() - (self._curve[-1].seconds if self._curve else 0)
+        self.stop_reason = stop(self._curve, False) if self._curve else None
+
+    def batches(self) -> Iterable[Any]:
+        return self._algorithm.batches(self.state)
+
+    def step(self, batch: Any) -> None:
+        with jax.enable_x64(self._x64):  # which is set for each thread
+            self.state, progress = self._algorithm.step(self.state, batch)
         if progress:
-            step = Step(progress.iteration, time.perf_counter() - began, *progress[1:-1])
-            curve += [step] * progress.on_curve
-            if on_step:
-                on_step(step)
-        reason = stop(curve, progress is None)
-        checkpoints.offer(state, curve, is_last=bool(reason))
-    weights = algorithm.weights(state)
-    del state  # so that the copy below can take its memory
-    return Fit(jax.tree.map(np.array, weights), curve[-1].objective, reason, curve)
+            step = Step(progress.iteration, time.perf_counter() - self._began, *progress[1:-1])
+            if progress.on_curve:
+                self._curve.append(step)
+            if self._on_step:
+                self._on_step(step)
+        self.stop_reason = self._stop(self._curve, progress is None)
+        self._checkpoints.offer(self.state, self._curve, is_last=bool(self.stop_reason))
+
+    def run(self) -> Fit:
+        """Takes the steps that remain, and returns the outcome."""
+        batches = iter(self.batches())
+        while not self.stop_reason:
+            self.step(next(batches))
+        weights = self._algorithm.weights(self.state)
+        del self.state  # so that the copy below can take its memory
+        last = self._curve[-1]
+        return Fit(jax.tree.map(np.array, weights), last.objective, self.stop_reason, self._curve)
+
+
+def run_together(loops: Sequence[Loop]) -> list[Fit]:
+    """Runs loops that want the same batches, making each batch once, and returns their outcomes."""
+
+    def position(loop: Loop) -> int:
+        return getattr(loop.state, "steps", 0)  # a full-batch state has no place in the stream
+
+    first = min(loops, key=position)
+    for number, batch in enumerate(first.batches(), position(first)):
+        if not (going := [loop for loop in loops if not loop.stop_reason]):
+            break
+        if batch:  # its pieces may be made as they are read, and must now be read several times
+            batch = batch._replace(pieces=list(batch.pieces))
+        # A loop that has carried on from a later checkpoint waits for the stream to get there.
+        due = [loop for loop in going if position(loop) <= number]
+        threads.at_once(operator.methodcaller("step", batch), due)
+    return [loop.run() for loop in loops]

@@ -11,7 +11,7 @@ WARM_UP_STEPS = 40
 
 
 def muon(learning_rate: optax.Schedule, weight_decay: float = 0.2) -> optax.GradientTransformation:
-    """Keller Jordan's Muon for the encoder's matrices, and AdamW for everything else."""
+    """Returns Keller Jordan's Muon for the encoder's matrices, and AdamW for everything else."""
 
     def matrices(params: Any) -> Any:
         def kind(path: Any, x: jax.Array) -> Any:

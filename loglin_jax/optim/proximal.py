@@ -26,7 +26,7 @@ ADAM_DECAY = 0.999
 
 @functools.cache
 def proximal(name: str) -> optax.GradientTransformationExtraArgs:
-    """`update` takes the batch's summed gradient, its share of the `penalty`, and the `rate`."""
+    """Returns an optimiser that takes a batch's gradient, its share of `penalty`, and a `rate`."""
     scaling = {
         "adagrad": optax.scale_by_rss(ADAGRAD_FLOOR, eps=0),
         "adam": optax.scale_by_adam(b2=ADAM_DECAY, eps=ADAM_FLOOR),
@@ -34,7 +34,7 @@ def proximal(name: str) -> optax.GradientTransformationExtraArgs:
     }[name]
 
     def step_sizes(state: Any) -> jax.Array | float:
-        """What the scaling multiplies each weight's gradient by."""
+        """Returns what the scaling multiplies each weight's gradient by."""
         if name == "adagrad":
             return jax.lax.rsqrt(state.sum_of_squares)
         if name == "adam":

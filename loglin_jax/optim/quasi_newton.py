@@ -22,7 +22,7 @@ import optax
 from jax.flatten_util import ravel_pytree
 
 from loglin_jax.core.curvature import Curvature, DiagonalCurvature, Solver
-from loglin_jax.core.penalty import Penalty, cost_beyond_l1_and_l2, pseudo_gradient
+from loglin_jax.core.penalty import Penalty, pseudo_gradient, term_of
 
 # A direction need only be roughly right. Weights, values and gradients keep their precision.
 ROUGH = jnp.float32
@@ -61,7 +61,7 @@ class QuasiNewtonState(NamedTuple):
 def owlqn(
     memory: int = 10, *, rescale: bool = True, max_change: float = math.inf
 ) -> optax.GradientTransformationExtraArgs:
-    """L-BFGS that keeps each step within one orthant, so that L1 gives exact zeros.
+    """Returns L-BFGS that keeps each step within one orthant, so that L1 gives exact zeros.
 
     Args:
       memory: how many past steps correct the preconditioner.
@@ -106,8 +106,8 @@ def owlqn(
                 "Give `update` the weights too: update(gradient, state, weights, ...)."
             )
         (weights, unravel), gradient = ravel_pytree(params), ravel_pytree(gradients)[0]
-        if extra_cost := cost_beyond_l1_and_l2(penalty):
-            extra, slopes = jax.value_and_grad(extra_cost)(params)
+        if term := term_of(penalty):
+            extra, slopes = jax.value_and_grad(term.cost)(params)
             value, gradient = value + extra, gradient + ravel_pytree(slopes)[0]
         flat_penalty = Penalty(_per_weight(penalty.l1, params), _per_weight(penalty.l2, params))
         curvature = curvature or DiagonalCurvature(jnp.ones((), weights.dtype))
@@ -166,7 +166,7 @@ def owlqn(
 
 @functools.cache
 def lbfgs(memory: int = 10, **options: Any) -> optax.GradientTransformationExtraArgs:
-    """Preconditioned L-BFGS: `owlqn` for smooth objectives. It takes `l2` in place of `penalty`."""
+    """Returns `owlqn` for smooth objectives, which is L-BFGS. It takes `l2` for `penalty`."""
     solver = owlqn(memory, **options)
 
     def update(
@@ -181,7 +181,7 @@ def lbfgs(memory: int = 10, **options: Any) -> optax.GradientTransformationExtra
 
 
 def _per_weight(strength: Any, params: Any) -> Any:
-    """A strength for flat weights. One number stays one number."""
+    """Returns the strength for the flattened weights. One number stays one number."""
     if jax.tree_util.all_leaves([strength]) and jnp.ndim(strength) == 0:
         return strength
     strengths = jax.tree.broadcast(strength, params)
@@ -213,7 +213,7 @@ def _direction(
     max_passes: jax.Array,
     last: jax.Array,
 ) -> jax.Array:
-    """The quasi-Newton direction among the weights that L1 lets move; with no passes, the `last`.
+    """Returns the direction among the weights that L1 lets move; with no passes, the `last`.
 
     A weight may leave zero only downhill. Dropping one that would go the other way spoils the
     steps of those that counted on it, so the direction is found again with it held.
@@ -243,7 +243,7 @@ def _direction(
 def _inverse_hessian_product(
     vector: jax.Array, free: jax.Array, precondition: Any, memory: Memory, rescale: bool
 ) -> jax.Array:
-    """L-BFGS's two loops (Nocedal 1980), over the free weights alone."""
+    """Returns the result of L-BFGS's two loops (Nocedal 1980), over the free weights alone."""
     size = len(memory.ages)
     newest_first, used = jnp.argsort(memory.ages), jnp.sum(memory.ages < size)
 

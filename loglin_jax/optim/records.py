@@ -2,9 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
-
-import numpy as np
+from typing import Any, NamedTuple
 
 
 class Step(NamedTuple):
@@ -22,7 +20,9 @@ OnStep = Callable[[Step], object]
 
 @dataclasses.dataclass(frozen=True)
 class Fit:
-    weights: np.ndarray
+    """The outcome of one minimisation."""
+
+    weights: Any  # NumPy arrays, in the shape that the fit started from
     objective: float
     stop_reason: str
     curve: list[Step]

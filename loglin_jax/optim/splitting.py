@@ -20,7 +20,7 @@ import jax
 import jax.numpy as jnp
 
 from loglin_jax.core.definition import Array
-from loglin_jax.core.penalty import ExtraPenalty
+from loglin_jax.core.penalty import Term
 from loglin_jax.optim import full_batch, stopping
 from loglin_jax.optim.full_batch import FullBatch, Tangent
 from loglin_jax.optim.loop import Progress, StopRule
@@ -41,18 +41,19 @@ class Split(NamedTuple):
     def at(cls, weights: jax.Array, stiffness: float) -> "Split":
         return cls(weights + 0, jnp.zeros_like(weights), stiffness)
 
-    def following(self, weights: jax.Array, penalty: ExtraPenalty) -> "Split":
-        assert penalty.prox
+    def following(self, weights: jax.Array, term: Term) -> "Split":
+        """Returns the copy and the multiplier after they have followed these weights."""
+        assert term.prox
         point = weights + self.multiplier / self.stiffness
-        copy = penalty.prox(point, 1 / self.stiffness)
+        copy = term.prox(point, 1 / self.stiffness)
         return Split(copy, self.stiffness * (point - copy), self.stiffness)
 
     def slope(self, weights: Any) -> jax.Array:
-        """Of the multiplier's and the spring's terms."""
+        """Returns the slope of the multiplier's and the spring's terms."""
         return self.multiplier + self.stiffness * (weights - self.copy)
 
     def kept(self, weights: jax.Array) -> jax.Array:
-        """The copy, with L1's zeros too."""
+        """Returns the copy, with L1's zeros too."""
         return jnp.where(weights == 0, 0, self.copy)
 
 
@@ -66,10 +67,10 @@ class SplittingState(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Splitting:
-    """Around a full-batch algorithm. The spring is part of its L2 and of a linear term."""
+    """ADMM around a full-batch algorithm, which sees the spring as more L2 and a linear term."""
 
     inner: FullBatch
-    extra: ExtraPenalty
+    term: Term
 
     def stop_rule(self, max_steps: int) -> StopRule:
         return stopping.at_optimum(self.inner.tol, max_steps, provable=self.inner.provable)
@@ -100,12 +101,12 @@ class Splitting:
             if float(solver_state.step_size) < full_batch.SMALLEST_STEP:
                 return SplittingState(trial, solver_state, bound, split, kept), None
 
-        new = split.following(trial, self.extra)
+        new = split.following(trial, self.term)
         kept = new.kept(trial)
         # Ω lies above its tangent at z, so the two tangents together bound J.
-        below = loss.value + self.extra.cost(new.copy) + new.multiplier @ (trial - new.copy)
+        below = loss.value + self.term.cost(new.copy) + new.multiplier @ (trial - new.copy)
         _, bound = self.inner.bracket(trial, below, loss.gradient + new.multiplier, bound)
-        at_kept = self.inner.evaluate(kept).value + self.extra.cost(kept)
+        at_kept = self.inner.evaluate(kept).value + self.term.cost(kept)
         here = float(at_kept + self.inner.penalty.cost(kept)) / self.inner.num_examples
 
         new = new._replace(stiffness=_balanced(trial, split, new))
@@ -135,7 +136,7 @@ class Splitting:
 
 
 def _balanced(weights: jax.Array, old: Split, new: Split) -> float:
-    """A stiffer spring if θ and z are far apart, and a softer one if they only creep together."""
+    """Returns a stiffer spring if θ and z are far apart, and a softer one if they only creep."""
     apart = float(jnp.linalg.norm(weights - new.copy))
     moved = float(jnp.linalg.norm(new.copy - old.copy))
     factor = 2 if apart > IMBALANCE * moved else 0.5 if moved > IMBALANCE * apart else 1

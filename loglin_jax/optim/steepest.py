@@ -28,7 +28,7 @@ class SteepestState(NamedTuple):
 
 @functools.cache
 def steepest() -> optax.GradientTransformationExtraArgs:
-    """Steepest descent on J with an exact line search. It cannot handle L1."""
+    """Returns steepest descent on J with an exact line search. It cannot handle L1."""
 
     def init(weights: Any) -> SteepestState:
         pair = functools.partial(jnp.zeros, 2, weights.dtype)

@@ -15,12 +15,12 @@ ROUNDING = 1e-12
 
 
 def proven_gap(objective: float, bound: float) -> float:
-    """A bound above J shows how large the rounding is, and proves no more than that."""
+    """Returns how far J may be above its minimum. A bound above J only shows the rounding."""
     return max(abs(objective - bound), ROUNDING * max(abs(objective), 1))
 
 
 def at_optimum(tol: float, max_steps: int, *, provable: bool, penalised: bool = True) -> StopRule:
-    """`provable` says that the duality gap is sure to close, so that it is worth waiting for."""
+    """Returns the rule of a full-batch fit. `provable` says that the gap is sure to close."""
 
     def reason(curve: Sequence[Step], stuck: bool) -> str | None:
         gap = curve[-1].gap
@@ -37,7 +37,7 @@ def at_optimum(tol: float, max_steps: int, *, provable: bool, penalised: bool = 
 
 
 def _is_level(curve: Sequence[Step], tol: float) -> bool:
-    """Whether neither J nor its lower bound is still getting anywhere."""
+    """Returns whether neither J nor its lower bound is still getting anywhere."""
     if len(curve) <= LEVEL_STEPS:
         return False
     recent = curve[-LEVEL_STEPS - 1 :]
@@ -52,7 +52,7 @@ def kept_epoch(curve: Sequence[Step], patience: int | None) -> int:
 
 
 def after_epochs(epochs: int, patience: int | None) -> StopRule:
-    """With `patience`, also after so many epochs without a better validation perplexity."""
+    """Returns the rule that stops after `epochs`, or after `patience` that bring no gain."""
 
     def reason(curve: Sequence[Step], stuck: bool) -> str | None:
         since_best = len(curve) - kept_epoch(curve, patience)

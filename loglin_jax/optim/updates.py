@@ -9,36 +9,45 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from loglin_jax.core.penalty import Penalty, Strengths
+from loglin_jax.core.params import Params
+from loglin_jax.core.penalty import Penalty
 from loglin_jax.optim import blockwise
 from loglin_jax.runtime import devices
 from loglin_jax.runtime.devices import PER_DEVICE, REPLICATED
 
 
+class Gradient(NamedTuple):
+    """What one batch has found."""
+
+    totals: Params  # the gradient of its summed loss, with a total for each device
+    term_slope: jax.Array | None  # of the penalty's further term, along the sparse weights
+    loss: float
+    size: float  # how many tokens or cases it has
+
+
 class Update(NamedTuple):
-    init: Callable[[jax.Array], Any]
-    # (weights, state, totals, an extra penalty's slope or None, the step's number, the batch's
-    # size, its loss) → new weights and state, and the totals cleared, all in place
-    apply: Callable[..., tuple[Any, Any, Any]]
-    empty_totals: Callable[[Any], Any] = devices.zeros_per_device
+    init: Callable[[Params], Any]
+    # (params, state, gradient, the step's number) → new params and state, and the totals cleared.
+    # All three are overwritten in place.
+    apply: Callable[[Params, Any, Gradient, int], tuple[Params, Any, Params]]
 
 
 def proximal_update(
     solver: optax.GradientTransformationExtraArgs,
-    strengths: Strengths,
+    penalty: Penalty,
     rates: np.ndarray,
     num_examples: float,
 ) -> Update:
-    """For the optimisers of `proximal.py`, which treat each weight on its own."""
-    blocks = devices.replicated(blockwise.blocks_of(strengths))
+    """Returns the update of an optimiser of `proximal.py`, which moves only sparse weights."""
+    blocks = devices.replicated(blockwise.blocks_of(penalty))
 
-    def apply(
-        weights: Any, state: Any, totals: Any, slope: Any, step: int, size: int, _: Any
-    ) -> Any:
-        share, rate = size / num_examples, float(rates[step])
-        return _by_blocks(solver)(weights, state, totals, slope, blocks, share, rate)
+    def apply(params: Params, state: Any, gradient: Gradient, step: int) -> Any:
+        weights, total, slope = params["sparse"], gradient.totals["sparse"], gradient.term_slope
+        about = blocks, gradient.size / num_examples, float(rates[step])
+        weights, state, total = _by_blocks(solver)(weights, state, total, slope, *about)
+        return {"sparse": weights}, state, {"sparse": total}
 
-    return Update(solver.init, apply)
+    return Update(lambda params: solver.init(params["sparse"]), apply)
 
 
 @functools.cache
@@ -47,57 +56,38 @@ def _by_blocks(solver: optax.GradientTransformationExtraArgs) -> Callable[..., A
         weights: jax.Array, state: Any, total: Any, slope: Any, blocks: Any, share: Any, rate: Any
     ) -> Any:
         gradient = devices.add_up(total) if slope is None else devices.add_up(total) + share * slope
-        blocks = blocks._replace(penalty=Penalty(*(share * x for x in blocks.penalty)))
+        blocks = blocks._replace(penalty=jax.tree.map(lambda x: share * x, blocks.penalty))
         return blockwise.update(solver, gradient, state, weights, blocks, rate=rate)
 
-    return _on_each(apply)
-
-
-def whole_update(
-    transformation: optax.GradientTransformation, strengths: Strengths, num_examples: float
-) -> Update:
-    """For any transformation. It gets the batch's estimate of J's gradient, for all the params."""
-    solver = optax.with_extra_args_support(transformation)
-
-    def init(weights: jax.Array) -> Any:
-        # Copies, since each array of the state is overwritten in place.
-        return jax.tree.map(jnp.copy, solver.init({"sparse": weights}))
-
-    def apply(
-        weights: jax.Array, state: Any, total: Any, slope: Any, strengths: Any, size: Any, loss: Any
-    ) -> Any:
-        penalties = jax.grad(strengths.cost)(weights) + (0 if slope is None else slope)
-        gradient, params = (
-            devices.add_up(total) / size + penalties / num_examples,
-            {"sparse": weights},
-        )
-        updates, state = solver.update({"sparse": gradient}, state, params, value=loss / size)
-        new: Any = optax.apply_updates(params, updates)
-        return new["sparse"], state, jnp.zeros_like(total)
-
-    compiled = _on_each(apply)
-    return Update(init, lambda *a: compiled(*a[:4], strengths, *map(float, a[5:])))
-
-
-def dense_update(transformation: optax.GradientTransformation) -> Update:
-    """For a dense term. It has no penalty, and its batch's gradient is found in one piece."""
-    solver = optax.with_extra_args_support(transformation)
-
-    @functools.partial(jax.jit, donate_argnums=(0, 1), compiler_options=devices.DENSE_OPTIONS)
-    def apply(dense: Any, state: Any, gradient: Any, size: Any, loss: Any) -> Any:
-        mean, params = jax.tree.map(lambda x: x / size, {"dense": gradient}), {"dense": dense}
-        updates, state = solver.update(mean, state, params, value=loss / size)
-        new: Any = optax.apply_updates(params, updates)
-        return new["dense"], state, None
-
-    def init(dense: Any) -> Any:
-        return jax.tree.map(jnp.copy, jax.jit(solver.init)({"dense": dense}))
-
-    return Update(init, lambda *a: apply(*a[:3], *map(float, a[5:])), lambda _: None)
-
-
-def _on_each(apply: Callable[..., Any]) -> Callable[..., Any]:
     takes = REPLICATED, REPLICATED, PER_DEVICE, REPLICATED, REPLICATED, REPLICATED, REPLICATED
-    return devices.on_each(
-        apply, takes, (REPLICATED, REPLICATED, PER_DEVICE), donate_argnums=(0, 1, 2)
-    )
+    gives = REPLICATED, REPLICATED, PER_DEVICE
+    return devices.on_each(apply, takes, gives, donate_argnums=(0, 1, 2))
+
+
+def optax_update(
+    transformation: optax.GradientTransformation, penalty: Penalty, num_examples: float
+) -> Update:
+    """Returns the update of any transformation, which gets the batch's estimate of J's gradient."""
+    solver = optax.with_extra_args_support(transformation)
+
+    def init(params: Params) -> Any:
+        # Copies, since each array of the state is overwritten in place.
+        return jax.tree.map(jnp.copy, jax.jit(solver.init)(params))
+
+    @functools.partial(jax.jit, donate_argnums=(0, 1, 2), compiler_options=devices.DENSE_OPTIONS)
+    def compiled(
+        params: Any, state: Any, totals: Any, slope: Any, loss: Any, size: Any, strengths: Penalty
+    ) -> Any:
+        mean = jax.tree.map(
+            lambda x, like: x.reshape(-1, *like.shape).sum(0) / size, totals, params
+        )
+        if "sparse" in params:
+            slope = jax.grad(strengths.cost)(params["sparse"]) + (0 if slope is None else slope)
+            mean["sparse"] += slope / num_examples
+        updates, state = solver.update(mean, state, params, value=loss / size)
+        return optax.apply_updates(params, updates), state, jax.tree.map(jnp.zeros_like, totals)
+
+    def apply(params: Params, state: Any, gradient: Gradient, step: int) -> Any:
+        return compiled(params, state, *gradient, penalty._replace(term=None))
+
+    return Update(init, apply)

@@ -16,16 +16,17 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 AXIS = "devices"
 # Each device has its own part of an array, end to end; or all have the same whole.
 PER_DEVICE, REPLICATED = PartitionSpec(AXIS), PartitionSpec()
-# For chunks. The host's threads keep the other cores busy, and XLA's would only spin, waiting.
-COMPILER_OPTIONS: Any = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
-# For a network, whose products of matrices do gain from XLA's threads.
+# XLA refuses an option that it does not know, so these go only to the version that was measured.
+# The command asks for XLA's older code generator, which is quicker to compile. Long loops over
+# chunks need the newer one back: without these, `ptb_best` takes half as long again.
 DENSE_OPTIONS: Any = {}
-_IS_TRIED_VERSION = jax.__version_info__[:2] == (0, 10)  # others have other options
-if _IS_TRIED_VERSION:
-    for options in COMPILER_OPTIONS, DENSE_OPTIONS:
-        options["xla_cpu_use_fusion_emitters"] = True
-    COMPILER_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = ""
-    COMPILER_OPTIONS["xla_cpu_prefer_vector_width"] = 512
+CHUNK_OPTIONS: Any = {}
+if jax.__version_info__[:2] == (0, 10):
+    DENSE_OPTIONS = {"xla_cpu_use_fusion_emitters": True}
+    CHUNK_OPTIONS = DENSE_OPTIONS | {
+        "xla_cpu_experimental_ynn_fusion_type": "",
+        "xla_cpu_prefer_vector_width": 512,
+    }
 
 
 @functools.cache
@@ -34,21 +35,8 @@ def mesh() -> Mesh:
 
 
 def block_size(on_cpu: int, growth: int = 16) -> int:
-    """Loops take blocks that fit a processor's cache. An accelerator wants fewer, longer ones."""
+    """Returns the size of a loop's blocks: what fits a CPU's cache, or more on an accelerator."""
     return on_cpu if jax.default_backend() == "cpu" else on_cpu * growth
-
-
-def compiles_loops() -> bool:
-    """Whether `as_one_kernel` is known to work here, and a long loop of tiny steps to be quick."""
-    return _IS_TRIED_VERSION and jax.default_backend() == "cpu"
-
-
-def as_one_kernel(function: Callable[..., jax.Array], *arguments: Any) -> jax.Array:
-    """Calls it as one piece of machine code. XLA would dispatch each operation of each step."""
-    from jax.experimental.xla_metadata import set_xla_metadata
-
-    result = jax.jit(function)(*arguments)
-    return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
 
 
 def has_float64() -> bool:
@@ -57,7 +45,7 @@ def has_float64() -> bool:
 
 @contextlib.contextmanager
 def in_float64() -> Iterator[None]:
-    """On the processor, if the accelerator lacks it."""
+    """Computes in float64, and on the CPU if the accelerator lacks that type."""
     on_cpu = jax.default_device("cpu") if not has_float64() else contextlib.nullcontext()
     with jax.enable_x64(True), on_cpu:
         yield
@@ -67,18 +55,18 @@ def on_each(function: Callable[..., Any], takes: Any, gives: Any, **options: Any
     """Compiles the function to run on every device. `takes` and `gives` say how arrays lie."""
     return jax.jit(
         jax.shard_map(function, mesh=mesh(), in_specs=takes, out_specs=gives, check_vma=False),
-        compiler_options=COMPILER_OPTIONS,
+        compiler_options=CHUNK_OPTIONS,
         **options,
     )
 
 
 def add_up(total: jax.Array) -> jax.Array:
-    """The sum of the devices' totals, within `on_each`. XLA would copy even a lone one."""
+    """Returns the sum of the devices' totals, within `on_each`. XLA would copy even a lone one."""
     return total if mesh().size == 1 else jax.lax.psum(total, AXIS)
 
 
 def summed(totals: jax.Array) -> jax.Array:
-    """The sum of the devices' totals, on the first of them."""
+    """Returns the sum of the devices' totals, on the first of them."""
     return _add_up_on_each()(totals).addressable_data(0)
 
 
@@ -88,12 +76,12 @@ def _add_up_on_each() -> Any:
 
 
 def replicated(tree: Any) -> Any:
-    """A copy on every device."""
+    """Returns the tree with a copy of it on every device."""
     return jax.device_put(tree, NamedSharding(mesh(), REPLICATED))
 
 
 def per_device(trees: Sequence[Any]) -> Any:
-    """One tree for each device, all of one shape, put in place."""
+    """Puts each tree on its device, and returns them as one. They must have the same shapes."""
     if len(trees) == 1:  # the compiled call places it, far faster than Python does leaf by leaf
         return trees[0]
 
@@ -108,6 +96,6 @@ def per_device(trees: Sequence[Any]) -> Any:
 
 
 def zeros_per_device(weights: jax.Array) -> jax.Array:
-    """An empty total for each device."""
+    """Returns an empty total for each device."""
     size = mesh().size * len(weights)
     return jax.numpy.zeros(size, weights.dtype, device=NamedSharding(mesh(), PER_DEVICE))

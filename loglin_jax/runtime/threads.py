@@ -1,64 +1,97 @@
-"""Host work on several threads. NumPy and the compiled loops let go of the interpreter's lock."""
+"""One pool of threads for the host's work. NumPy, numba and JAX release the GIL as they compute."""
 
 import collections
+import contextlib
+import functools
 import os
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# More would mostly wait for that lock, and each holds its own scratch arrays.
+# More would mostly wait for the GIL, and each holds its own scratch arrays.
 MOST_THREADS = 4
 
 
 def cores() -> int:
+    """Returns how many cores this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def at_once(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """For a few short jobs. The caller does the first itself, while the others' threads start."""
-    if len(items) < 2 or not threading.main_thread().is_alive():
-        return list(map(function, items))
-    with ThreadPoolExecutor(len(items) - 1) as pool:
-        others = pool.map(function, items[1:])
-        return [function(items[0]), *others]
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(max(cores() - 1, 1))  # the caller has the last core
+
+
+if hasattr(os, "register_at_fork"):  # a forked process has none of its parent's threads
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+class Job(Generic[Result]):
+    """Work that the pool starts when it has a free thread, unless the caller needs it sooner.
+
+    Nobody ever waits for a job that has not started, so jobs may start jobs without a deadlock.
+    """
+
+    def __init__(self, work: Callable[[], Result], in_pool: bool = True) -> None:
+        self._work, self.future = work, Future[Result]()
+        if in_pool:
+            with contextlib.suppress(RuntimeError):  # Python is shutting down
+                self.future = _pool().submit(work)
+
+    def take_over(self) -> None:
+        """Does the work on this thread, unless it has been started."""
+        if self.future.cancel():
+            self.future = Future()
+            try:
+                self.future.set_result(self._work())
+            except Exception as error:
+                self.future.set_exception(error)
+
+    def result(self) -> Result:
+        self.take_over()
+        return self.future.result()
 
 
 def ahead(
-    function: Callable[[Item], Result], items: Iterable[Item], lead: int = 0, spare: int = 0
+    function: Callable[[Item], Result], items: Iterable[Item], lead: int = 0
 ) -> Iterator[Result]:
-    """Like `map`, but works on later items, and `lead` more, while the caller uses earlier ones.
-
-    `spare` cores are left to the caller.
-    """
-    threads = min(max(cores() - spare, 1), MOST_THREADS)
-    if not threading.main_thread().is_alive():  # Python then starts no more pools
-        yield from map(function, items)
-        return
-    pool, waiting = ThreadPoolExecutor(threads), collections.deque[Future[Result]]()
-    held: list[Item] = []  # an item that turns out to be the only one needs no thread
-    failures: list[Exception] = []
-
-    def until_failure() -> Iterator[Item]:
-        try:
-            yield from items
-        except Exception as error:  # as with `map`, the earlier items' results come first
-            failures.append(error)
-
+    """Yields what `map` would, while working on an item for each thread, and on `lead` more."""
+    waiting, failure = collections.deque[Job[Result]](), None
+    numbered, most = enumerate(items), min(cores(), MOST_THREADS) + lead
     try:
-        for number, item in enumerate(until_failure()):
-            held.append(item)
-            while number and held:
-                waiting.append(pool.submit(function, held.pop(0)))
-            while len(waiting) > threads + lead:
-                yield waiting.popleft().result()
+        while True:
+            try:
+                number, item = next(numbered)
+            except StopIteration:
+                break
+            except Exception as error:  # as with `map`, the earlier items' results come first
+                failure = error
+                break
+            # The first item stays with the caller, so a single one costs no hand-over.
+            waiting.append(Job(functools.partial(function, item), in_pool=number > 0))
+            if len(waiting) > most:
+                yield _first_result(waiting)
         while waiting:
-            yield waiting.popleft().result()
-        yield from map(function, held)
-        for failure in failures:
+            yield _first_result(waiting)
+        if failure:
             raise failure
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+        for job in waiting:
+            job.future.cancel()
+
+
+def at_once(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Returns the results for all the items, which are worked on side by side."""
+    return list(ahead(function, items, lead=len(items)))
+
+
+def _first_result(waiting: collections.deque[Job[Result]]) -> Result:
+    """Removes the first job and returns its result, doing later jobs rather than wait for it."""
+    for job in waiting:
+        if waiting[0].future.done():
+            break
+        job.take_over()
+    return waiting.popleft().result()

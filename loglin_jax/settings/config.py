@@ -122,6 +122,8 @@ class Loss(Settings):
 
 @dataclasses.dataclass(frozen=True)
 class Optim(Settings):
+    section = "optim"
+
     name: str = "owlqn"
     tol: float = setting(1e-3, above=0)
     max_steps: int = setting(1000, at_least=1)
@@ -138,7 +140,9 @@ class Optim(Settings):
 
 @dataclasses.dataclass(frozen=True)
 class DenseOptim(Settings):
-    """Of the first stage. The keys are those of `Optim`, with defaults that suit a network."""
+    """The optimiser of the first stage. Its keys are `Optim`'s, with defaults for a network."""
+
+    section = "dense.optim"
 
     name: str = "muon"
     epochs: int = setting(5, at_least=1, at_most=100_000)
@@ -147,6 +151,9 @@ class DenseOptim(Settings):
     schedule: Literal["linear", "cosine", "constant"] = "linear"
     patience: int | None = setting(3, at_least=1)
     args: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
+
+    def uses_batches(self) -> bool:
+        return True
 
 
 @dataclasses.dataclass(frozen=True)
@@ -210,8 +217,8 @@ class Config(Settings):
             )
         if self.reg.l2 is None and not self.reg.center:
             raise InputError("reg.l2 can be none only when adapting. Give a number, or use tune.")
-        from_counts = not self.across_lines() and (self.baseline.name or self.is_nested())
-        if self.data.format == "counts" and (self.loss.name or self.mixture or not from_counts):
+        from_counts = not self.across_lines() and self.kind in ("baseline", "ngrams")
+        if self.data.format == "counts" and (self.loss.name or not from_counts):
             raise InputError(
                 "Counts train only flat n-grams, by owlqn or as a baseline, with no cache, mixture "
                 "or loss.name. Use --config=ngram, or train on the text itself."
@@ -306,10 +313,14 @@ class Config(Settings):
         templates, l2 = self.features.templates.items(), 1 if self.reg.l2 is None else self.reg.l2
         return {name: (self.reg.l1 * t.l1, l2 * t.l2) for name, t in templates}
 
-    def is_nested(self) -> bool:
-        """Whether it can be trained by the nested path."""
-        flat_ngrams = self.softmax.classes == 1 and self.features.only_ngrams()
-        return flat_ngrams and not (self.optim.uses_batches() or self.has_dense())
+    @functools.cached_property
+    def kind(self) -> str:
+        """The kind of model that it trains, by its name in the table of `kinds.py`."""
+        if self.mixture or self.baseline.name:
+            return "mixture" if self.mixture else "baseline"
+        is_flat = self.softmax.classes == 1 and self.features.only_ngrams()
+        is_nested = is_flat and not (self.optim.uses_batches() or self.has_dense())
+        return "ngrams" if is_nested else "templates"
 
     def heeds(self, key: str) -> bool:
         """Returns whether the key can change the run."""
@@ -351,11 +362,9 @@ class Config(Settings):
         return any(template.across_lines for template in self.features.templates.values())
 
     def feature_identity(self) -> str:
-        """Runs for which this is equal can share one index."""
-        if self.baseline.name or self.mixture:
-            return repr((self.data, self.reg.center, self.features.order))
+        """Returns text that is equal for runs that can share one index."""
         shape = {k: x for k, x in self.features.flat().items() if not k.endswith((".l1", ".l2"))}
-        kind = self.is_nested(), self.across_lines()
+        kind = self.kind, self.across_lines()
         return repr((self.data, self.reg.center, self.softmax, shape, kind))
 
 

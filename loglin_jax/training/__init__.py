@@ -1,1 +1,1 @@
-"""From a config to a task, to params, to a result; adapting, shrinking and tuning."""
+"""From a config to a task, to params, to a result. Start with `pipeline.py`."""

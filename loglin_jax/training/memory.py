@@ -3,6 +3,8 @@
 The figures are bytes, rounded from the measured peaks in `docs/speed.md`.
 """
 
+from typing import NamedTuple
+
 from loglin_jax.features.ngrams.index import TOKENS_IN_PART
 from loglin_jax.runtime import machine, threads
 from loglin_jax.settings.config import BUILT_IN_OPTIMIZERS, Config
@@ -17,84 +19,90 @@ NESTED, GENERAL_FULL_BATCH, MINIBATCH = 250, 230, 37
 FREED = 24  # more in minibatches, which the command keeps for reuse unless the text is long
 INDEX = 12  # how much of that is the index's, which runs can share
 CHUNKS = 450e6  # that wait to be added up, on the general path
-IN_STEP = 300e6  # a run's own scratch arrays
+SCRATCH = 300e6  # of each further run that is fitted together with others
 # More for each weight: with a named penalty or loss, and with an optimiser that is not ours.
-FULL_BATCH_PARTS, MINIBATCH_PENALTY, WHOLE_UPDATE = 200, 40, 20
+FULL_BATCH_TERM, MINIBATCH_TERM, OPTAX_UPDATE = 200, 40, 20
 # A dense term's first stage: for each number of a word's vector, each cell of a batch, and each
 # number of a row that the encoder works on.
 VECTOR, CELL, ROW = 40, 70, 400
 AFTER_DENSE_STAGE = 450e6  # what it leaves in use
+# Runs that are fitted together leave some memory to others. More of them would save little time.
+USED_SHARE, MOST_TOGETHER = 0.7, 16
 
 
-def to_index(config: Config, tokens: int, ngrams: int) -> float:
-    """With `ngrams` as 0 until they have been counted."""
-    counting = tokens * COUNTING + ngrams * SMOOTHING
-    if config.baseline.name or config.is_nested():
-        return LIBRARIES + counting
-    templates = config.features.templates.values()
-    clusters = {name for t in templates for name in t.attributes() if name.startswith("cluster")}
-    at_once = min(len(clusters) + config.softmax.is_factored(), threads.cores())
-    counting += tokens * CLUSTERING * at_once * (not config.reg.center)
-    places = [t.window if t.bag else 1 for t in templates]
-    return LIBRARIES + max(counting, tokens * (CONTEXT * len(places) + BAG_PLACE * max(places)))
+class Estimate(NamedTuple):
+    """The bytes that a fit needs."""
+
+    fixed: float
+    per_weight: float
+
+    def check(self, weights: int) -> None:
+        cap = max(int(0.8 * (machine.installed_memory() - self.fixed) / self.per_weight), 1)
+        remedy = f"Set features.max_weights to {cap} or less, or lower features.order"
+        needed = self.fixed + weights * self.per_weight
+        machine.check_memory(needed, f"Fitting {weights:,} weights", remedy)
+
+    def most_together(self, weights: int) -> int:
+        """Returns how many such fits, on one index, there is room for."""
+        spare = USED_SHARE * machine.installed_memory() - self.fixed - weights * self.per_weight
+        further = spare // (SCRATCH + weights * (self.per_weight - INDEX))
+        return int(min(max(1 + further, 1), MOST_TOGETHER))
 
 
-def to_fit(config: Config, tokens: int, weights: int) -> float:
-    """Known once the features have been counted."""
-    each = _for_each_weight(config)
-    if config.is_nested():
-        return LIBRARIES + tokens * TEXT + weights * each
-    each += FREED * (config.optim.uses_batches() and tokens <= machine.LONG_TEXT)
-    dense = (AFTER_DENSE_STAGE + tokens * config.dense.size * 4) * config.has_dense()
-    contexts = tokens * len(config.features.templates) * CONTEXT
-    return LIBRARIES + CHUNKS + contexts + weights * each + dense
+def nested_fit(config: Config, tokens: int) -> Estimate:
+    return Estimate(LIBRARIES + tokens * TEXT, NESTED + _for_named_functions(config))
 
 
-def for_another_run(config: Config, weights: int) -> float:
-    """That goes in step with one on the same index, in minibatches."""
-    return IN_STEP + weights * (_for_each_weight(config) - INDEX)
+def general_fit(config: Config, tokens: int) -> Estimate:
+    fixed = LIBRARIES + CHUNKS + tokens * len(config.features.templates) * CONTEXT
+    if config.has_dense():
+        fixed += AFTER_DENSE_STAGE + tokens * config.dense.size * 4
+    per_weight = GENERAL_FULL_BATCH
+    if config.optim.uses_batches():
+        per_weight = MINIBATCH + (FREED if tokens <= machine.LONG_TEXT else 0)
+    return Estimate(fixed, per_weight + _for_named_functions(config))
 
 
-def _for_each_weight(config: Config) -> float:
-    parts = FULL_BATCH_PARTS * bool(config.reg.name or config.loss.name)
-    if config.is_nested():
-        return NESTED + parts
+def _for_named_functions(config: Config) -> float:
     if not config.optim.uses_batches():
-        return GENERAL_FULL_BATCH + parts
-    whole = WHOLE_UPDATE * (config.optim.name not in BUILT_IN_OPTIMIZERS)
-    return MINIBATCH + MINIBATCH_PENALTY * bool(config.reg.name) + whole
+        return FULL_BATCH_TERM if config.reg.name or config.loss.name else 0
+    update = 0 if config.optim.name in BUILT_IN_OPTIMIZERS else OPTAX_UPDATE
+    return update + (MINIBATCH_TERM if config.reg.name else 0)
 
 
-def check_index(config: Config, tokens: int, ngrams: int = 0) -> None:
+def check_counting(tokens: int, ngrams: int = 0) -> None:
+    """Checks that the n-grams can be counted and smoothed. Their number is 0 until it is known."""
+    _check_index(tokens * COUNTING + ngrams * SMOOTHING, tokens, "features.order")
+
+
+def check_templates(config: Config, tokens: int) -> None:
+    """Checks that the templates' contexts can be numbered, and their words clustered."""
     templates = config.features.templates
-    bags = [] if config.baseline.name else [name for name in templates if templates[name].bag]
-    widest = max(bags, key=lambda name: templates[name].window, default=None)
-    key = f"features.templates.{widest}.window" if widest else "features.order"
-    machine.check_memory(
-        to_index(config, tokens, ngrams),
-        f"Indexing {tokens:,} tokens",
-        f"Lower {key}, or use less text",
-    )
+    used = {name for template in templates.values() for name in template.attributes()}
+    clusterings = sum(name.startswith("cluster") for name in used) + config.softmax.is_factored()
+    at_once = 0 if config.reg.center else min(clusterings, threads.cores())
+    places = {name: each.window if each.bag else 1 for name, each in templates.items()}
+    widest = max(places, key=places.__getitem__)
+    for_contexts = CONTEXT * len(places) + BAG_PLACE * places[widest]
+    key = f"features.templates.{widest}.window" if templates[widest].bag else "features.order"
+    _check_index(tokens * max(COUNTING + CLUSTERING * at_once, for_contexts), tokens, key)
+
+
+def _check_index(needed: float, tokens: int, key: str) -> None:
+    remedy = f"Lower {key}, or use less text"
+    machine.check_memory(LIBRARIES + needed, f"Indexing {tokens:,} tokens", remedy)
 
 
 def check_parts(config: Config, tokens: int) -> None:
-    """Of a text that is counted a part at a time."""
+    """Checks that a long text can be counted a part at a time."""
     part = TOKENS_IN_PART * (COUNTING + SMOOTHING * (config.features.order - 1))
     machine.check_memory(
         LIBRARIES + tokens * READING + part, f"Counting {tokens:,} tokens", "Use less text"
     )
 
 
-def check_fit(config: Config, tokens: int, weights: int) -> None:
-    fixed = to_fit(config, tokens, 0)
-    most_weights = (machine.installed_memory() - fixed) / (to_fit(config, tokens, 1) - fixed)
-    cap = max(int(0.8 * most_weights), 1)
-    remedy = f"Set features.max_weights to {cap} or less, or lower features.order"
-    machine.check_memory(to_fit(config, tokens, weights), f"Fitting {weights:,} weights", remedy)
-
-
 def check_dense(size: int, words: int, rows: int, cells: float) -> None:
-    """Of the first stage. The rows and the cells are those of one batch."""
+    """Checks that a dense term can be trained. The rows and the cells are those of one batch."""
     machine.check_memory(
         LIBRARIES + size * (words * VECTOR + rows * ROW) + cells * CELL,
         "Training the dense term",

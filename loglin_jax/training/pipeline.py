@@ -1,45 +1,30 @@
-"""A whole run: from a config to a trained model and its figures, beside Kneser-Ney's."""
+"""A whole run, from a config to a trained model and its figures. `Pipeline.run` has the steps."""
 
 import dataclasses
-import json
 import math
-import os
-import tempfile
 import time
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 
-from loglin_jax.inference.evaluation import Evaluation
-from loglin_jax.inference.language_model import LanguageModel
-from loglin_jax.models.baselines import Counts
-from loglin_jax.models.cache_model import CacheModel
-from loglin_jax.models.function_record import FunctionRecord
 from loglin_jax.models.loading import read_outline
-from loglin_jax.models.model import Model
-from loglin_jax.optim.checkpoints import Checkpoints
-from loglin_jax.optim.records import OnStep
-from loglin_jax.optim.stopping import kept_epoch
+from loglin_jax.optim.records import OnStep, Step
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.runtime.files import PathLike
-from loglin_jax.runtime.lockstep import Stream
 from loglin_jax.runtime.processes import ALONE, Processes
-from loglin_jax.settings import registry
-from loglin_jax.settings.config import FORMAT_2, Baseline, Config, Paths
-from loglin_jax.text.corpus import Corpus
-from loglin_jax.text.vocabulary import Tokens
-from loglin_jax.training import adaptation, fitting, mixtures, preparing, stages
-from loglin_jax.training.common_counts import CommonCounts
-from loglin_jax.training.indexed_corpus import IndexedCorpus
-from loglin_jax.training.preparing import Sentences
+from loglin_jax.runtime.store import Store
+from loglin_jax.settings import kinds, registry
+from loglin_jax.settings.config import Config, Paths, refuse_idle
+from loglin_jax.training import adaptation
+from loglin_jax.training.dataset import Dataset
 from loglin_jax.training.result import Final, HeldOut, Result, Run
-from loglin_jax.training.stage_records import Curve, Folders
-from loglin_jax.training.task import Task
+from loglin_jax.training.run_log import RunLog
+from loglin_jax.training.tasks.task import Task
+from loglin_jax.training.trainers.trainer import Trained, Trainer, identity_of
 
-ROUNDING = 1e-5  # of a perplexity in float32
+Sentences = Iterable[str] | None
+
 NOT_REFITTED = "The model of this run has not seen the text that was held out."
 
 
@@ -60,39 +45,11 @@ def train(
     """
     if not (on_step is None or callable(on_step)):
         raise InputError("on_step must be a function. Give sentences by keyword, as train=[...].")
-    config, corpus = preparing.read_corpus(config, {"train": train, "valid": valid, "test": test})
-    processes = processes_for(config, corpus) if distributed else ALONE
-    model, result, curve = run(set_up(config, corpus).among(processes), config, on_step)[0]
-    if config.data.refit and corpus.whole:
-        del model  # so that the second fit can take its memory
-        whole = set_up(config, corpus.whole()).among(processes)
-        model, result = refit(whole, config, result, Curve(on_step, after=curve))
-    return Run(model, result, curve)
-
-
-def processes_for(config: Config, corpus: Corpus) -> Processes:
-    """Those that `jax.distributed` has joined, which must all have been given this run."""
-    if not jax.distributed.is_initialized():
-        raise InputError("No processes are joined. First call jax.distributed.initialize in each.")
-    old = config.reg.center and read_outline(config.reg.center)
-    is_general = old[0] == "templates" if old else not config.is_nested()
-    if config.baseline.name or config.mixture or config.has_dense() or not is_general:
-        raise InputError(
-            "Several processes can share a model like rich, but not flat n-grams, a baseline, a "
-            "dense term or a mixture. Train this one in one process."
-        )
-    processes = Processes.joined_by_jax()
-    remedy = "Give each the same command, and the same files."
-    processes.require_same("their config or their text", identity_of(config, corpus), remedy)
-    return processes
-
-
-def identity_of(config: Config, corpus: Corpus) -> str:
-    """Returns all that one fit depends on, which names its checkpoints and its stages."""
-    values = config.with_paths(os.path.basename).to_dict()
-    for key in FORMAT_2:  # the checksums say which files they are, and how they were read
-        del values["data"][key.removeprefix("data.")]
-    return json.dumps([values, corpus.checksums | registry.checksums(config)])
+    config, pipeline = _with_data(config, {"train": train, "valid": valid, "test": test})
+    if distributed:
+        pipeline.distribute(config)
+    model, record = pipeline.run(config, RunLog(on_step))
+    return Run(model, record.result, record.curve)
 
 
 def adapt(
@@ -104,255 +61,177 @@ def adapt(
     )
 
 
-class Setup(NamedTuple):
-    """What runs with the same `feature_identity` can share. No run changes it."""
-
-    source: IndexedCorpus | Counts  # the counts, for a baseline or a mixture
-    kneser_ney: dict[str, Evaluation]  # on each text that the corpus has, but the training text
-    kneser_ney_cache: dict[str, Evaluation]
-    notes: tuple[str, ...]
-    before_adapting: float | None = None  # the old model's validation perplexity
-    made_from: tuple[str, ...] = ()  # the files behind that model
-    processes: Processes = ALONE
-    stream: Stream | None = None
-
-    def in_step(self, stream: Stream) -> "Setup":
-        """For one of several runs that share their chunks."""
-        return self._replace(source=self.source.in_step(stream), stream=stream)  # type: ignore[union-attr]
-
-    def among(self, processes: Processes) -> "Setup":
-        """For a run that they share."""
-        if processes.count == 1:
-            return self
-        return self._replace(source=self.source.among(processes), processes=processes)  # type: ignore[union-attr]
-
-    def task(self, config: Config) -> Task:
-        assert isinstance(self.source, IndexedCorpus)
-        return Task.of(config, self.source)
+def prepare(
+    config: Config, *, train: Sentences = None, valid: Sentences = None, test: Sentences = None
+) -> Task:
+    """Reads and indexes the texts, and returns the task. Sentences replace the config's text."""
+    config, pipeline = _with_data(config, {"train": train, "valid": valid, "test": test})
+    kind = trainer_class(config)
+    if kind.without_task:
+        raise InputError(kind.without_task)
+    return kind(config, pipeline.corpus(config), compare=False).indexed
 
 
-def set_up(config: Config, corpus: Corpus) -> Setup:
-    counts = preparing.count_ngrams(config, corpus)
-    if isinstance(counts, CommonCounts):
-        indexed = preparing.index_corpus(config, corpus, counts, None)
-        figures = _figures(corpus, counts.held_out_log_probs)
-        return Setup(indexed, figures, {}, counts.kneser_ney.notes)
-    with preparing.clustering_meanwhile(config, corpus) as finish_attributes:
-        ngrams, notes = counts.model(Baseline("kneser_ney"))
-        plain, cached = _held_out(ngrams, corpus)[0], {}
-        if corpus.validation and (config.across_lines() or config.baseline.name or config.mixture):
-            cached = _held_out(CacheModel.tuned(ngrams, corpus.valid), corpus)[0]
-        del ngrams  # so that clustering can take its memory
-        attributes = finish_attributes()
-    if config.baseline.name or config.mixture:
-        return Setup(counts, plain, cached, notes)
-    old = adaptation.load_center(config, corpus) if config.reg.center else None
-    before = _held_out(old.lm, corpus)[0]["valid"].perplexity if old and corpus.validation else None
-    needed = counts if preparing.is_nested(config, old) else None
-    del counts  # so that the index can take their memory
-    indexed = preparing.index_corpus(config, corpus, needed, old, attributes)
-    return Setup(indexed, plain, cached, notes, before, tuple(old.inputs() if old else ()))
+def check(config: Config) -> None:
+    """Refuses a name or an argument that cannot be used. It reads no data."""
+    kinds.trainer_class(config.kind).check(config)
 
 
-def run(
-    setup: Setup,
-    config: Config,
-    on_step: OnStep | None = None,
-    checkpoint: Path | None = None,
-    folders: Folders = Folders(),  # noqa: B008
-) -> tuple[Run, np.ndarray]:
-    """Does a fit that has validation text. Also returns ln p of each token of that text."""
-    began, corpus, curve = time.perf_counter(), setup.source.corpus, Curve(on_step)
-    model, figures = _trained(setup, config, curve, checkpoint, folders, {})
-    held_out, (valid_log_probs, *_) = _held_out(model.lm, corpus)
-    if before := setup.before_adapting:
-        figures["notes"] += (f"Before adapting, validation perplexity was {before:.2f}.",)
-        if before * (1 + ROUNDING) < held_out["valid"].perplexity:
-            if config.reg.l2 is None:
-                raise InputError(
-                    f"No strength keeps validation perplexity at the old model's {before:.2f}. "
-                    "Keep that model, or set reg.l2 yourself."
-                )
-            figures["notes"] += ("This reg.l2 made it worse. Leave it out, to have one chosen.",)
-    if corpus.whole and not config.data.refit:
-        figures["notes"] += (NOT_REFITTED,)
-    cached = setup.kneser_ney_cache if config.across_lines() else {}
-    result = Result(
-        across_lines=config.across_lines(),
-        vocabulary_size=len(corpus.vocabulary),
-        seconds=time.perf_counter() - began,
-        train_perplexity=math.exp(figures.pop("nats") / corpus.total_weight),
-        train_tokens=corpus.size,
-        valid=held_out["valid"],
-        test=held_out.get("test"),
-        kneser_ney=HeldOut(**setup.kneser_ney),
-        kneser_ney_cache=HeldOut(**cached) if cached else None,
-        checksums=corpus.checksums | registry.checksums(config),
-        notes=tuple(dict.fromkeys(corpus.notes + setup.notes + figures.pop("notes"))),
-        **figures,
-    )
-    return Run(model, result, curve.steps), valid_log_probs
+def trainer_class(config: Config) -> type[Trainer]:
+    """Returns the trainer of the config's kind. Templates that are adapted stay templates."""
+    is_of_templates = config.reg.center and read_outline(config.reg.center)[0] == "templates"
+    return kinds.trainer_class("templates" if is_of_templates else config.kind)
 
 
-def refit(
-    setup: Setup,
-    config: Config,
-    first: Result,
-    curve: Curve,
-    checkpoint: Path | None = None,
-    folders: Folders = Folders(),  # noqa: B008
-) -> tuple[Model, Result]:
-    """Fits on all the text, with what the first fit chose, and adds `final` to its result."""
-    began, corpus = time.perf_counter(), setup.source.corpus
-    model, figures = _trained(setup, config, curve, checkpoint, folders, first.chosen)
-    final = Final(
-        train_tokens=corpus.size,
-        log_likelihood=-figures["nats"],
-        vocabulary_size=len(corpus.vocabulary),
-        test=_held_out(model.lm, corpus)[0].get("test"),
-        kneser_ney_test=setup.kneser_ney.get("test"),
-        seconds=time.perf_counter() - began,
-        **{k: figures[k] for k in ("num_features", "num_nonzero", "stop_reason") if k in figures},
-    )
-    notes = tuple(note for note in first.notes if note != NOT_REFITTED)
-    return model, dataclasses.replace(first, final=final, notes=notes)
+class Record(NamedTuple):
+    """All that a run reports, besides its model."""
+
+    result: Result
+    curve: list[Step]
+    blocks: list[list[float]]  # the size and the nats of each block of the validation data
 
 
-@np.errstate(over="ignore")  # a run that blows up is reported once, below
-def _trained(
-    setup: Setup,
-    config: Config,
-    curve: Curve,
-    checkpoint: Path | None,
-    folders: Folders,
-    chosen: Mapping[str, Any],
-) -> tuple[Model, dict[str, Any]]:
-    """Returns the model, and the fields of its result that come from the training text.
+class Pipeline:
+    """Does runs in turn, and keeps the last dataset and trainer for those that can share them."""
 
-    What an earlier fit has `chosen` is not chosen again.
-    """
-    corpus = setup.source.corpus
-    identity = identity_of(config, corpus)
-    if config.mixture:
-        with tempfile.TemporaryDirectory() as scratch:  # so that parts always share a first stage
-            kept = folders if folders.own else Folders(shared=Path(scratch))
+    def __init__(
+        self,
+        in_memory: Mapping[str, Iterable[Any]] | None = None,
+        say: Callable[[str], None] = lambda message: None,
+        on_read: Callable[[int], None] = lambda size: None,
+    ) -> None:
+        self._in_memory, self._say, self._on_read = in_memory or {}, say, on_read
+        self._corpus: tuple[object, Dataset] | None = None
+        self._trainer: tuple[object, Trainer] | None = None
+        self._trained: dict[str, tuple[Trained, list[Step]]] = {}  # by `train_together`
+        self.processes = ALONE
 
-            def train_part(part: Config, chosen: Mapping[str, Any]) -> mixtures.Trained:
-                own = Curve(curve.watch)
-                model, figures = _trained(set_up(part, corpus), part, own, checkpoint, kept, chosen)
-                return model, figures, own.steps
+    def run(self, config: Config, log: RunLog) -> tuple[Any, Record]:
+        """Fits with validation data and, if that was held out, again on all the data."""
+        corpus = self.corpus(config)
+        if not (config.data.refit and corpus.whole):
+            return self._first_fit(config, log)
+        entry = log.store.load("fit", identity_of(config, corpus))
+        self.processes.require_same("the fits that are done", bool(entry), "Start them again.")
+        if entry:
+            curve = [Step(*step) for step in entry["curve"]]
+            first = Record(Result.from_dict(entry["result"]), curve, entry["blocks"])
+            log.add(curve)
+        else:
+            first = self._first_fit(config, log)[1]
+            self.keep_first_fit(config, log.store, first)
+        self._trainer = None  # so that the second fit can take its memory
+        model, result = self._second_fit(config, corpus.whole(), log, first.result)
+        return model, first._replace(result=result)
 
-            model, figures = mixtures.train(
-                config, corpus, train_part, identity, kept, curve, chosen
+    def corpus(self, config: Config) -> Dataset:
+        """Returns the config's data, read and split."""
+        kind = trainer_class(config)
+        if not self._corpus or self._corpus[0] != kind.data_identity(config):
+            self._corpus = kind.data_identity(config), kind.read(config, self._in_memory)
+            self._on_read(self._corpus[1].size)
+        return self._corpus[1]
+
+    def trainer(self, config: Config) -> Trainer:
+        """Returns the config's trainer, which has indexed its data."""
+        if not self._trainer or self._trainer[0] != config.feature_identity():
+            self._trainer, corpus = None, self.corpus(config)  # the old index is freed first
+            self._say(f"Indexing {corpus.size:,} tokens")
+            trainer = trainer_class(config)(config, corpus, self.processes)
+            self._trainer = config.feature_identity(), trainer
+        return self._trainer[1]
+
+    def distribute(self, config: Config) -> None:
+        """Shares this run among the processes that `jax.distributed` has joined."""
+        if not jax.distributed.is_initialized():
+            raise InputError(
+                "No processes are joined. First call jax.distributed.initialize in each."
             )
-        figures["nats"] = _training_loss(model.lm, corpus)
-    elif isinstance(setup.source, Counts):
-        chosen = chosen or setup.source.choose(config.baseline)
-        ngrams, notes = setup.source.model(config.baseline, chosen.get("shares", ()))
-        lm = CacheModel.around(ngrams, **chosen["cache"]) if "cache" in chosen else ngrams
-        model = Model(config, lm, FunctionRecord.of(config, lm.vocabulary.words))
-        notes += tuple(f"Validation text chose the baseline's {name}." for name in chosen)
-        figures = {"nats": _training_loss(lm, corpus), "notes": notes, "chosen": chosen}
-    else:
-        stage = stages.last_stage(setup.task(config), identity, folders, curve, chosen)
-        saved = Checkpoints(checkpoint, identity, processes=setup.processes, stream=setup.stream)
-        model, figures = _fitted(stage.task, curve, saved, chosen.get("epochs"))
-        model = dataclasses.replace(model, made_from=setup.made_from)
-        figures["notes"] += stage.notes
-        figures["chosen"] |= stage.chosen
-    perplexity = float(np.exp(figures["nats"] / corpus.total_weight))
-    _require_finite(perplexity, figures.get("objective", 0))
-    if "objective" in figures:
-        _refuse_divergence(config, perplexity, len(corpus.vocabulary))
-    return model, figures
-
-
-def _fitted(
-    task: Task, curve: Curve, checkpoints: Checkpoints, epochs: int | None
-) -> tuple[Model, dict[str, Any]]:
-    """The model, and the fields of its result that come from fitting."""
-    limit, notes, optim = task.config.reg.max_nonzero, _idle_templates(task), task.config.optim
-    if limit:
-        from loglin_jax.training.shrinking import shrink
-
-        task, fit = shrink(task, limit, curve.watch, epochs)
-        notes += (f"The weakest L1 that meets reg.max_nonzero is {task.config.reg.l1:g}.",)
-    else:
-        fit = fitting.fit(task, curve.watch, checkpoints, epochs=epochs)
-    chosen = {"epochs": kept_epoch(fit.curve, optim.patience)} if optim.uses_batches() else {}
-    ending = {"converged": fit.converged, "stop_reason": fit.stop_reason, "gap": fit.curve[-1].gap}
-    curve.add(fit.curve)
-    dense = {"dense": task.indexed.dense.params} if task.indexed.dense else {}
-    try:
-        model = task.model({"sparse": fitting.uncentred(task, fit.weights)} | dense)
-    except InputError as error:  # the fit is at fault, and not what was given
-        raise FloatingPointError(str(error)) from None
-    del fit
-    weights = model.log_linear.weights
-    measured = task.indexed.measure(model.log_linear.device_weights, task.token_loss)
-    with jax.enable_x64(weights.dtype == np.float64):
-        cost = float(task.penalty({"sparse": model.log_linear.device_weights}))
-    if measured.loss + cost < 0:
-        notes += ("J is below zero. Check the sign of the loss and the penalty.",)
-    figures = ending | {
-        "nats": float(measured.nats),
-        "chosen": chosen,
-        "notes": notes,
-        "objective": (float(measured.loss) + cost) / task.num_tokens(),
-        "iterations": curve.steps[-1].iteration,
-        "num_features": len(weights) - len(task.indexed.gaps),
-        "num_nonzero": int(np.count_nonzero(weights)),
-        "found_l1": task.config.reg.l1 if limit else None,
-        "dense_scale": round(task.indexed.dense.scale, 6) if task.indexed.dense else None,
-        "mean_active": float(measured.mean_active),
-        "indistinct_share": measured.indistinct_share,
-    }
-    if limit:
-        model = model.with_lm(model.log_linear.without_zeros())
-    return model, figures
-
-
-def _training_loss(lm: Any, corpus: Corpus) -> float:
-    counted = corpus.counted
-    if isinstance(counted, Tokens):
-        weights = 1 if counted.weights is None else counted.weights
-        return -float(np.sum(lm.text_log_probs(counted) * weights))
-    return -float(lm.log_probs(counted, np.arange(len(counted))) @ counted.weights)
-
-
-def _require_finite(*figures: float) -> None:
-    if not np.isfinite(figures).all():
-        raise FloatingPointError("The model's perplexity is not finite. Lower optim.rate.")
-
-
-def _refuse_divergence(config: Config, perplexity: float, words: int) -> None:
-    """Full-batch steps lower −ln p, unless a loss or penalty of the user's leads them astray."""
-    remedy = "Lower optim.rate." * config.optim.uses_batches()
-    remedy += " Check the sign of the loss and the penalty." * bool(
-        config.loss.name or config.reg.name
-    )
-    if remedy and perplexity > (words**2 if config.reg.center else 2 * words):
-        raise FloatingPointError(
-            f"Training diverged: its perplexity is {perplexity:.3g}, where guessing among the "
-            f"words would give {words:,}. {remedy.strip()}"
+        if not trainer_class(config).can_distribute(config):
+            raise InputError(
+                "Several processes can share a model like rich, but not flat n-grams, a baseline, "
+                "a dense term or a mixture. Train this one in one process."
+            )
+        self.processes, identity = (
+            Processes.joined_by_jax(),
+            identity_of(config, self.corpus(config)),
         )
+        remedy = "Give each the same command, and the same files."
+        self.processes.require_same("their config or their text", identity, remedy)
+
+    def train_together(self, runs: Sequence[tuple[Config, RunLog]]) -> None:
+        """Does the first fits of runs with one `pace` side by side, and keeps them for `run`."""
+        trained = self.trainer(runs[0][0]).train_together(runs)
+        self._trained = {
+            repr(run[0]): (x, run[1].curve) for run, x in zip(runs, trained, strict=True)
+        }
+
+    def keep_first_fit(self, config: Config, store: Store, first: Record) -> None:
+        """Stores the record of a first fit, from which `run` goes straight on to the second."""
+        values = first._asdict() | {"result": first.result.to_dict()}
+        store.save("fit", identity_of(config, self.corpus(config)), **values)
+
+    def _first_fit(self, config: Config, log: RunLog) -> tuple[Any, Record]:
+        trainer, corpus = self.trainer(config), self.corpus(config)
+        began = time.perf_counter()
+        if repr(config) in self._trained:
+            trained, curve = self._trained.pop(repr(config))
+            log.add(curve)
+            began -= curve[-1].seconds
+        else:
+            trained = trainer.train(config, log, chosen={})
+        held_out, blocks = trainer.evaluate(trained.model)
+        notes = [*corpus.notes, *trained.notes, *trainer.review(config, held_out["valid"])]
+        if corpus.whole and not config.data.refit:
+            notes.append(NOT_REFITTED)
+        baselines: dict[str, Any] = {k: HeldOut(**x) for k, x in trainer.baselines.items()}
+        result = Result(
+            across_lines=config.across_lines(),
+            vocabulary_size=len(corpus.vocabulary),
+            seconds=time.perf_counter() - began,
+            train_perplexity=math.exp(trained.nats / corpus.total_weight),
+            train_tokens=corpus.size,
+            valid=held_out["valid"],
+            test=held_out.get("test"),
+            checksums=corpus.checksums | registry.checksums(config),
+            notes=tuple(dict.fromkeys(notes)),
+            chosen=trained.chosen,
+            **baselines,
+            **trained.figures,
+        )
+        return trained.model, Record(result, list(log.curve), blocks)
+
+    def _second_fit(
+        self, config: Config, corpus: Dataset, log: RunLog, first: Result
+    ) -> tuple[Any, Result]:
+        """Fits on all the data, with what the first fit chose, and adds `final` to its result."""
+        self._say(f"Fitting again, on all {corpus.size:,} tokens")
+        has_test = "test" in corpus.held_out
+        trainer = trainer_class(config)(config, corpus, self.processes, compare=has_test)
+        began = time.perf_counter()
+        trained = trainer.train(config, log, first.chosen)
+        kept = trained.figures.keys() & {field.name for field in dataclasses.fields(Final)}
+        final = Final(
+            train_tokens=corpus.size,
+            log_likelihood=-trained.nats,
+            vocabulary_size=len(corpus.vocabulary),
+            test=trainer.evaluate(trained.model)[0].get("test"),
+            kneser_ney_test=trainer.baselines["kneser_ney"]["test"] if has_test else None,
+            seconds=time.perf_counter() - began,
+            **{name: trained.figures[name] for name in kept},
+        )
+        notes = tuple(note for note in first.notes if note != NOT_REFITTED)
+        return trained.model, dataclasses.replace(first, final=final, notes=notes)
 
 
-def _held_out(lm: LanguageModel, corpus: Corpus) -> tuple[dict[str, Evaluation], list[np.ndarray]]:
-    """Returns the figures on each held-out text, and the log probability of each of its tokens."""
-    each = list(map(lm.text_log_probs, corpus.held_out.values()))
-    return _figures(corpus, each), each
-
-
-@np.errstate(over="ignore")
-def _figures(corpus: Corpus, log_probs: list[np.ndarray]) -> dict[str, Evaluation]:
-    pairs = zip(corpus.held_out.items(), log_probs, strict=True)
-    figures = {split: Evaluation.of(x, tokens, corpus.tokenizer) for (split, tokens), x in pairs}
-    _require_finite(*(each.perplexity for each in figures.values()))
-    return figures
-
-
-def _idle_templates(task: Task) -> tuple[str, ...]:
-    busy = {span.template for span in task.indexed.spans if span.size}
-    idle = [name for name in task.features.templates if name not in busy]
-    return (f"These templates have no features in this text: {', '.join(idle)}.",) * bool(idle)
+def _with_data(config: Config, splits: Mapping[str, Sentences]) -> tuple[Config, Pipeline]:
+    """Returns the checked config, without the files that these splits replace, and its pipeline."""
+    if not isinstance(config, Config):
+        raise InputError(f"{config!r:.40} is not a Config. Get one from experiments.load_config.")
+    given = {split: lines for split, lines in splits.items() if lines is not None}
+    config = config.replace({f"data.{split}": () for split in given})
+    if "train" in given:
+        config = config.replace({"data.name": None})
+    check(config)
+    refuse_idle(config)
+    return config, Pipeline(given)

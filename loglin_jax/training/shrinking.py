@@ -1,6 +1,5 @@
 """Finding the weakest L1 that leaves at most so many non-zero weights."""
 
-import dataclasses
 import functools
 import math
 from collections.abc import Callable
@@ -8,10 +7,11 @@ from collections.abc import Callable
 import numpy as np
 import scipy.optimize
 
+from loglin_jax.core.params import Params
 from loglin_jax.optim.records import Fit, OnStep
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.training import fitting
-from loglin_jax.training.task import Task
+from loglin_jax.training.tasks.task import Task
 
 PRECISION = 0.01
 STRIDE = math.log(4)
@@ -22,17 +22,14 @@ TOL = 1e-6
 
 
 def shrink(task: Task, limit: int, on_step: OnStep | None, epochs: int | None) -> tuple[Task, Fit]:
-    """The task with the L1 that was found, and its fit."""
-    config, spans, starts = task.config, task.indexed.spans, list[np.ndarray | None]([None])
-
-    def with_changes(changes: dict[str, float]) -> Task:
-        return dataclasses.replace(task, config=config.replace(changes))
+    """Returns the task with the L1 that was found, and its fit."""
+    config, spans, starts = task.config, task.features.spans, list[Params | None]([None])
 
     def fit(l1: float) -> Fit:
         # The search always takes the same course, so each fit may start from the last optimum.
-        trial = with_changes({"reg.l1": l1, "optim.tol": min(config.optim.tol, TOL)})
+        trial = task.with_changes({"reg.l1": l1, "optim.tol": min(config.optim.tol, TOL)})
         found = fitting.fit(trial, on_step, start=starts[0], epochs=epochs)
-        starts[0] = found.weights if found.converged and all(trial.strengths().l2) else None
+        starts[0] = found.weights if found.converged and all(trial.regulariser().l2) else None
         return found
 
     exempt = [span for span in spans if not config.features.templates[span.template].l1]
@@ -41,20 +38,20 @@ def shrink(task: Task, limit: int, on_step: OnStep | None, epochs: int | None) -
             f"reg.max_nonzero is {limit:,}, but {free:,} weights bear no L1. Raise it, or "
             f"raise features.templates.{exempt[-1].template}.l1 above 0."
         )
-    fits_anyway = len(task.features) - len(task.indexed.gaps) <= limit
+    fits_anyway = len(task.features) - len(task.features.gaps) <= limit
     l1, found = (0.0, fit(0.0)) if fits_anyway else weakest_l1(fit, limit)
-    return with_changes({"reg.l1": l1}), found
+    return task.with_changes({"reg.l1": l1}), found
 
 
 def weakest_l1(fit: Callable[[float], Fit], limit: int) -> tuple[float, Fit]:
-    """The strength, to within PRECISION, and its fit. A strong enough L1 must meet the limit."""
+    """Returns the strength, to within PRECISION, and its fit. Some L1 must meet the limit."""
     best: list[tuple[float, Fit]] = []
 
     @functools.cache
     def excess(log_l1: float) -> float:
         l1 = float(f"{math.exp(log_l1):.4g}")
         found = fit(l1)
-        count = np.count_nonzero(found.weights)
+        count = np.count_nonzero(found.weights["sparse"])
         if count <= limit and (not best or l1 < best[0][0]):
             best[:] = [(l1, found)]
         return math.log((count + 1) / (limit + 1.5))

@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import jax
 import numpy as np
@@ -15,7 +15,7 @@ from loglin_jax.optim.full_batch import Evaluate
 from loglin_jax.runtime.errors import InputError, suggest
 from loglin_jax.settings.config import Config
 from loglin_jax.training import fitting
-from loglin_jax.training.task import Task
+from loglin_jax.training.tasks.task import Task
 
 # The derivative is that of the optimum, so trials must get nearer to it than a plain run.
 TRIAL_TOL = 1e-4
@@ -24,12 +24,8 @@ L2_RANGE = 1e-3, 1e3
 # Does one trial, or recalls it: (its config, how to measure it) → (validation loss, a hint)
 Measure = Callable[[Config], tuple[float, np.ndarray]]
 Trial = Callable[[Config, Measure], tuple[float, np.ndarray]]
-
-
-class Setup(Protocol):
-    """What the trials share."""
-
-    def task(self, config: Config) -> Task: ...
+# Gives a trial's task. Nothing is indexed until a trial has to be done.
+TaskOf = Callable[[Config], Task]
 
 
 class _OutOfTrials(Exception):
@@ -62,7 +58,7 @@ def movable(config: Config, penalties: Sequence[str]) -> np.ndarray:
     return chosen & positive
 
 
-def tune(setup: Setup, config: Config, moving: np.ndarray, trials: int, trial: Trial) -> Config:
+def tune(task_of: TaskOf, config: Config, moving: np.ndarray, trials: int, trial: Trial) -> Config:
     """The config with the lowest validation loss of at most `trials`."""
     tried: list[tuple[float, Config]] = []
 
@@ -77,7 +73,7 @@ def tune(setup: Setup, config: Config, moving: np.ndarray, trials: int, trial: T
 
     search = _rescale if config.optim.uses_batches() else _follow_gradient
     with contextlib.suppress(_OutOfTrials):
-        search(setup, config, moving, attempt)
+        search(task_of, config, moving, attempt)
     return min(tried, key=lambda pair: pair[0])[1]
 
 
@@ -95,14 +91,14 @@ def with_strengths(config: Config, strengths: np.ndarray) -> Config:
     return config.replace(changes)
 
 
-def validation_gradient(setup: Setup, config: Config) -> tuple[float, np.ndarray]:
+def validation_gradient(task_of: TaskOf, config: Config) -> tuple[float, np.ndarray]:
     """The validation loss per token at the optimum, and its [2, templates] slopes in l1 and l2.
 
     The non-zero weights satisfy ∇loss + l1 sign θ + l2 θ = 0. Differentiating that gives, with
     v = (Hessian + l2)⁻¹ ∇validation loss, the slopes −Σ v sign θ and −Σ v θ over each template.
     """
-    task = setup.task(config.replace({"optim.tol": min(config.optim.tol, TRIAL_TOL)}))
-    weights, penalty = fitting.fit(task).weights, fitting.solver_strengths(task).per_weight()
+    task = task_of(config.replace({"optim.tol": min(config.optim.tol, TRIAL_TOL)}))
+    weights, penalty = _fitted_change(task), fitting.solver_penalty(task).per_weight()
     with jax.enable_x64(True):
         value, pull, _ = fitting.loss_of_change(task, "valid")(jax.device_put(weights))
         v = _solve_hessian(
@@ -113,7 +109,7 @@ def validation_gradient(setup: Setup, config: Config) -> tuple[float, np.ndarray
 
 
 def _follow_gradient(
-    setup: Setup, config: Config, moving: np.ndarray, attempt: Callable[..., Any]
+    task_of: TaskOf, config: Config, moving: np.ndarray, attempt: Callable[..., Any]
 ) -> None:
     """L-BFGS-B over l1, which may reach zero, and the logarithm of l2, which may not."""
     start = strengths_of(config)
@@ -122,7 +118,7 @@ def _follow_gradient(
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
         strengths = start.copy()
         strengths[moving] = np.append(point[: len(l1)], np.exp(point[len(l1) :]))
-        loss, slopes = attempt(strengths, lambda c: validation_gradient(setup, c))
+        loss, slopes = attempt(strengths, lambda c: validation_gradient(task_of, c))
         # In hundredths of a nat, where slopes are about as large as a good first step.
         return 100 * loss, 100 * np.array([slopes[0], slopes[1] * strengths[1]])[moving]
 
@@ -164,29 +160,31 @@ def _precondition(curvature: Any, v: jax.Array, stiffness: jax.Array) -> Any:
     return curvature.solver()(v, stiffness)
 
 
-def _rescale(setup: Setup, config: Config, moving: np.ndarray, attempt: Callable[..., Any]) -> None:
+def _rescale(
+    task_of: TaskOf, config: Config, moving: np.ndarray, attempt: Callable[..., Any]
+) -> None:
     """For training that stops short of the optimum, where that derivative does not hold.
 
     If validation text would like a template's weights scaled down, its penalties go up, and the
     other way about. A trial that does worse is taken back, and the next step is shorter.
     """
     strengths, reach = strengths_of(config), 3.0
-    best, scales = attempt(strengths, lambda c: _wanted_scales(setup, c))
+    best, scales = attempt(strengths, lambda c: _wanted_scales(task_of, c))
     while reach > 0.5:
         proposal = strengths * np.clip(scales, 0.5, 2) ** (-reach * moving)
-        loss, new_scales = attempt(proposal, lambda c: _wanted_scales(setup, c))
+        loss, new_scales = attempt(proposal, lambda c: _wanted_scales(task_of, c))
         if loss < best:
             best, strengths, scales = loss, proposal, new_scales
         else:
             reach /= 2
 
 
-def _wanted_scales(setup: Setup, config: Config) -> tuple[float, np.ndarray]:
+def _wanted_scales(task_of: TaskOf, config: Config) -> tuple[float, np.ndarray]:
     """The validation loss, and the factors on each template's weights that would lower it most."""
-    task = setup.task(config)
-    weights, size = fitting.fit(task).weights, task.num_tokens("valid")
-    validation = fitting.loss_of_change(task, "valid")
-    squares = task.indexed.text("valid").feature_sums(2)  # type: ignore[attr-defined]
+    task = task_of(config)
+    weights, size = _fitted_change(task), task.num_tokens("valid")
+    validation = fitting.loss_of_change(task.with_plain_loss(), "valid")
+    squares = task.feature_squares("valid")
     unit = (_sum_by_template(task, squares * weights**2 / size) + 1e-3) ** -0.5
     losses = []
 
@@ -199,6 +197,12 @@ def _wanted_scales(setup: Setup, config: Config) -> tuple[float, np.ndarray]:
     start, options = np.zeros(len(unit)), {"maxfun": 10}
     found = scipy.optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options=options)
     return losses[0], 1 + found.x * unit
+
+
+def _fitted_change(task: Task) -> np.ndarray:
+    """Returns how far a fit moves each weight from the penalty's centre."""
+    weights = fitting.fit(task).weights["sparse"]
+    return weights if task.center is None else weights - task.center
 
 
 def _sum_by_template(task: Task, values: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from loglin_jax.experiments import main
 
 import loglin_jax as ll
 from loglin_jax.optim import checkpoints
+from loglin_jax.runtime.store import Store
 
 STORED = Path(__file__).parents[1] / "stored"
 TEXT = "--config=ngram", "--config.data.train=text"
@@ -162,10 +163,9 @@ def test_a_model_whose_weights_are_cut_short_or_lost_is_refused(model, tmp_path)
 
 
 @pytest.mark.parametrize("size", [0, 40, 900])
-def test_a_truncated_checkpoint_starts_the_run_again(tmp_path, monkeypatch, size):
-    monkeypatch.setattr(checkpoints, "SECONDS_APART", 0)
+def test_a_truncated_checkpoint_starts_the_run_again(tmp_path, saving_every_step, size):
     path, state = tmp_path / "checkpoint.npz", np.zeros(500)
-    checkpoints.Checkpoints(path).offer(state + 1, [])
+    checkpoints.Checkpoints(Store(tmp_path)).offer(state + 1, [])
     path.write_bytes(path.read_bytes()[:size])
     with pytest.warns(ll.InputWarning, match="checkpoint.npz is damaged"):
-        assert checkpoints.Checkpoints(path).restore(state)[0] is state
+        assert checkpoints.Checkpoints(Store(tmp_path)).restore(state)[0] is state

@@ -13,7 +13,6 @@ import loglin_jax as ll
 from loglin_jax import experiments
 from loglin_jax.optim import checkpoints
 from loglin_jax.text.corpus import load_corpus
-from loglin_jax.training import pipeline
 
 FIRST = samples.random_lines(1, 90)
 SECOND = [line.replace("w", "x") for line in samples.random_lines(2, 9)]
@@ -105,10 +104,10 @@ def test_a_mixture_keeps_its_weights_its_scale_and_its_cache(config):
     assert model.distribution("w1").sum() == pytest.approx(1, abs=1e-5)
 
 
-def test_a_kill_during_the_second_fit_loses_neither(loglin, monkeypatch):
+def test_a_kill_during_the_second_fit_loses_neither(loglin, monkeypatch, saving_every_step):
     train = "train", *FILES, "--config.optim.tol=1e-9", "--json"
     unbroken, steps = json.loads(loglin(*train, "--workdir=unbroken")[1]), []
-    offer, run = checkpoints.Checkpoints.offer, pipeline.run
+    offer = checkpoints.Checkpoints.offer
 
     def offer_and_die(self, state, curve, is_last=False):
         offer(self, state, curve, is_last)
@@ -116,11 +115,8 @@ def test_a_kill_during_the_second_fit_loses_neither(loglin, monkeypatch):
         if len(steps) == unbroken["iterations"] + 5:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(checkpoints, "SECONDS_APART", 0)
-    monkeypatch.setattr(checkpoints, "MOST_SHARE", math.inf)
     monkeypatch.setattr(checkpoints.Checkpoints, "offer", offer_and_die)
     assert loglin(*train, "--workdir=run")[0] == 130 and 0 < steps[-1] < 5
-    monkeypatch.setattr(pipeline, "run", lambda *a: steps.append("again") or run(*a))
     done = len(steps)
     resumed = json.loads(loglin(*train, "--workdir=run")[1])
     assert steps[done] == steps[done - 1] + 1 and resumed["valid"] == unbroken["valid"]

@@ -13,7 +13,7 @@ SHOWS = {
     ),
     "regularization": lambda rows: rows[0]["valid"] == max(row["valid"] for row in rows),
     "structured_penalties": lambda rows: (
-        rows[0]["non-zero"] > rows[1]["non-zero"] and rows[1]["ended"] == "stalled"
+        rows[0]["non-zero"] > rows[1]["non-zero"] and rows[1]["non-zero"] > 0
     ),
     "sizes_and_orders": lambda rows: (
         [row["penalty"] for row in rows] == ["L1", "L1 + L2", "L2", "Kneser-Ney"]

@@ -1,29 +1,23 @@
 import base64
-import collections
 import csv
-import itertools
 import json
 import re
 import shutil
-import signal
-import threading
 import time
-import types
+from concurrent import futures
 from pathlib import Path
 
 import numpy as np
 import pytest
 import samples
-from loglin_jax.experiments.runs import ownership, runner
+from loglin_jax.experiments.runs import ownership
 
 import loglin_jax as ll
 from loglin_jax import experiments
 from loglin_jax.features.templates.indexed_text import IndexedText
-from loglin_jax.optim import checkpoints
 from loglin_jax.optim.checkpoints import Checkpoints
-from loglin_jax.optim.records import Step
-from loglin_jax.runtime import machine, threads
-from loglin_jax.training import memory, pipeline as training, preparing
+from loglin_jax.runtime import machine
+from loglin_jax.training import memory, pipeline as training
 
 SWEEP = ("sweep", "--config=ngram", "--config.data.train=text", "--workdir=out")
 NO_REFIT = "--config.data.refit=false"
@@ -47,10 +41,9 @@ def spy(monkeypatch, owner, name):
 
 
 @pytest.mark.plots
-def test_the_quickstart_finds_a_penalty_inside_its_range(loglin, monkeypatch):
-    indexed = spy(monkeypatch, preparing, "Counts")
-    status, output, _ = loglin("sweep", "--grid=reg.l2=0.01,0.3,10", "--workdir=out")
-    assert status == 0 and len(indexed) == 1
+def test_the_quickstart_finds_a_penalty_inside_its_range(loglin):
+    status, output, errors = loglin("sweep", "--grid=reg.l2=0.01,0.3,10", "--workdir=out")
+    assert status == 0 and errors.count("Indexing") == 1
     assert "Best: reg.l2=0.3," in output and "edge" not in output
     valid = [float(row["valid_perplexity"]) for row in table()]
     assert valid == sorted(valid)
@@ -166,25 +159,38 @@ def test_a_config_gives_the_same_figures_alone_and_in_any_grid(loglin):
         assert status == 0 and [x["now"] for x in figures] == [x["stored"] for x in figures]
 
 
-def test_ctrl_c_ends_runs_that_go_two_at_a_time(loglin, monkeypatch):
-    run, began = training.run, []
+def test_runs_that_were_interrupted_at_different_steps_carry_on_together(
+    loglin, monkeypatch, saving_every_step
+):
+    sweep, offer = (*SWEEP[:3], *IN_BATCHES, "--grid=reg.l2=1,2,3"), Checkpoints.offer
 
-    def never_ending_but_for_the_first(setup, config, on_step, *rest):
-        began.append(config.reg.l2)
-        if len(began) == 3:
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-        for _ in range(3000 * (len(began) > 1)):
-            on_step(Step(0, 0.0, 0.0))
-            time.sleep(0.01)
-        return run(setup, config, on_step, *rest)
+    def offer_and_die(self, state, *rest, **more):
+        if self.store.folder.name != "reg.l2=2" or state.steps <= 3:
+            offer(self, state, *rest, **more)
+        if state.steps == 9:
+            raise KeyboardInterrupt
 
-    monkeypatch.setattr(threads, "cores", lambda: 2)
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     with monkeypatch.context() as patch:
-        patch.setattr(training, "run", never_ending_but_for_the_first)
-        assert loglin(*SWEEP, "--grid=reg.l2=1,2,3,4")[0] == 130
-    assert (len(began), len(list(Path("out").glob("*/result.json")))) == (3, 1)
-    assert loglin(*SWEEP, "--grid=reg.l2=1,2,3,4")[0] == 0 and len(table()) == 4
+        patch.setattr(Checkpoints, "offer", offer_and_die)
+        assert loglin(*sweep, "--workdir=out")[0] == 130
+    assert len(list(Path("out").glob("*/checkpoint.npz"))) == 3
+    built = spy(monkeypatch, IndexedText, "fill")
+    assert loglin(*sweep, "--workdir=out")[0] == 0
+    resumed = len(built)
+    assert loglin(*sweep, "--workdir=whole")[0] == 0
+    assert len(built) - resumed == resumed + 3
+    for run in "reg.l2=1", "reg.l2=2", "reg.l2=3":
+        assert np.array_equal(*(ll.load(f"{x}/{run}/model.npz").weights for x in ("out", "whole")))
+
+
+def test_a_run_that_fails_does_not_cost_those_that_go_with_it(loglin):
+    sgd = "--config.optim.name=sgd", NO_REFIT, "--grid=optim.rate=0.5,1e30,1"
+    assert loglin(*SWEEP, *sgd)[0] == 1
+    assert {row["optim.rate"]: row["status"] for row in table()} == {
+        "0.5": "done",
+        "1.0": "done",
+        "1e+30": "failed",
+    }
 
 
 def test_an_argument_goes_to_the_runs_that_take_it(loglin):
@@ -219,38 +225,23 @@ def test_runs_in_minibatches_share_their_chunks_as_far_as_memory_allows(
 ):
     batches = (*IN_BATCHES, "--config.optim.epochs=2")
     for_one = memory.LIBRARIES + memory.CHUNKS + 1e6
-    room = (for_one + spare_runs * memory.IN_STEP) / runner.USED_MEMORY
+    room = (for_one + spare_runs * memory.SCRATCH) / memory.USED_SHARE
     monkeypatch.setattr(machine, "installed_memory", lambda: room)
     built = spy(monkeypatch, IndexedText, "fill")
     assert loglin("train", *SWEEP[1:3], *batches, "--config.reg.l2=3", "--workdir=one")[0] == 0
     by_one = len(built)
     assert loglin(*SWEEP, *batches, "--grid=reg.l2=1,2,3,4")[0] == 0
-    assert len(built) - by_one == parties * by_one
+    # Each run lists the validation text for itself: early on, and after each epoch.
+    assert len(built) - by_one == parties * (by_one - 3) + 4 * 3
     both = (ll.load(f"{x}/model.npz").weights for x in ("one", "out/reg.l2=3"))
     assert np.array_equal(*both)
 
 
-def test_runs_that_go_together_save_at_the_same_steps(loglin, monkeypatch):
-    """Or else they could not carry on together. Here their clocks disagree."""
-    saved, offer, clock = collections.defaultdict(list), Checkpoints.offer, itertools.count(step=7)
-
-    def noting(self, state, *rest, **more):
-        self._path.unlink(missing_ok=True)
-        offer(self, state, *rest, **more)
-        saved[self._path] += [state.steps] * self._path.exists()
-
-    monkeypatch.setattr(checkpoints, "time", types.SimpleNamespace(monotonic=clock.__next__))
-    monkeypatch.setattr(checkpoints, "MOST_SHARE", 1)
-    monkeypatch.setattr(Checkpoints, "offer", noting)
-    assert loglin(*SWEEP, *IN_BATCHES, "--grid=reg.l2=1,2,3")[0] == 0
-    first, second, third = saved.values()
-    assert len(first) > 1 and first == second == third
-
-
 def test_a_folder_in_use_does_not_hold_up_the_runs_that_go_with_it(loglin):
     assert loglin(*SWEEP, *IN_BATCHES, "--grid=reg.l2=1")[0] == 0
-    with ownership.locked(Path("out/reg.l2=3")):
-        status, output, errors = loglin(*SWEEP, *IN_BATCHES, "--grid=reg.l2=1,2,3")
-    assert status == 1 and "Another process is working in" in output + errors
-    assert [row["status"] for row in table()] == ["done", "done", "failed"]
-    assert loglin(*SWEEP, *IN_BATCHES, "--grid=reg.l2=1,2,3")[0] == 0
+    with futures.ThreadPoolExecutor(1) as pool, ownership.locked(Path("out/reg.l2=3")):
+        sweep = pool.submit(loglin, *SWEEP, *IN_BATCHES, "--grid=reg.l2=1,2,3")
+        while not (Path("out/reg.l2=2/result.json").exists() or sweep.done()):
+            time.sleep(0.05)
+        assert not Path("out/reg.l2=3/config.json").exists()
+    assert sweep.result()[0] == 0 and [row["status"] for row in table()] == ["done"] * 3

@@ -16,8 +16,8 @@ TEXT = "--config=ngram", "--config.data.train=data/text"
 @pytest.fixture
 def trained(monkeypatch):
     """The L2 of each model that is trained from now on."""
-    seen, run = [], pipeline.run
-    monkeypatch.setattr(pipeline, "run", lambda *a: seen.append(a[1].reg.l2) or run(*a))
+    seen, run = [], pipeline.Pipeline.run
+    monkeypatch.setattr(pipeline.Pipeline, "run", lambda *a: seen.append(a[1].reg.l2) or run(*a))
     return seen
 
 

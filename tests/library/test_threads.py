@@ -20,3 +20,22 @@ def test_it_reads_only_a_little_ahead_and_passes_errors_on():
     assert next(results) == -1 and next(items) <= threads.MOST_THREADS + 3
     with pytest.raises(ZeroDivisionError):
         next(results)
+
+
+def test_jobs_may_start_jobs_however_few_threads_there_are():
+    def total(count):
+        return sum(threads.at_once(total, [count - 1] * 3)) if count else 1
+
+    assert total(5) == 3**5
+
+
+def test_two_items_are_worked_on_at_the_same_time():
+    meeting = threading.Barrier(2, timeout=30)
+    assert sorted(threads.at_once(lambda _: meeting.wait(), [0, 1])) == [0, 1]
+
+
+def test_a_failure_to_read_an_item_comes_after_the_earlier_results():
+    results = threads.ahead(str, (6 // k for k in (3, 2, 0)))
+    assert [next(results), next(results)] == ["2", "3"]
+    with pytest.raises(ZeroDivisionError):
+        next(results)

@@ -1,31 +1,28 @@
 """A text as chunks for the general path, built on other threads while JAX computes."""
 
 import copy
-import hashlib
 import itertools
 import operator
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 import jax
 import numpy as np
 
 from loglin_jax.core import general
 from loglin_jax.features.batching import cell_scores
-from loglin_jax.features.batching.observed import Fired, fired
+from loglin_jax.features.batching.observed import fired
 from loglin_jax.features.batching.packing import Packer
 from loglin_jax.features.batching.unpadded_chunks import Capacities, UnpaddedChunk
 from loglin_jax.features.templates.index import TemplateIndex
 from loglin_jax.features.templates.table import TokenContexts
 from loglin_jax.runtime import devices, threads
-from loglin_jax.runtime.lockstep import Stream
 from loglin_jax.text.vocabulary import Tokens
 
 # Rounds that may wait, ready: enough to keep the threads busy while the weights are updated.
 LEAD = 4
 
 Item = TypeVar("Item")
-Summary = TypeVar("Summary")
 
 _add_mixed_gradient = jax.jit(general.add_mixed_gradient, donate_argnums=0)
 
@@ -38,7 +35,6 @@ class IndexedText:
     ) -> None:
         self.index, self.tokens = index, tokens
         self._offsets: Callable[[UnpaddedChunk], np.ndarray] | None = None
-        self._stream: Stream | None = None
         found = known or {}
         index.number_contexts(tokens, found)
         self._emitters = index.each(
@@ -46,15 +42,9 @@ class IndexedText:
         )
 
     def with_offsets(self, offsets: Callable[[UnpaddedChunk], np.ndarray]) -> "IndexedText":
-        """The same text, whose chunks have these added to their cells' scores."""
+        """Returns the same text, whose chunks have these added to their cells' scores."""
         other = copy.copy(self)
         other._offsets = offsets
-        return other
-
-    def shared(self, stream: Stream) -> "IndexedText":
-        """The same text, for a run that goes in step with others and shares their chunks."""
-        other = copy.copy(self)
-        other._stream = stream
         return other
 
     def fill(self, unpadded: UnpaddedChunk) -> UnpaddedChunk:
@@ -67,7 +57,7 @@ class IndexedText:
     def batches(
         self, batches: Sequence[np.ndarray], packer: Packer
     ) -> Iterator[Iterator[list[general.Chunk]]]:
-        """For each batch of positions, its rounds: a chunk for each device, all of one shape."""
+        """Yields the rounds of each batch. A round has a chunk of one shape for each device."""
         count = devices.mesh().size
 
         def build(job: tuple[int, np.ndarray]) -> tuple[int, list[general.Chunk]]:
@@ -81,39 +71,26 @@ class IndexedText:
             for k, positions in enumerate(batches)
             for some in _cut(positions, packer.chunk_size * count)
         ]
-        # The gradient is the longer half of the work, so it gets a core to itself.
-        built = self._built(build, jobs, ("rounds", packer.chunk_size, _digest(batches)), spare=1)
+        built = threads.ahead(build, jobs, LEAD)
         for _, rounds in itertools.groupby(built, operator.itemgetter(0)):
             yield map(operator.itemgetter(1), rounds)
 
+    def map_chunks(
+        self, use: Callable[[UnpaddedChunk], Item], positions: np.ndarray
+    ) -> Iterator[Item]:
+        """Yields what `use` gives for each unpadded chunk of these positions."""
+        packer = self.index.packer
+        jobs = _cut(positions, packer.chunk_size)
+        return threads.ahead(lambda some: use(self._unpadded(some, packer, len(some))), jobs, LEAD)
+
     def log_probs(self, weights: np.ndarray, positions: np.ndarray) -> np.ndarray:
-        def score(unpadded: UnpaddedChunk, _: None) -> np.ndarray:
-            return _log_probs(unpadded, weights)
-
-        return np.concatenate(list(self._listed("scored", positions, lambda _: None, score)))
-
-    def log_probs_and(
-        self,
-        name: str,
-        weights: np.ndarray,
-        positions: np.ndarray,
-        summary: Callable[[Fired, int], Summary],
-    ) -> Iterator[tuple[np.ndarray, Summary]]:
-        """For each chunk: its log probabilities, and `summary`(what fires, how many tokens).
-
-        Runs in step compute the summary once between them, so `name` must say which one it is.
-        """
-        return self._listed(
-            name,
-            positions,
-            lambda unpadded: summary(fired(unpadded), len(unpadded.positions)),
-            lambda unpadded, found: (_log_probs(unpadded, weights), found),
-        )
+        each = self.map_chunks(lambda chunk: chunk_log_probs(chunk, weights), positions)
+        return np.concatenate(list(each))
 
     def feature_sums(self, power: int) -> np.ndarray:
-        """For each weight, Σ value ** power over the tokens for whose own word it fires."""
+        """Returns, for each weight, Σ value ** power over the tokens for whose word it fires."""
         sums, everywhere = np.zeros(self.index.spans[-1].stop), np.arange(len(self.tokens))
-        each = self._listed("fired", everywhere, fired, lambda x, found: (x.counts, found))
+        each = self.map_chunks(lambda chunk: (chunk.counts, fired(chunk)), everywhere)
         for counts, (token, weight, value) in each:
             np.add.at(
                 sums, weight, counts[token] * np.where(value != 0, value.astype(float) ** power, 0)
@@ -121,14 +98,13 @@ class IndexedText:
         return sums
 
     def chunks(self, batches: Sequence[np.ndarray], packer: Packer) -> Iterator[general.Chunk]:
-        """One for each array of positions."""
-        name = "chunks", packer.chunk_size, _digest(batches)
-        return self._built(lambda x: packer.pack([self._unpadded(x, packer)])[0], batches, name)
+        """Yields a padded chunk for each array of positions."""
+        return threads.ahead(lambda x: packer.pack([self._unpadded(x, packer)])[0], batches, LEAD)
 
     def mixed_gradient(
         self, weights: jax.Array, scales: np.ndarray, shares: np.ndarray
     ) -> tuple[np.ndarray, float]:
-        """`general.add_mixed_gradient`, over the whole text."""
+        """Returns the sums of `general.add_mixed_gradient` over the whole text."""
         packer, size, along_offsets = self.index.packer, len(self.tokens), 0.0
         parts = np.array_split(np.arange(size), -(-size // packer.chunk_size))
         with jax.enable_x64(weights.dtype == np.float64):
@@ -138,40 +114,10 @@ class IndexedText:
                 along_offsets += float(slope)
         return np.asarray(total), along_offsets
 
-    def _listed(
-        self,
-        name: str,
-        positions: np.ndarray,
-        summary: Callable[[UnpaddedChunk], Summary],
-        use: Callable[[UnpaddedChunk, Summary], Item],
-    ) -> Iterator[Item]:
-        """`use` of each unpadded chunk and its summary, which runs in step share by `name`."""
-
-        def build(some: np.ndarray) -> tuple[UnpaddedChunk, Summary]:
-            unpadded = self._unpadded(some, self.index.packer, len(some))
-            return unpadded, summary(unpadded)
-
-        jobs = _cut(positions, self.index.packer.chunk_size)
-        if self._stream:
-            return itertools.starmap(use, self._built(build, jobs, (name, _digest([positions]))))
-        return threads.ahead(lambda some: use(*build(some)), jobs, LEAD)
-
-    def _built(
-        self, build: Callable[[Any], Item], jobs: Sequence[Any], name: Hashable, spare: int = 0
-    ) -> Iterator[Item]:
-        """Within this text, the `name` must settle what is built."""
-
-        def from_job(first: int) -> Iterator[Item]:
-            return threads.ahead(build, jobs[first:], LEAD, spare)
-
-        if not self._stream:
-            return from_job(0)
-        return self._stream((id(self.tokens), self._offsets, name), from_job)
-
     def _unpadded(
         self, positions: np.ndarray, packer: Packer, size: int | None = None
     ) -> UnpaddedChunk:
-        """With cells for `size` tokens, or else for as many as the packer pads to."""
+        """Returns a chunk with cells for `size` tokens, or for as many as the packer pads to."""
         outputs, size = self.index.outputs, packer.chunk_size if size is None else size
         made = self.fill(
             UnpaddedChunk(self.tokens, positions, outputs, size, capacities=packer.capacities)
@@ -181,17 +127,10 @@ class IndexedText:
         return made
 
 
-def _log_probs(unpadded: UnpaddedChunk, weights: np.ndarray) -> np.ndarray:
+def chunk_log_probs(unpadded: UnpaddedChunk, weights: np.ndarray) -> np.ndarray:
     return cell_scores.log_probs(cell_scores.scores(unpadded, weights), unpadded)
 
 
 def _cut(positions: np.ndarray, size: int) -> list[np.ndarray]:
-    """Even no positions make a chunk, as for a process whose share of a batch is empty."""
+    """Cuts them into chunks. No positions make one, for a process whose share is empty."""
     return [positions[start : start + size] for start in range(0, max(len(positions), 1), size)]
-
-
-def _digest(batches: Sequence[np.ndarray]) -> bytes:
-    digest = hashlib.sha256()
-    for positions in batches:
-        digest.update(np.append(len(positions), positions).data)
-    return digest.digest()

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from loglin_jax import core
-from loglin_jax.core.penalty import Strengths, lower_bound
+from loglin_jax.core.penalty import Stretches, lower_bound
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -53,7 +53,7 @@ def test_the_lower_bound_from_any_point_is_below_the_objective_at_every_point(l1
 def test_strengths_by_stretch_cost_what_strengths_by_weight_do(sizes):
     rng = np.random.default_rng(0)
     (l1, l2), weights = rng.random((2, len(sizes))), rng.normal(size=sum(sizes))
-    cost, slope = jax.value_and_grad(Strengths(sizes, l1, l2).cost)(weights)
+    cost, slope = jax.value_and_grad(core.Penalty(l1, l2, stretches=Stretches(sizes)).cost)(weights)
     l1, l2 = np.repeat(l1, sizes), np.repeat(l2, sizes)
     assert cost == pytest.approx(l1 @ abs(weights) + l2 @ weights**2 / 2, rel=1e-5)
     assert_allclose(slope, l1 * np.sign(weights) + l2 * weights, rtol=1e-5)

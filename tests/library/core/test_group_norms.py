@@ -45,7 +45,7 @@ def test_the_cost_is_the_definition_and_the_prox_its_exact_minimiser(name):
         point = rng.normal(size=len(ngrams))
         assert task.penalty({"sparse": point}) == pytest.approx(cost(point), rel=1e-6)
         # z is the minimiser just if y = (v − z) / step has y·z = Ω(z), and y·x ≤ Ω(x) for all x.
-        moved = np.asarray(task.extra_penalty.prox(point, step))
+        moved = np.asarray(task.regulariser().term.prox(point, step))
         slope = (point - moved) / step
         assert slope @ moved == pytest.approx(cost(moved), rel=1e-6)
         for group, x in itertools.product([True, *groups], [slope, np.sign(slope)]):

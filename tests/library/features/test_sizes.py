@@ -5,8 +5,6 @@ import samples
 from numpy.testing import assert_allclose
 
 import loglin_jax as ll
-from loglin_jax.training import pipeline
-from loglin_jax.training.general_corpus import GeneralCorpus
 
 
 @pytest.mark.parametrize(
@@ -21,16 +19,17 @@ from loglin_jax.training.general_corpus import GeneralCorpus
 )
 def test_the_nested_and_general_paths_agree(tmp_path, x64, changes):
     config = sample.config(tmp_path, 1, {}, **changes, **{"optim.tol": 1e-9})
-    setup = samples.set_up(config)
-    setups = setup, setup._replace(source=GeneralCorpus(config, setup.source.corpus))
-    nested, general = (pipeline.run(each, config)[0] for each in setups)
+    as_templates = config.replace({})
+    vars(as_templates)["kind"] = "templates"
+    nested, general = ll.train(config), samples.Runs()(as_templates)
+    assert type(nested.model.lm) is not type(general.model.lm)
 
     assert nested.result.converged and general.result.converged
     for figure in "objective", "num_features", "mean_active", "indistinct_share":
         assert getattr(nested.result, figure) == pytest.approx(getattr(general.result, figure))
     assert nested.result.valid.perplexity == pytest.approx(general.result.valid.perplexity, 1e-3)
 
-    real = np.setdiff1d(np.arange(len(nested.model.weights)), setup.source.gaps)
+    real = np.setdiff1d(np.arange(len(nested.model.weights)), ll.prepare(config).features.gaps)
     names = [(feature.template, feature.name) for feature in general.model.features()]
     assert names == [(feature.template, feature.name) for feature in nested.model.features(real)]
     weights = np.zeros(len(nested.model.weights))

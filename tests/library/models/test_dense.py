@@ -97,7 +97,7 @@ def defined(task, model, params, lines):
 
 def test_every_way_of_asking_gives_the_definition_and_sums_to_1(made):
     task, params, model = made
-    expected, tokens = defined(task, model, params, VALID), task.indexed.corpus.valid
+    expected, tokens = defined(task, model, params, VALID), task.corpus.valid
     assert_allclose(model.lm.text_log_probs(tokens), expected, atol=5e-5)
     (batch,) = task.batches("valid")
     assert_allclose(task.log_probs(params, batch)[batch.mask], expected, atol=5e-5)
@@ -133,7 +133,7 @@ def test_no_word_sees_itself_or_the_future(made):
 
 def test_scores_do_not_depend_on_how_a_text_is_cut_up(made, monkeypatch):
     task, params, model = made
-    tokens = task.indexed.corpus.train
+    tokens = task.corpus.train
     expected = model.lm.text_log_probs(tokens)
     batch = next(task.batches("train", seed=3, size=len(tokens)))
     assert_allclose(task.log_probs(params, batch), expected[batch.positions], atol=5e-5)

@@ -10,9 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import loglin_jax as ll
 from loglin_jax import core
-from loglin_jax.optim import checkpoints
 from loglin_jax.optim.steepest import steepest
-from loglin_jax.training import pipeline
 
 TEMPLATES = sample.FEW_TEMPLATES
 
@@ -23,13 +21,11 @@ def setup(request, tmp_path_factory):
     config = sample.config(
         folder, request.param, TEMPLATES, **{"reg.l2": 1, "optim.patience": None}
     )
-    shared = samples.set_up(config)
+    shared = samples.Runs()
 
     def train(name, l1=0.5, rest=(), **optim):
         changes = {f"optim.{key}": value for key, value in optim.items()}
-        return pipeline.run(
-            shared, config.replace({"optim.name": name, "reg.l1": l1, **changes}), *rest
-        )[0]
+        return shared(config.replace({"optim.name": name, "reg.l1": l1, **changes}), *rest)
 
     return train
 
@@ -78,9 +74,7 @@ def test_early_stopping_keeps_the_best_epoch(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["adam", "owlqn"])
-def test_a_killed_run_carries_on(setup, name, tmp_path, monkeypatch):
-    monkeypatch.setattr(checkpoints, "SECONDS_APART", 0)
-    monkeypatch.setattr(checkpoints, "MOST_SHARE", np.inf)
+def test_a_killed_run_carries_on(setup, name, tmp_path, saving_every_step):
     seen = []
 
     def interrupt(step):
@@ -88,8 +82,8 @@ def test_a_killed_run_carries_on(setup, name, tmp_path, monkeypatch):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        setup(name, rest=(interrupt, tmp_path / "checkpoint"))
-    resumed, unbroken = setup(name, rest=(seen.append, tmp_path / "checkpoint")), setup(name)
+        setup(name, rest=(interrupt, tmp_path))
+    resumed, unbroken = setup(name, rest=(seen.append, tmp_path)), setup(name)
     assert seen[0].iteration == 7
     assert_array_equal(resumed.model.weights, unbroken.model.weights)
     assert dataclasses.replace(resumed.result, seconds=0) == dataclasses.replace(

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 
 import loglin_jax as ll
 from loglin_jax import core
-from loglin_jax.core.penalty import Strengths
+from loglin_jax.core.penalty import Stretches
 from loglin_jax.optim import blockwise, updates
 from loglin_jax.optim.proximal import proximal
 from loglin_jax.runtime import devices, machine
@@ -47,7 +47,9 @@ def test_one_device_and_four_give_the_same_objective(tmp_path):
 def test_an_update_by_blocks_is_the_plain_update(name, monkeypatch):
     monkeypatch.setattr(blockwise, "BLOCK", 4)
     rng, solver = np.random.default_rng(0), proximal(name)
-    strengths = Strengths((3, 0, 9, 2), *rng.uniform(0, 2, (2, 4)).astype(np.float32))
+    strengths = core.Penalty(
+        *rng.uniform(0, 2, (2, 4)).astype(np.float32), None, Stretches((3, 0, 9, 2))
+    )
     plain = by_blocks = rng.normal(size=14).astype(np.float32)
     state = own_state = solver.init(plain)
     for gradient in rng.normal(size=(2, 14)).astype(np.float32):
@@ -69,7 +71,9 @@ def test_a_step_on_one_device_copies_no_array_as_long_as_the_weights(name):
         pytest.skip("several devices need room for the sum of their gradients")
     solver = proximal(name)
     weights = np.zeros(200 * blockwise._width(1 << 30), np.float32)
-    blocks = blockwise.blocks_of(Strengths((len(weights),), *np.ones((2, 1), np.float32)))
+    blocks = blockwise.blocks_of(
+        core.Penalty(*np.ones((2, 1), np.float32), None, Stretches([len(weights)]))
+    )
     step = updates._by_blocks(solver).lower(
         weights, solver.init(weights), weights, None, blocks, 0.1, 0.1
     )
@@ -88,7 +92,8 @@ def test_a_model_too_large_to_fit_is_refused_with_a_cap_that_works(tmp_path, mon
     lines = samples.random_lines(0, 40, 30)
     text = samples.write(tmp_path / "text", lines)
     config = ll.Config(ll.Data(train=text, valid=samples.write_validation(text, lines)))
-    room = memory.to_fit(config, sum(len(line.split()) + 1 for line in lines), 251)
+    fixed, per_weight = ll.prepare(config).memory()
+    room = fixed + 251 * per_weight
     monkeypatch.setattr(machine, "installed_memory", lambda: room)
     with pytest.raises(ll.InputError, match=r"Fitting .* features\.max_weights to 200 "):
         ll.train(config)

@@ -25,36 +25,36 @@ def test_ngrams_that_are_counted_in_parts(cutoffs, tmp_path, monkeypatch):
         for seed, (split, lines) in enumerate({"train": 200, "valid": 20, "test": 3}.items())
     }
     config = ll.Config(ll.Data(**files), ll.Features(order=4)).replace(cutoffs)
-    whole = samples.set_up(config)
+    whole = samples.Runs().trainer(config)
     for module in index, parts:
         monkeypatch.setattr(module, "TOKENS_IN_PART", 600)
     counted, count = [], common_counts.index_ngrams
     monkeypatch.setattr(common_counts, "index_ngrams", lambda *a: counted.append(a) or count(*a))
-    in_parts = samples.set_up(config)
+    in_parts = samples.Runs().trainer(config)
     assert len(counted) >= 4
 
-    ours, theirs = in_parts.source, whole.source
+    ours, theirs = in_parts.indexed, whole.indexed
     for name, table in theirs.index.stored().items():
         assert_array_equal(ours.index.stored()[name], table)
     for found, expected in zip(ours.tree("train")[2:], theirs.tree("train")[2:], strict=True):
         assert_array_equal(found, expected)
     assert_array_equal(ours.tree("train").ngrams.parent, theirs.tree("train").ngrams.parent)
-    assert_array_equal(ours.gaps, theirs.gaps)
-    assert_allclose(ours.start, theirs.start, atol=1e-12)
-    assert in_parts.notes == whole.notes
+    assert_array_equal(ours.features.gaps, theirs.features.gaps)
+    assert_allclose(ours.start["sparse"], theirs.start["sparse"], atol=1e-12)
+    assert in_parts.review(config, None) == whole.review(config, None)
     for split in "valid", "test":
-        both = (x.kneser_ney[split].perplexity for x in (in_parts, whole))
+        both = (x.baselines["kneser_ney"][split].perplexity for x in (in_parts, whole))
         assert_allclose(*both, rtol=1e-12)
-    figures = [x.measure(theirs.start, None) for x in (ours, theirs)]
+    figures = [x.measure([theirs.start])[0] for x in (ours, theirs)]
     assert_allclose(*figures, rtol=1e-12)
     assert figures[0].indistinct_share > 0 or cutoffs is CUTOFFS["gaps"]
 
 
 def test_templates_that_are_counted_in_parts(tmp_path, monkeypatch):
     config = sample.config(tmp_path, 3)
-    whole = samples.set_up(config).source.index.stored()
+    whole = ll.prepare(config).index.stored()
     monkeypatch.setattr(pair_table, "PAIRS_AT_ONCE", 100)
     monkeypatch.setattr(contexts, "TOKENS_IN_PIECE", 30)
-    in_parts = samples.set_up(config).source.index.stored()
+    in_parts = ll.prepare(config).index.stored()
     assert in_parts.keys() == whole.keys()
     assert all(np.array_equal(in_parts[name], whole[name]) for name in whole)

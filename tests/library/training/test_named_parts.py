@@ -11,8 +11,7 @@ import scipy.optimize
 from numpy.testing import assert_allclose, assert_array_equal
 
 import loglin_jax as ll
-from loglin_jax.optim import blockwise, checkpoints
-from loglin_jax.training import pipeline
+from loglin_jax.optim import blockwise
 
 
 @ll.penalty
@@ -76,12 +75,12 @@ def paths(tmp_path_factory):
     def on(classes, templates):
         changes = {"reg.l1": 0, "reg.l2": 0.5, "optim.tol": 1e-6, "optim.patience": None}
         config = sample.config(tmp_path_factory.mktemp("text"), classes, templates, **changes)
-        setup = samples.set_up(config)
+        runs = samples.Runs()
 
         def train(changes, *rest):
-            return pipeline.run(setup, config.replace(changes), *rest)[0]
+            return runs(config.replace(changes), *rest)
 
-        train.task = lambda changes: setup.task(config.replace(changes))
+        train.task = lambda changes: runs.task(config.replace(changes))
         return train
 
     return {"nested": on(1, {}), "general": on(3, sample.FEW_TEMPLATES)}
@@ -126,7 +125,7 @@ def test_a_structured_penalty_converges_to_the_optimum_of_proximal_gradient(path
         weights -= 0.02 * (
             jax.grad(task.loss)({"sparse": weights}, batch)["sparse"] + 0.5 * weights
         )
-        return task.extra_penalty.prox(soft_threshold(weights, None, 0.02, 0.1), 0.02), None
+        return task.regulariser().term.prox(soft_threshold(weights, None, 0.02, 0.1), 0.02), None
 
     params = {"sparse": jax.lax.scan(step, task.init()["sparse"], length=1500)[0]}
     least = (task.loss(params, batch) + task.penalty(params)) / task.num_tokens()
@@ -205,9 +204,7 @@ def test_an_optimizer_takes_the_steps_of_a_plain_optax_loop(paths, changes, by_h
 
 
 @pytest.mark.parametrize("name", ["owlqn", "noisy"])
-def test_a_killed_run_carries_on(paths, name, tmp_path, monkeypatch):
-    monkeypatch.setattr(checkpoints, "SECONDS_APART", 0)
-    monkeypatch.setattr(checkpoints, "MOST_SHARE", np.inf)
+def test_a_killed_run_carries_on(paths, name, tmp_path, saving_every_step):
     changes, seen = {"optim.name": name, "reg.name": "group_lasso", "optim.max_steps": 9}, []
 
     def interrupt(step):
@@ -215,8 +212,8 @@ def test_a_killed_run_carries_on(paths, name, tmp_path, monkeypatch):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        paths["general"](changes, interrupt, tmp_path / "checkpoint")
-    resumed = paths["general"](changes, seen.append, tmp_path / "checkpoint")
+        paths["general"](changes, interrupt, tmp_path)
+    resumed = paths["general"](changes, seen.append, tmp_path)
     assert seen[0].iteration == 6
     assert_array_equal(resumed.model.weights, paths["general"](changes).model.weights)
 

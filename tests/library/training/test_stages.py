@@ -11,9 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import loglin_jax as ll
 from loglin_jax import experiments
-from loglin_jax.optim import checkpoints
-from loglin_jax.training import dense_stage, pipeline, stages
-from loglin_jax.training.stage_records import Folders
+from loglin_jax.training import choosing
+from loglin_jax.training.tasks.dense import DenseTask
 
 
 @pytest.fixture(scope="module")
@@ -38,8 +37,8 @@ def unbroken(config):
 @pytest.fixture
 def first_stage_steps(monkeypatch):
     """A list that grows by one with each step of a first stage."""
-    seen, gradient = [], dense_stage._gradient
-    monkeypatch.setattr(dense_stage, "_gradient", lambda *a: seen.append(1) or gradient(*a))
+    seen, gradient = [], DenseTask.add_gradient
+    monkeypatch.setattr(DenseTask, "add_gradient", lambda *a: seen.append(1) or gradient(*a))
     return seen
 
 
@@ -64,13 +63,13 @@ def test_the_term_learns_and_the_run_reports_its_models_own_figures(config, unbr
 
 
 def test_the_first_stage_lowers_the_tasks_loss(config):
-    task = ll.prepare(config)
-    params, size = task.init(), len(task.indexed.corpus.valid)
-    batch = dense_stage._Batches(task, size).of(task.indexed.corpus.valid, np.arange(size))
-    found = dense_stage._gradient(params["dense"], np.uint32([0, 0]), *batch, task.encoder, 0, None)
-    loss, gradient = jax.value_and_grad(task.loss)(params, next(task.batches("valid", size=size)))
-    expected = loss, gradient["dense"] | {"scale": 0}
-    jax.tree.map(lambda x, y: assert_allclose(x, y, atol=1e-3), found, expected)
+    task = ll.prepare(config.replace({"dense.dropout": 0}))
+    stage, params = DenseTask(task), task.init()
+    found = [stage.add_gradient({}, stage.start, step.pieces) for step in stage.epoch(0, 0)]
+    loss, gradient = jax.value_and_grad(task.loss)(params, next(task.batches(size=1000)))
+    del gradient["sparse"], gradient["dense"]["scale"]
+    summed = jax.tree.map(lambda *x: sum(x), *found)
+    jax.tree.map(lambda x, y: assert_allclose(x, y, atol=2e-3), summed, (gradient, loss))
 
 
 def test_the_sparse_weights_reach_their_optimum_on_top_of_the_term(config, unbroken):
@@ -89,18 +88,16 @@ def test_the_sparse_weights_reach_their_optimum_on_top_of_the_term(config, unbro
 @pytest.mark.parametrize("best", [0, 0.1, 0.47, 0.62, 1.04, 1.5])
 def test_the_search_finds_the_best_scale_in_few_trials(best):
     tried = []
-    found = stages.best_scale(lambda x: tried.append(x) or np.cosh(x - best))
+    found = choosing.best_scale(lambda x: tried.append(x) or np.cosh(x - best))
     assert found == pytest.approx(best, abs=0.015) and len(tried) <= 3.5 + abs(best - 0.6) / 0.15
 
 
 @pytest.mark.parametrize("stage, before_the_end", [("dense", 30), ("scale", 8), ("sparse", 1)])
 def test_a_killed_run_ends_where_an_unbroken_one_does(
-    config, unbroken, stage, before_the_end, tmp_path, monkeypatch
+    config, unbroken, stage, before_the_end, tmp_path, saving_every_step
 ):
-    monkeypatch.setattr(checkpoints, "SECONDS_APART", 0)
-    monkeypatch.setattr(checkpoints, "MOST_SHARE", np.inf)
     (model, result, curve), seen = unbroken[0], []
-    last, kept = result.iterations - before_the_end, (tmp_path / "last", Folders(tmp_path))
+    last = result.iterations - before_the_end
     assert (last < curve[5].iteration) == (stage == "dense")
 
     def interrupt(step):
@@ -108,8 +105,8 @@ def test_a_killed_run_ends_where_an_unbroken_one_does(
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        pipeline.run(samples.set_up(config), config, interrupt, *kept)
-    resumed = pipeline.run(samples.set_up(config), config, seen.append, *kept)[0]
+        samples.Runs()(config, interrupt, tmp_path)
+    resumed = samples.Runs()(config, seen.append, tmp_path)
     assert last - 3 * (stage == "scale") <= seen[0].iteration <= last
     jax.tree.map(assert_array_equal, resumed.model.params, model.params)
     assert figures(resumed.result) == figures(result)

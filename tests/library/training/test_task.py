@@ -111,7 +111,7 @@ def test_the_weights_are_described(task):
     assert [info.templates[k] for k in info.template] == [f.template for f in features]
     seen = [" ".join(g) for e in samples.events(sample.TRAIN) for g in samples.ngrams_of(*e, 3)]
     ngrams = [k for k, f in enumerate(features) if "ngram" in f.template and f.softmax == "word"]
-    real = {names[k]: k for k in ngrams if k not in task.indexed.gaps}
+    real = {names[k]: k for k in ngrams if k not in task.features.gaps}
     for name, k in real.items():
         words = name.split()
         shorter = (real.get(" ".join(words[n:])) for n in range(1, len(words)))
@@ -192,3 +192,29 @@ def test_sentences_in_memory_give_what_their_files_give(tmp_path):
 def test_refusals(task, call, message):
     with pytest.raises(ll.InputError, match=message):
         call(task)
+
+
+def test_a_kinds_quick_methods_give_what_the_interface_derives_from_loss(task, x64):
+    params = random_params(task)
+    quick, plain = task.tangent(params, "valid"), ll.Task.tangent(task, params, "valid")
+    assert quick.value == pytest.approx(plain.value)
+    assert_allclose(quick.gradient, plain.gradient, atol=1e-9)
+    both = task.perplexity(params, "valid"), ll.Task.perplexity(task, params, "valid")
+    assert both[0] == pytest.approx(both[1])
+    fits = [params, random_params(task, 1)]
+    quick, plain = ([x[:2] for x in kind.measure(task, fits)] for kind in (type(task), ll.Task))
+    assert_allclose(quick, plain)
+
+
+def test_a_fused_gradient_over_an_epoch_is_jax_grad_of_the_loss(tmp_path):
+    changes = {"optim.name": "adagrad", "optim.batch_size": 16}
+    task = ll.prepare(sample.config(tmp_path, 3, sample.FEW_TEMPLATES, **changes))
+    params, found = random_params(task), []
+    for kind in type(task), ll.Task:
+        totals, loss, size = kind.empty_totals(task, params), 0, 0
+        for step in kind.epoch(task, 0, 0):
+            totals, more = kind.add_gradient(task, totals, params, step.pieces)
+            loss, size = loss + more, size + step.size
+        found.append([loss, size, *totals["sparse"]])
+    assert_allclose(*found, atol=1e-3)
+    assert found[0][1] == pytest.approx(task.num_tokens())

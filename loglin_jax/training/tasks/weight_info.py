@@ -14,13 +14,14 @@ from loglin_jax.features.spans import Span
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class WeightInfo:
-    """Each array has a number for each weight, and is made when it is first asked for."""
+    """A description of the weights. Each array has a number for each, and is made when needed."""
 
     spans: list[Span]
     find_contexts: Callable[[], np.ndarray]
     find_counts: Callable[[], np.ndarray]
     find_suffixes: Callable[[], np.ndarray]
-    gaps: np.ndarray
+    # Places among the weights that are no features of the model, and stay at zero.
+    gaps: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, int))
 
     def __len__(self) -> int:
         return self.spans[-1].stop
@@ -58,9 +59,12 @@ class WeightInfo:
 
     # The rest is not public.
 
+    def without_gaps(self, weights: jax.Array) -> jax.Array:
+        return weights.at[self.gaps].set(0) if len(self.gaps) else weights
+
     @functools.cached_property
     def context_groups(self) -> Groups:
-        """A large group has a large norm by chance, so each weighs by the root of its size."""
+        """A group for each context, weighed by the root of its size, like its chance norm."""
         return _on_device(self.context[None], np.sqrt(np.bincount(self.context, self.exists)))
 
     @functools.cached_property
@@ -77,7 +81,7 @@ class WeightInfo:
 
 
 def _fixed(numbers: np.ndarray) -> np.ndarray:
-    """Runs share these, so no penalty may change one."""
+    """Returns a read-only copy, since runs share these arrays."""
     numbers = np.array(numbers, np.int32)
     numbers.flags.writeable = False
     return numbers

@@ -13,9 +13,7 @@ import optax
 
 from loglin_jax.core import group_norms
 from loglin_jax.core.group_norms import Norm
-from loglin_jax.core.penalty import ExtraPenalty
-from loglin_jax.features.templates.attributes import check_templates
-from loglin_jax.models.named_encoders import check_encoder
+from loglin_jax.core.penalty import Term
 from loglin_jax.optim.muon import muon
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.settings import registry
@@ -29,7 +27,7 @@ from loglin_jax.settings.config import (
     Reg,
 )
 from loglin_jax.settings.registry import Bound, Registered
-from loglin_jax.training.weight_info import WeightInfo
+from loglin_jax.training.tasks.weight_info import WeightInfo
 
 DEFAULT_RATES = {"adagrad": 0.3, "adam": 0.03, "sgd": 1.0}
 DENSE_RATES = {"muon": 0.015}
@@ -42,25 +40,16 @@ SCHEDULES: dict[str, Callable[[int], optax.Schedule]] = {
 
 
 def check_config(config: Config) -> None:
-    """Refuses a name or an argument that cannot be used. It needs no text."""
-    if config.mixture:
-        for part in config.parts.values():
-            check_config(part)
-        return
-    check_templates(config)
-    if config.baseline.name:
-        return
+    """Refuses a loss, a penalty or an optimiser that cannot be used. It needs no data."""
     token_loss(config.loss)
     if config.reg.name:
         _bound_penalty(config.reg)
     if config.optim.name not in BUILT_IN_OPTIMIZERS:
         transformation(config.optim, steps=1000)
-    if config.has_dense():
-        check_encoder(config.dense)
-        transformation(config.dense.optim, steps=1000)
 
 
 def token_loss(settings: Loss) -> Bound | None:
+    """Returns the named loss as a function of log probabilities, or None for −ln p."""
     if not settings.name:
         return None
     label, function = f"loss {settings.name}", registry.find("loss", settings.name).function
@@ -70,8 +59,8 @@ def token_loss(settings: Loss) -> Bound | None:
     # With its answers in the checksum, no compilation outlives a change to it.
     answers = np.asarray(loss(log_probs)).tolist()
     loss = dataclasses.replace(loss, checksum=f"{loss.checksum} {answers}")
-    whole, part = (np.asarray(jax.jit(loss)(x)) for x in (log_probs, log_probs[3:]))
-    if whole.shape != log_probs.shape or not np.allclose(whole[3:], part, 1e-4, equal_nan=True):
+    whole, half = (np.asarray(jax.jit(loss)(x)) for x in (log_probs, log_probs[3:]))
+    if whole.shape != log_probs.shape or not np.allclose(whole[3:], half, 1e-4, equal_nan=True):
         raise InputError(
             f"The {label} must give a loss for each token, from that token's log probability "
             "alone. Leave out any sum or mean."
@@ -96,15 +85,14 @@ BUILT_IN_PENALTIES = {
 }
 
 
-def extra_penalty(
-    settings: Reg, features: WeightInfo, without_gaps: Callable[[jax.Array], jax.Array]
-) -> ExtraPenalty | None:
+def penalty_term(settings: Reg, features: WeightInfo) -> Term | None:
+    """Returns the term that `reg.name` adds to L1 and L2, if it names one."""
     if not settings.name:
         return None
     bound_cost, bound_prox = _bound_penalty(settings)
 
     def cost(weights: jax.Array, **changes: Any) -> jax.Array:
-        value = bound_cost(without_gaps(weights), features, **changes)
+        value = bound_cost(features.without_gaps(weights), features, **changes)
         if value is None or isinstance(value, tuple | list | dict) or jnp.shape(value):
             raise InputError(f"The {bound_cost.label} must give one number. Sum over the weights.")
         return jnp.asarray(value, weights.dtype)
@@ -114,12 +102,13 @@ def extra_penalty(
         moved = bound_prox(weights, features, step)
         if jnp.shape(moved) != weights.shape:
             raise InputError(f"The prox of the {bound_cost.label} must give all the weights.")
-        return without_gaps(jnp.asarray(moved, weights.dtype))
+        return features.without_gaps(jnp.asarray(moved, weights.dtype))
 
-    return ExtraPenalty(cost, bound_prox and prox, convex=settings.name in STRUCTURED_PENALTIES)
+    return Term(cost, bound_prox and prox, convex=settings.name in STRUCTURED_PENALTIES)
 
 
 def _bound_penalty(settings: Reg) -> tuple[Bound, Bound | None]:
+    """Returns the named penalty's cost and any proximal step, with the config's arguments."""
     name = str(settings.name)
     found = BUILT_IN_PENALTIES.get(name) or registry.find("penalty", name, STRUCTURED_PENALTIES)
     cost = registry.bind(f"penalty {name}", found.function, 2, "reg", settings.args)
@@ -139,18 +128,18 @@ def _bound_penalty(settings: Reg) -> tuple[Bound, Bound | None]:
 
 
 def rates(settings: Optim | DenseOptim, steps: int) -> optax.Schedule:
-    """The learning rate at each step."""
+    """Returns the learning rate at each step."""
     defaults = DEFAULT_RATES if isinstance(settings, Optim) else DENSE_RATES
     first = settings.rate or defaults.get(settings.name, OPTAX_RATE)
     return lambda step: first * SCHEDULES[settings.schedule](steps)(step)
 
 
 def transformation(settings: Optim | DenseOptim, steps: int) -> optax.GradientTransformation:
-    """The user's optimiser of that name, or else optax's."""
+    """Returns the user's optimiser of that name, or else optax's."""
     name, label = settings.name, f"optimizer {settings.name}"
-    section, part, known = "optim", "sparse", _optax_optimizers()
+    section, moved, known = settings.section, "sparse", _optax_optimizers()
     if isinstance(settings, DenseOptim):
-        section, part, known = "dense.optim", "dense", known | {"muon": muon}
+        moved, known = "dense", known | {"muon": muon}
     from_optax = known.get(name.removeprefix("optax."))
     if from_optax and name not in registry.names("optimizer"):
         made = registry.bind(label, from_optax, 1, section, settings.args)(rates(settings, steps))
@@ -159,7 +148,7 @@ def transformation(settings: Optim | DenseOptim, steps: int) -> optax.GradientTr
             raise InputError(
                 f"{name} cannot train a dense term. Set {section}.name to muon or adamw."
             )
-        others = [*BUILT_IN_OPTIMIZERS * (part == "sparse"), *known]
+        others = [*BUILT_IN_OPTIMIZERS, *known] if moved == "sparse" else known
         function = registry.find("optimizer", name, others).function
         if (settings.rate, settings.schedule) != (Optim.rate, Optim.schedule):
             raise InputError(
@@ -172,15 +161,15 @@ def transformation(settings: Optim | DenseOptim, steps: int) -> optax.GradientTr
 
     def one_step(params: Any) -> Any:
         solver = optax.with_extra_args_support(made)
-        return solver.update(params, solver.init(params), params, value=params[part].sum())
+        return solver.update(params, solver.init(params), params, value=params[moved].sum())
 
     try:
-        jax.eval_shape(one_step, {part: np.ones(4, np.float32)})
+        jax.eval_shape(one_step, {moved: np.ones(4, np.float32)})
     except Exception as error:  # the user's own code, or a transformation that needs more
         cause = f"{type(error).__name__}: {error}".partition("\n")[0].rstrip(".")
         raise InputError(
             f"The {label} cannot take a step from a batch's gradient and value ({cause}). "
-            + ("For a line search, set optim.name to owlqn." if part == "sparse" else "Try adamw.")
+            + ("For a line search, set optim.name to owlqn." if moved == "sparse" else "Try adamw.")
         ) from error
     return made
 
