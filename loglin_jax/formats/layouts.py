@@ -1,42 +1,32 @@
-"""The layouts in which people keep sentences. Each reader turns a file's lines into records."""
+"""Each layout in which people keep sentences has a reader here, from lines to records."""
 
 import dataclasses
 import itertools
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
-from loglin_jax.formats import delimited, looks, tables
+from loglin_jax.formats import looks, text_tables
 from loglin_jax.formats.markers import SPACE
 from loglin_jax.formats.reading import ASCII_SPACES, as_paths, clean, ending_of, read_lines
+from loglin_jax.formats.records import Record, sentence_of
+from loglin_jax.formats.text_tables import NO_GROUP as NO_GROUP, TEXT_HEADINGS
 from loglin_jax.runtime.errors import InputError, suggest
 from loglin_jax.settings.config import Data
 
-TEXT_HEADINGS, WORD_HEADINGS = ("text", "sentence"), ("word", "token")
 CONLLU_FIELDS = "id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"
 ENDINGS = {"jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl", "conllu": "conllu"}
 ENDINGS |= {"csv": "table", "tsv": "table", "trn": "trn"}
 
-NO_GROUP = "-"  # says that each row is a sentence, even if it has one word
-_CONDITION = re.compile(r"(?i)cond(ition)?\d*")
-_POSITION = re.compile(r"(?i)zone|position|(word|token)[ _.]?(n|no|num(ber)?|index|pos(ition)?)")
-
 Lines = Iterable[str]
-
-
-class Record(NamedTuple):
-    """A sentence, or one word of one."""
-
-    line: int  # on which it starts
-    text: str
-    fields: Mapping[str, Any] = {}  # whatever else its row or object holds
-    words: Sequence["Record"] = ()  # if each has a row of its own
 
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
+    """A layout says how to read the sentences of a file."""
+
     format: str | None = None  # by default, what a file's ending says
     column: str | None = None
     group: str | None = None
@@ -50,15 +40,17 @@ class Layout:
         return cls(*settings, prefix="data.", old_rules=data.has_old_rules())
 
     def name_for(self, path: str) -> str:
+        """Returns the name of this file's layout, and refuses settings that do not suit it."""
         name = self.format or ENDINGS.get(ending_of(path), "text")
         if name not in READERS:
             raise InputError(f"{self.prefix}format cannot be {name}. {suggest(name, READERS)}")
-        for setting, takers in ("column", "jsonl conllu table"), ("group", "table"):
-            if getattr(self, setting) and name not in takers.split():
-                raise InputError(
-                    f"{path} is read as {name}, which has no {setting}s. "
-                    f"Set {self.prefix}format=table, or drop {self.prefix}{setting}."
-                )
+        lacks_columns = self.column and name not in ("jsonl", "conllu", "table")
+        if lacks_columns or (self.group and name != "table"):
+            setting = "column" if lacks_columns else "group"
+            raise InputError(
+                f"{path} is read as {name}, which has no {setting}s. "
+                f"Set {self.prefix}format=table, or drop {self.prefix}{setting}."
+            )
         return name
 
     def lines(self, path: str, as_written: bool = False) -> Iterator[str]:
@@ -71,15 +63,15 @@ class Layout:
         return READERS[self.name_for(path)](self._checked(path, as_written), path, self)
 
     def sentences(self, path: str) -> Iterator[str]:
-        """Yields their texts as written, with blank lines so that each keeps its line's number."""
+        """Yields the sentences as written, among blank lines that keep their lines' numbers."""
         if self.name_for(path) == "text":
             yield from self._checked(path, as_written=True)
             return
-        given = 0
+        last_line = 0
         for record in self.records(path, as_written=True):
-            yield from [""] * (record.line - given - 1)
+            yield from [""] * (record.line - last_line - 1)
             yield record.text
-            given = record.line
+            last_line = record.line
 
     def sources(self, paths: Any) -> list[tuple[str, Iterator[str]]]:
         return [(path, self.sentences(path)) for path in as_paths(paths)]
@@ -105,19 +97,15 @@ class Layout:
         return lines if self.old_rules else looks.sampled(lines, check, os.path.isfile(path))
 
 
-def _numbered(lines: Lines) -> Iterator[tuple[int, str]]:
+def numbered_lines(lines: Lines) -> Iterator[tuple[int, str]]:
     filled = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
     return ((number, line.strip(ASCII_SPACES)) for number, line in filled)
 
 
 def _blocks(lines: Lines) -> Iterator[list[tuple[int, str]]]:
-    """The numbered lines between blank ones."""
+    """Yields each run of numbered lines between blank ones."""
     runs = itertools.groupby(enumerate(map(str.strip, lines), 1), lambda pair: bool(pair[1]))
     return (list(block) for filled, block in runs if filled)
-
-
-def _sentence(words: list[Record]) -> Record:
-    return Record(words[0].line, " ".join(word.text for word in words), {}, words)
 
 
 def _text(lines: Lines, path: str, layout: Layout) -> Iterator[Record]:
@@ -130,7 +118,7 @@ def _paragraphs(lines: Lines, path: str, layout: Layout) -> Iterator[Record]:
 
 def _kaldi(lines: Lines, path: str, layout: Layout) -> Iterator[Record]:
     wordlike: set[str] = set()
-    for number, line in _numbered(lines):
+    for number, line in numbered_lines(lines):
         name = line.split(maxsplit=1)[0]
         if name in wordlike:
             raise InputError(
@@ -143,7 +131,7 @@ def _kaldi(lines: Lines, path: str, layout: Layout) -> Iterator[Record]:
 
 
 def _trn(lines: Lines, path: str, layout: Layout) -> Iterator[Record]:
-    for number, line in _numbered(lines):
+    for number, line in numbered_lines(lines):
         if line.startswith(";;"):  # a comment
             continue
         if re.search(r"\{[^}]*/", line):
@@ -155,7 +143,8 @@ def _trn(lines: Lines, path: str, layout: Layout) -> Iterator[Record]:
 
 
 def objects(lines: Lines, path: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    for number, line in _numbered(lines):
+    """Yields the number of each line of a JSON Lines file, and its object."""
+    for number, line in numbered_lines(lines):
         try:
             yield number, dict(json.loads(line.strip()).items())
         except (ValueError, AttributeError, RecursionError):
@@ -184,7 +173,9 @@ def _conllu(lines: Lines, path: str, layout: Layout) -> Iterator[Record]:
         raise InputError(f"A treebank has no column {column}. {suggest(column, CONLLU_FIELDS)}")
     for block in _blocks(lines):
         words: list[Record] = []
-        for number, line in (pair for pair in block if not pair[1].startswith("#")):
+        for number, line in block:
+            if line.startswith("#"):  # a comment
+                continue
             cells = [cell.strip() for cell in line.split("\t")]
             if len(cells) != len(CONLLU_FIELDS) or not re.fullmatch(r"\d+([-.]\d+)?", cells[0]):
                 raise InputError(
@@ -201,92 +192,13 @@ def _conllu(lines: Lines, path: str, layout: Layout) -> Iterator[Record]:
                 word = fields.pop(column)  # a row is one token, even with a space in it
                 word = word if layout.old_rules else SPACE.join(word.split())
                 words.append(Record(number, word, fields))
-        yield from [_sentence(words)] if words else []
+        if words:
+            yield sentence_of(words)
 
 
 def _table(lines: Lines, path: str, layout: Layout) -> Iterator[Record]:
-    named = [name.strip() for name in (layout.group or "").split(",") if name.strip()]
-    groups = [] if named == [NO_GROUP] else named
-    texts = [layout.column] if layout.column else WORD_HEADINGS if named else TEXT_HEADINGS
-    (column, *keys), rows = tables.read(
-        iter(lines), path, layout.prefix, texts, groups, layout.old_rules
-    )
-    records: Iterator[Record] = (Record(n, fields.pop(column), fields) for n, fields in rows)
-    if not layout.old_rules:
-        records = _without_slips(records, None if named else column, path, layout)
-    return _grouped(records, keys, path, layout) if groups else records
-
-
-def _without_slips(
-    rows: Iterator[Record], ungrouped: str | None, path: str, layout: Layout
-) -> Iterator[Record]:
-    """Yields a table's rows, but refuses a last one of totals, and words that are not grouped.
-
-    `ungrouped` is the text's column, if the user has said nothing of groups.
-    """
-    before = last = None
-    for row in rows:
-        has_words = any(name.lower() in WORD_HEADINGS for name in row.fields)
-        is_word = str(ungrouped).lower() in WORD_HEADINGS and len(row.text.split()) < 2
-        if ungrouped and not last and (is_word or (has_words and row.text.isdigit())):
-            raise InputError(
-                f"{path} has a word on each row. Set {layout.prefix}group to the columns that name "
-                f"its sentence, or to {NO_GROUP!r} if each word stands alone."
-            )
-        before, last = last, row
-        yield row
-    if before and last and _is_total(last, before):
-        raise InputError(f"{path}, line {last.line} is a row of totals. Delete it.")
-
-
-def _is_total(row: Record, above: Record) -> bool:
-    """A text may end with the word "sum", but then its row is filled as the others are."""
-    if not re.search(r"[^\W\d]", row.text):
-        return any(re.fullmatch(delimited.TOTAL, cell) for cell in row.fields.values())
-    has_gaps = any(cell and not row.fields.get(name) for name, cell in above.fields.items())
-    is_unlike = has_gaps or (bool(row.fields) and len(above.text.split()) > 1)
-    return is_unlike and bool(re.fullmatch(delimited.TOTAL, row.text))
-
-
-def _grouped(
-    rows: Iterable[Record], keys: list[str], path: str, layout: Layout
-) -> Iterator[Record]:
-    seen = set()
-    for values, words in itertools.groupby(rows, lambda row: [row.fields[k] for k in keys]):
-        sentence = _sentence(list(words))
-        if repr(values) in seen or not any(values):
-            raise InputError(
-                f"{path}, line {sentence.line}: {', '.join(keys)} is empty, or has had this value "
-                f"before. Sort the rows by sentence, or name more columns in {layout.prefix}group."
-            )
-        seen.add(repr(values))
-        if not layout.old_rules and (sign := _sign_of_two_sentences(sentence.words)):
-            raise InputError(
-                f"{path}, line {sentence.line}: {sign} within one sentence. Add the column that "
-                f"tells the two apart to {layout.prefix}group."
-            )
-        yield sentence
-
-
-def _sign_of_two_sentences(rows: Sequence[Record]) -> str | None:
-    for name in rows[0].fields:
-        cells = [row.fields[name] for row in rows if row.fields.get(name)]
-        if _POSITION.fullmatch(name) and all(map(str.isdecimal, cells)):
-            if cells != sorted(cells, key=float):
-                return f"{name} starts again"
-        elif len(set(cells)) > 1 and (_CONDITION.fullmatch(name) or _repeats_words(rows, name)):
-            return f"{name} changes"
-    return None
-
-
-def _repeats_words(rows: Sequence[Record], column: str) -> bool:
-    """Returns whether the column's values mark versions of one sentence, as conditions do."""
-    runs = itertools.groupby(rows, lambda row: row.fields.get(column))
-    versions = [[row.text for row in run] for _, run in runs]
-    return all(
-        len(set(one) & set(other)) >= max(2, min(len(one), len(other)) / 2)
-        for one, other in itertools.pairwise(versions)
-    )
+    group = layout.group or ""
+    return text_tables.read(lines, path, layout.column, group, layout.prefix, layout.old_rules)
 
 
 READERS: dict[str, Callable[[Lines, str, Layout], Iterator[Record]]] = {

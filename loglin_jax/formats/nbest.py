@@ -1,4 +1,4 @@
-"""N-best lists and their references."""
+"""This module finds the texts and the scores in n-best lists and in their references."""
 
 import math
 import os
@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from loglin_jax.formats.delimited import TOTAL
 from loglin_jax.formats.layouts import Layout
 from loglin_jax.formats.nbest_layouts import (
     HYPOTHESIS,
@@ -14,19 +13,19 @@ from loglin_jax.formats.nbest_layouts import (
     REFERENCE,
     TRUE,
     UTTERANCE,
-    matching,
-    read_rows,
+    read_entries,
 )
 from loglin_jax.formats.reading import clean
+from loglin_jax.formats.tables import TOTAL, matching, named
 from loglin_jax.runtime.errors import InputError, warn
 from loglin_jax.runtime.files import PathLike
 
-# Numbers that are no scores, and those that rescoring itself writes.
-_RANK = r"(?i)((hyp(othesis)?|nbest)[ _-]?)?rank|(hyp(othesis)?|nbest)[ _-]?(no|nr|num(ber)?|index)"
+_RANK = r"((hyp(othesis)?|nbest)[ _-]?)?rank|(hyp(othesis)?|nbest)[ _-]?(no|nr|num(ber)?|index)"
+_SCORE = r".*(score|acoustic|cost|prob|logp|likelihood).*|am|lm"
+# These columns have numbers that are no scores, or that rescoring itself wrote.
 _NOT_SCORES = (
-    r"(?i)n|index|(.*[ _-])?id|key|[wc]er|errors|total|log10_prob|unknown|duration|offset|start|end"
+    r"n|index|(.*[ _-])?id|key|[wc]er|errors|total|log10_prob|unknown|duration|offset|start|end"
 )
-_SCORE = r"(?i).*(score|acoustic|cost|prob|logp|likelihood).*|am|lm"
 
 
 class Hypothesis(NamedTuple):
@@ -48,24 +47,24 @@ def read_nbest(
     format: str | None = None,
     column: str | None = None,
 ) -> NbestList:
-    heading = f"(?i){re.escape(column)}" if column else HYPOTHESIS
-    layout, rows = read_rows(os.fspath(path), Layout(format, encoding=encoding), heading)
-    named = [(where, *_take_text(row, where, heading), row) for where, row in rows]
-    # A column that is named as a score is one, so that bad numbers in it are refused.
-    scores = {k for _, row in rows for k, x in row.items() if _looks_numeric(x) or _is_score(k, x)}
+    """Reads hypotheses and their scores, and warns of the columns that it leaves out."""
+    heading = named(column) if column else HYPOTHESIS
+    layout, rows = read_entries(os.fspath(path), Layout(format, encoding=encoding), heading)
+    entries = [(where, *_take_text(row, where, heading), row) for where, row in rows]
+    scores = {k for _, row in rows for k, x in row.items() if _may_be_score(k, x)}
     ranks = sorted(matching(scores, _RANK))
     scores -= {*ranks, *matching(scores, _NOT_SCORES)}
     if left_out := {name for _, row in rows for name in row} - scores - set(ranks[:1]):
         warn(f"These columns of {path} are not used as scores: {', '.join(sorted(left_out))}.")
-    if all(re.fullmatch(r"[-+]?\d*[.,]\d+|-\d+", text) for _, _, text, _ in named):
+    if all(re.fullmatch(r"[-+]?\d*[.,]\d+|-\d+", text) for _, _, text, _ in entries):
         raise InputError(f"{path} has numbers for hypotheses. Put the text after the utterance.")
     hypotheses = checked(
         (where, utterance, text, {k: x for k, x in row.items() if k in scores})
-        for where, utterance, text, row in named
+        for where, utterance, text, row in entries
     )
     _refuse_ranks_in_names([h.utterance for h in hypotheses], path)
-    for name in ranks[:1]:
-        given = (_score(row.get(name), name, where) for where, row in rows)
+    if ranks:
+        given = (_score(row.get(ranks[0]), ranks[0], where) for where, row in rows)
         hypotheses = [h._replace(rank=rank) for h, rank in zip(hypotheses, given, strict=True)]
     return NbestList(hypotheses, os.fspath(path), layout in ("espnet", "moses"))
 
@@ -81,7 +80,7 @@ def _refuse_ranks_in_names(names: list[str], path: PathLike) -> None:
 
 
 def checked(rows: Iterable[tuple[str, str, str, Mapping[str, Any]]]) -> list[Hypothesis]:
-    """From (where it stands, utterance, text, scores)."""
+    """Returns the hypotheses of rows (place, utterance, text, scores), and refuses bad scores."""
     hypotheses: list[Hypothesis] = []
     for where, utterance, text, given in rows:
         scores = {name: _score(value, name, where) for name, value in given.items()}
@@ -100,9 +99,10 @@ def checked(rows: Iterable[tuple[str, str, str, Mapping[str, Any]]]) -> list[Hyp
 def read_references(
     path: PathLike, encoding: str = "utf-8-sig", *, format: str | None = None
 ) -> dict[str, str]:
+    """Returns the true text of each utterance."""
     references: dict[str, str] = {}
     layout = Layout(format, encoding=encoding, prefix="--references_")
-    for where, record in read_rows(os.fspath(path), layout, REFERENCE)[1]:
+    for where, record in read_entries(os.fspath(path), layout, REFERENCE)[1]:
         utterance, text = _take_text(record, where, REFERENCE)
         if "score1" in record:
             raise InputError(f"{where} has over two cells. Give an utterance, a tab and its text.")
@@ -117,7 +117,7 @@ def _take_text(record: dict[str, Any], where: str, text_heading: str) -> tuple[s
     for meant, heading in {"utterance": UTTERANCE, "text": text_heading}.items():
         names = matching(record, heading)
         # Beside a column that says which text it has, one that is just called text has the other.
-        names = matching(names, f"(?i){PREDICTED}|{TRUE}") or names
+        names = matching(names, f"{PREDICTED}|{TRUE}") or names
         names = [meant] if meant in names else names
         if len(names) > 1:
             raise InputError(f"{where}: {' or '.join(names)} may be the {meant}. Name it {meant}.")
@@ -130,12 +130,10 @@ def _take_text(record: dict[str, Any], where: str, text_heading: str) -> tuple[s
     return clean(str(utterance)), " ".join(clean(text).split())
 
 
-def _is_score(name: str, value: Any) -> bool:
-    return bool(re.fullmatch(_SCORE, name)) and not isinstance(value, list | dict)
-
-
-def _looks_numeric(value: Any) -> bool:
-    """Loosely, so that a badly written score is refused and not left out."""
+def _may_be_score(name: str, value: Any) -> bool:
+    """Judges loosely, so that a badly written score is refused and not left out."""
+    if matching([name], _SCORE) and not isinstance(value, list | dict):
+        return True
     return bool(re.fullmatch(r"(?i)\W*(\d[\d\We]*|nan|inf\w*)", str(value)))
 
 

@@ -1,113 +1,175 @@
-"""Finding a table's header and the columns that are wanted, and reading the rows below it."""
+"""This module reads every table: it finds the separator and the header, and numbers the rows.
 
+A caller says which columns it wants, as patterns of their headings. The header is the first row
+that has those columns, and whatever stands above it is a title.
+"""
+
+import collections
+import csv
 import itertools
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
-from loglin_jax.formats import delimited, looks
+from loglin_jax.formats.delimited import ANY_SPACE, cells_of, csv_rows
 from loglin_jax.formats.reading import clean
 from loglin_jax.runtime.errors import InputError
 
 MOST_TITLE_LINES = 10
-LINES_THAT_VOTE = 20  # for the separator of a table without a header
+SAMPLE_LINES = 20
+# Spreadsheets label a last row that sums up the others like this.
+TOTAL = r"(?i)(grand |sub)?totals?:?|sum|summe|gesamt|average|mean|合计|总计"
 
-# Each with its line's number, and its cells under their headings.
-Rows = Iterator[tuple[int, dict[str, str]]]
+
+class Row(NamedTuple):
+    line: int  # on which it starts
+    cells: list[str]
+
+
+class Table(NamedTuple):
+    path: str
+    separator: str
+    header: list[str]  # empty if no row has the wanted columns
+    rows: Iterator[Row]  # below the header, without blank rows and repeats of the header
+    sample: Sequence[list[str]] = ()  # the first rows' cells, if there is no header
+
+    @property
+    def headings(self) -> list[str]:
+        """Returns the header, or else the numbers of the first row's columns."""
+        return self.header or _column_numbers(self.sample[0] if self.sample else [])
+
+    def by_heading(
+        self, required: str | None = None, old_rules: bool = False
+    ) -> Iterator[tuple[int, dict[str, str]]]:
+        """Yields each row's line, and its cells under their headings.
+
+        A column with no heading, such as the row numbers of pandas and R, is left out. A short
+        row is filled with empty cells, but is refused if it ends before the `required` column.
+        """
+        headings = self.headings
+        if twice := [name for name in headings if name and headings.count(name) > 1]:
+            raise InputError(f"{self.path} has two columns named {twice[0]}. Rename one.")
+        for line, cells in self.rows:
+            if old_rules and cells[: len(headings)] == headings:
+                continue  # formats 1 and 2 took even a row of 1, 2, ... for a repeated header
+            if any(cells[len(headings) :]):
+                if self.header or self.separator != "\t":
+                    raise InputError(
+                        f"{self.path}, line {line} has more cells than the "
+                        f"{'header' if self.header else 'first row'}. Quote the text, and give "
+                        "every column a heading."
+                    )
+                headings = _column_numbers(cells)
+            if required and len(cells) <= headings.index(required):
+                raise InputError(
+                    f"{self.path}, line {line} ends before the column {required}. Put each row on "
+                    "one line, with all its cells."
+                )
+            pairs = itertools.zip_longest(headings, cells, fillvalue="")
+            yield line, {name: cell for name, cell in pairs if name}
 
 
 def read(
-    lines: Iterator[str],
+    lines: Iterable[str],
     path: str,
-    prefix: str,
-    texts: Sequence[str],
-    groups: Sequence[str],
-    trusting: bool,
-) -> tuple[list[str], Rows]:
-    """The headings of the first of `texts` that it has and of the `groups`, and the rows.
+    columns: Sequence[str],
+    separator: str | None = None,
+    leading: bool = False,
+    title_lines: int = MOST_TITLE_LINES,
+) -> Table:
+    """Returns the table in these lines, whose rows are read only as they are asked for.
 
-    Columns that are given by number say that there is no header, which is checked unless we are
-    `trusting`. `prefix` starts settings' names.
+    `columns` has a pattern for each wanted heading, or else numbers, which say that there is no
+    header. With `leading`, the header must start with them. At most `title_lines` stand above it.
+    A `separator` is given for a list, such as a lexicon, in which each line is one entry.
     """
-    if by_number := all(name.isdigit() for name in [*texts, *groups]):
-        first = list(itertools.islice(lines, LINES_THAT_VOTE))
-        lines, options = itertools.chain(first, lines), _numbered_columns(first)
-        if not trusting:
-            _refuse_header(first, path, prefix)
+    lines, top, start = itertools.tee(lines, 3)
+    is_list = separator is not None
+    if not all(map(str.isdigit, columns)):
+        for number, found, header in possible_headers(top, title_lines, separator):
+            if has_columns(header, columns, leading):
+                below = _rows(itertools.islice(lines, number, None), path, found, number, is_list)
+                # Files that were joined repeat their header.
+                rows = (row for row in below if row.cells[: len(header)] != header)
+                return Table(path, found, header, rows)
+    first = [line.strip("\n ") for line in itertools.islice(start, SAMPLE_LINES) if line.strip()]
+    # Of the separators that most lines have, the one that is rarest in a sentence wins.
+    candidates = [separator] if separator else "\t|;,"
+    cuts = {x: [cells_of(line, x) for line in first] for x in candidates}
+    found = max(cuts, key=lambda x: sum(len(cells) > 1 for cells in cuts[x]))
+    return Table(path, found, [], _rows(lines, path, found, 0, is_list), cuts[found])
+
+
+def has_columns(cells: list[str], columns: Sequence[str], leading: bool) -> bool:
+    """Returns whether a row has a heading for each pattern: with `leading`, first and in order."""
+    names = list(filter(None, cells))
+    return all(matching(names[k : k + 1] if leading else names, x) for k, x in enumerate(columns))
+
+
+def named(*names: str) -> str:
+    """Returns the pattern of a heading that is one of these names."""
+    return "|".join(re.escape(clean(name)) for name in names)
+
+
+def matching(headings: Iterable[str], pattern: str) -> list[str]:
+    """Returns the headings that match the pattern, whatever their case."""
+    return [name for name in headings if re.fullmatch(pattern, clean(name), re.IGNORECASE)]
+
+
+def possible_headers(
+    lines: Iterable[str], title_lines: int, separator: str | None = None
+) -> Iterator[tuple[int, str, list[str]]]:
+    """Yields a line's number, a separator and the cells, for each way to cut the first lines."""
+    filled = (pair for pair in enumerate(lines, 1) if re.search(r"[^\s,;]", pair[1]))
+    for number, line in itertools.islice(filled, title_lines + 1):
+        candidates = [separator] if separator else ("\t" if "\t" in line else "\t,;|")
+        cuts = {x: cells_of(line.strip("\n "), x) for x in candidates}
+        for found in sorted(cuts, key=lambda x: len(cuts[x]), reverse=True):
+            yield number, found, cuts[found]
+
+
+def separator_of_list(lines: Iterable[str]) -> str:
+    """Returns the separator of a list whose lines each start with a word or an id.
+
+    A line votes for a tab, or else for its first comma or semicolon, since any later one may be
+    part of a cell. Its first character does not count, because a comma can be a word.
+    """
+    votes = collections.Counter[str]()
+    for line in filter(str.strip, lines):
+        mark = re.search("\t", line) or re.search("[,;]", line[1:])
+        votes[mark[0] if mark else ANY_SPACE] += 1
+    return max(["\t", ",", ";", ANY_SPACE], key=votes.__getitem__)
+
+
+def without_row_numbers(rows: list[Row]) -> list[Row]:
+    """Drops the first of three or more columns if it counts the rows, as pandas and R do."""
+    for start in 0, 1:
+        if all(row.cells[0] == str(k) and len(row.cells) > 2 for k, row in enumerate(rows, start)):
+            return [Row(line, cells[1:]) for line, cells in rows]
+    return rows
+
+
+def _column_numbers(cells: list[str]) -> list[str]:
+    return [str(number) for number in range(1, len(cells) + 1)]
+
+
+def _rows(
+    lines: Iterable[str], path: str, separator: str, skipped: int, is_list: bool
+) -> Iterator[Row]:
+    """Yields the rows that are not blank, from the lines after the `skipped` ones."""
+    cut: Iterator[tuple[int, list[str]]]
+    if is_list or separator in "\t|":
+        # Here a lone quotation mark is more often a word than the start of a cell that spans lines.
+        cut = enumerate((cells_of(line, separator) for line in lines), 1)
     else:
-        options = _possible_headers(lines)
-    widest: list[str] = []
-    for number, separator, header in options:
-        known, widest = {_folded(name): name for name in header}, max(widest, header, key=len)
-        text = [known[name] for name in map(_folded, texts) if name in known][:1]
-        if not (text and all(_folded(name) in known for name in groups)):
-            continue
-        if twice := [name for name in header if name and header.count(name) > 1]:
-            raise InputError(f"{path} has two columns named {twice[0]}. Rename one.")
-        if text[0] in (keys := [known[_folded(name)] for name in groups]):
-            raise InputError(f"{prefix}group names the words' own column. Change it.")
-        rows = delimited.rows_of(lines, separator, path, number + 1)
-        return text + keys, _named(rows, header, text[0], path, by_number and separator == "\t")
-    if not widest:
-        raise InputError(f"{path} is empty. Give a table with a header.")
-    raise InputError(
-        f"{path} has no column {' and '.join([texts[0], *groups])}, but: {', '.join(widest):.200}. "
-        f"Set {prefix}column to the text's name, or its number if there is no header. If each row "
-        f"is a word, {prefix}group names its sentence. For plain text, set {prefix}format=text."
-    )
-
-
-def _folded(name: str) -> str:
-    return clean(name).lower()
-
-
-def _possible_headers(lines: Iterator[str]) -> Iterator[tuple[int, str, list[str]]]:
-    """Each of the first lines, cut at each separator. The lines after it are left unread."""
-    filled = ((number, line.strip("\n ")) for number, line in enumerate(lines, 1) if line.strip())
-    for number, line in itertools.islice(filled, MOST_TITLE_LINES):
-        cut = {x: delimited.cells_of(line, x) for x in ("\t" if "\t" in line else "\t,;|")}
-        for separator in sorted(cut, key=lambda x: -len(cut[x])):
-            yield number, separator, cut[separator]
-
-
-def _numbered_columns(lines: list[str]) -> Iterator[tuple[int, str, list[str]]]:
-    separator, rows = _cut(lines)
-    if rows:
-        yield 0, separator, [str(k + 1) for k in range(len(rows[0]))]
-
-
-def _cut(lines: list[str]) -> tuple[str, list[list[str]]]:
-    """The separator is one that every line has. Of several, it is the rarest in a sentence."""
-    filled = [line.strip("\n ") for line in lines if line.strip()]
-    cut = {x: [delimited.cells_of(line, x) for line in filled] for x in "\t|;,"}
-    separator = max(cut, key=lambda x: sum(len(cells) > 1 for cells in cut[x]))
-    return separator, cut[separator]
-
-
-def _refuse_header(lines: list[str], path: str, prefix: str) -> None:
-    rows = _cut(lines)[1]
-    if rows and looks.is_header(rows[0], rows[1:]):
+        cut = csv_rows(lines, separator)
+    line = skipped + 1
+    try:
+        for lines_read, cells in cut:
+            if any(cells):
+                yield Row(line, cells)
+            line = skipped + lines_read + 1
+    except csv.Error as error:
         raise InputError(
-            f"{path} has a header, which a column's number would read as text. "
-            f"Set {prefix}column to a name in it: {', '.join(rows[0]):.200}."
-        )
-
-
-def _named(
-    rows: Iterator[tuple[int, list[str]]], header: list[str], text: str, path: str, may_widen: bool
-) -> Rows:
-    for number, cells in rows:
-        if not any(cells) or cells[: len(header)] == header:  # files that were joined repeat it
-            continue
-        if any(cells[len(header) :]):
-            if not may_widen:
-                raise InputError(
-                    f"{path}, line {number} has more cells than the first row. Quote the text, "
-                    "and give every column a heading."
-                )
-            header = [str(k + 1) for k in range(len(cells))]
-        if len(cells) <= header.index(text):
-            raise InputError(
-                f"{path}, line {number} ends before the column {text}. Put each row on one line, "
-                "with all its cells."
-            )
-        pairs = itertools.zip_longest(header, cells[: len(header)], fillvalue="")
-        yield number, {name: cell for name, cell in pairs if name}
+            f'{path}, line {line}: {error}. Inside a quoted cell, write a quotation mark as "".'
+        ) from None
