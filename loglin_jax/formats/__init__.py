@@ -1,1 +1,1 @@
-"""Readers that turn other people's files into records: texts, tables, n-best lists and ARPA."""
+"""These readers turn other people's files into records: texts, tables, n-best lists and ARPA."""

@@ -1,4 +1,4 @@
-"""Reading an ARPA file, as KenLM, SRILM, IRSTLM and CMU Sphinx write it."""
+"""This module reads an ARPA file, as KenLM, SRILM, IRSTLM and CMU Sphinx write it."""
 
 import contextlib
 import functools
@@ -23,12 +23,12 @@ MOST_BYTES_BEFORE_DATA = 1 << 20
 LOG_OF_ZERO = -99.0  # how the format writes log₁₀ 0
 # IRSTLM's rounding leaves some log probabilities just above zero.
 ROUNDING = 1e-3
-MEMORY_FOR_NGRAM, MEMORY_FOR_ORDER = 150, 30
-_REMEDY = "Mend it, or write the file again."
+MEMORY_FOR_NGRAM = 150  # bytes
+MEMORY_FOR_ORDER = 30  # further bytes for each n-gram and each order
 
 
 class Section(NamedTuple):
-    """The n-grams of one order."""
+    """A section holds the n-grams of one order."""
 
     words: np.ndarray  # [n-grams, order] places among the unigrams, the oldest word first
     log10_probs: np.ndarray
@@ -39,12 +39,12 @@ class Section(NamedTuple):
 class Piece(NamedTuple):
     body: bytes  # whole lines, each after a line break
     heading: bytes  # the line after them, if it starts with a backslash
-    line: int  # the one before them
+    line: int  # the number of the line before them
     last_line: int
 
 
 def read_counts(path: PathLike) -> list[int]:
-    """How many n-grams of each order the file says that it has."""
+    """Returns how many n-grams of each order the file says that it has."""
     with _reading(path), xopen(path, "rb", threads=0) as file:
         return _header(file, path)[0]
 
@@ -64,7 +64,7 @@ def _sections(
     pieces: Iterator[Piece], counts: list[int], path: PathLike
 ) -> tuple[list[str], list[Section]]:
     def of_order(n: int) -> Iterator[Piece]:
-        """Checks the heading that ends them."""
+        """Yields the pieces of one section, and checks the heading that ends it."""
         for piece in pieces:
             yield piece
             if piece.heading:
@@ -76,14 +76,15 @@ def _sections(
     unigrams = list(of_order(1))
     whole = unigrams[0]._replace(body=b"".join(piece.body for piece in unigrams))
     fields, firsts, _, lines = _cut(whole, 1, path)
-    written, sections = fields.take(firsts + 1), []
+    written = fields.take(firsts + 1)
     if not (words := _decoded(list(map(written.at, range(len(lines)))), lines, path)):
         _refuse(path, whole.line, "there are no unigrams")
     table = WordTable(written.hashes())
+    sections = []
     for n, count in enumerate(counts, 1):
         read = functools.partial(_entries, n=n, table=table, path=path)
-        parts = threads.ahead(read, [whole] if n == 1 else of_order(n))
-        sections.append(Section(*map(np.concatenate, zip(*parts, strict=True))))
+        entries = threads.ahead(read, [whole] if n == 1 else of_order(n))
+        sections.append(Section(*map(np.concatenate, zip(*entries, strict=True))))
         if (size := len(sections[-1].lines)) != count:
             last = sections[-1].lines[-1] if size else whole.line
             _refuse(path, last, f"the {n}-grams end after {size:,}, and the header has {count:,}")
@@ -101,9 +102,10 @@ def _reading(path: PathLike) -> Iterator[None]:
 
 
 def _header(file: BinaryIO, path: PathLike) -> tuple[list[int], int]:
-    """The counts, and the number of the line that heads the unigrams."""
+    """Returns the counts of n-grams, and the number of the line that heads the unigrams."""
     lines = enumerate(iter(lambda: file.readline(MOST_BYTES_BEFORE_DATA), b""), 1)
     number = 0
+    line = b""
     for number, line in lines:  # noqa: B007
         line = line.removeprefix(b"\xef\xbb\xbf").strip()
         if line.startswith((b"mmap lm ", b"Trie Language Model", b"SRILM_BINARY", b"blmt")):
@@ -112,8 +114,6 @@ def _header(file: BinaryIO, path: PathLike) -> tuple[list[int], int]:
             raise InputError(f"{path} is in IRSTLM's own format. Convert it: compile-lm --text=yes")
         if line == b"\\data\\" or file.tell() > MOST_BYTES_BEFORE_DATA:
             break
-    else:
-        line = b""
     if line != b"\\data\\":
         raise InputError(
             f"{path} is not a loglin-jax model, nor an ARPA file in UTF-8, which has a line "
@@ -136,7 +136,7 @@ def _header(file: BinaryIO, path: PathLike) -> tuple[list[int], int]:
 
 
 def _pieces(file: BinaryIO, path: PathLike, line: int) -> Iterator[Piece]:
-    """The lines after that one. The reader stops at `\\end\\`, so the file must not end first."""
+    """Yields the lines after `line`, and refuses a file that ends while more are wanted."""
     with _reading(path):
         while block := file.read(BYTES_AT_ONCE) + file.readline():
             lines = b"\n" + block.removesuffix(b"\n")
@@ -149,9 +149,10 @@ def _pieces(file: BinaryIO, path: PathLike, line: int) -> Iterator[Piece]:
 
 
 def _cut(piece: Piece, n: int, path: PathLike) -> tuple[Fields, np.ndarray, np.ndarray, np.ndarray]:
-    """The fields; and each n-gram's first field, whether it has a back-off weight, and its line."""
+    """Returns the fields; and each n-gram's first field, whether it backs off, and its line."""
     fields, sizes = Fields.split(piece.body)
-    lines, sizes = (piece.line + 1 + np.flatnonzero(sizes)).astype(np.int32), sizes[sizes > 0]
+    lines = (piece.line + 1 + np.flatnonzero(sizes)).astype(np.int32)
+    sizes = sizes[sizes > 0]
     if len(bad := lines[(sizes < n + 1) | (sizes > n + 2)]):
         _refuse(
             path, bad[0], f"a {n}-gram needs a log probability, its words, and perhaps a back-off"
@@ -172,10 +173,8 @@ def _entries(piece: Piece, n: int, table: WordTable, path: PathLike) -> Section:
             _refuse(path, lines[bad[0]], f"{_shown(fields.at(places[bad[0]]))} is no {meant}")
         return np.where(np.isinf(values), LOG_OF_ZERO, values)
 
-    log10_probs, backoffs = (
-        numbers(firsts, lines, ROUNDING, "log₁₀ probability"),
-        np.zeros(len(lines)),
-    )
+    log10_probs = numbers(firsts, lines, ROUNDING, "log₁₀ probability")
+    backoffs = np.zeros(len(lines))
     backoffs[backs_off] = numbers(
         firsts[backs_off] + n + 1, lines[backs_off], 100, "back-off weight"
     )
@@ -200,4 +199,4 @@ def _shown(field: bytes) -> str:
 
 
 def _refuse(path: PathLike, line: int | np.integer, fault: str) -> NoReturn:
-    raise InputError(f"{path}, line {line}: {fault}. {_REMEDY}")
+    raise InputError(f"{path}, line {line}: {fault}. Mend it, or write the file again.")

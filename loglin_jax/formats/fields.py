@@ -1,4 +1,4 @@
-"""The fields of many lines of bytes, read as numbers or found among words, all at once."""
+"""These classes parse the fields of many lines at once, which is what makes ARPA quick to read."""
 
 import contextlib
 from typing import NamedTuple
@@ -18,7 +18,7 @@ class Fields(NamedTuple):
 
     @classmethod
     def split(cls, lines: bytes) -> tuple["Fields", np.ndarray]:
-        """At ASCII spaces; and how many each line has. A line break stands before each line."""
+        """Returns the fields between ASCII spaces, and how many there are after each line break."""
         text = lines + b" " * (MOST_DIGITS + 2)
         codes = np.frombuffer(text, np.uint8)
         is_space = (codes == 32) | (codes - 9 < 5)
@@ -34,24 +34,23 @@ class Fields(NamedTuple):
         return self.text[self.starts[place] : self.starts[place] + self.sizes[place]]
 
     def numbers(self) -> np.ndarray:
-        """Just what `float` gives, or NaN."""
-        codes, count = np.frombuffer(self.text, np.uint8), len(self.starts)
-        is_negative, whole = codes[self.starts] == ord("-"), np.zeros(count)
+        """Returns what `float` gives for each field, or NaN if that fails."""
+        codes = np.frombuffer(self.text, np.uint8)
+        count = len(self.starts)
+        is_negative = codes[self.starts] == ord("-")
+        whole = np.zeros(count)  # the digits, read without the point
         digits, points, decimals = np.zeros((3, count), np.uint8)
         sizes = np.minimum(self.sizes, MOST_DIGITS + 3).astype(np.uint8)
         for k in range(min(sizes.max(initial=0), MOST_DIGITS + 2)):
             code = codes[k:][self.starts] * (k < sizes)
             is_digit = code - 48 < 10
             whole = whole * (is_digit * np.uint8(9) + 1) + (code - 48) * is_digit
-            digits, points, decimals = (
-                digits + is_digit,
-                points + (code == 46),
-                decimals + is_digit * points,
-            )
+            digits += is_digit
+            decimals += is_digit * points
+            points += code == ord(".")
         found = whole / (10.0 ** np.arange(256))[decimals] * np.where(is_negative, -1, 1)
-        is_plain = (
-            (is_negative + digits + points == sizes) & (points < 2) & (digits - 1 < MOST_DIGITS)
-        )
+        is_plain = (is_negative + digits + points == sizes) & (points < 2)
+        is_plain &= (digits > 0) & (digits <= MOST_DIGITS)
         for place in np.flatnonzero(~is_plain):
             found[place] = np.nan
             with contextlib.suppress(ValueError):
@@ -59,16 +58,19 @@ class Fields(NamedTuple):
         return found
 
     def hashes(self) -> np.ndarray:
-        """Of 64 bits, so two words of a vocabulary all but never have the same."""
+        """Returns each field's hash. It has 64 bits, so two words all but never share one."""
         eights: np.ndarray = np.ndarray(len(self.text) - 7, "<u8", self.text, strides=(1,))
-        found, longer, done = self.sizes.astype(np.uint64) * _ODD, np.arange(len(self.sizes)), 0
+        found = self.sizes.astype(np.uint64) * _ODD
+        longer = np.arange(len(self.sizes))  # the fields that have more than `done` bytes
+        done = 0
         while len(longer):
-            some = longer if done else slice(None)
+            some = longer if done else slice(None)  # a slice needs no copy
             left = self.sizes[some] - done
-            mixed = (
-                found[some] ^ (eights[done:][self.starts[some]] & _MASKS[np.minimum(left, 8)])
-            ) * _ODD
-            found[some], longer, done = mixed ^ (mixed >> np.uint64(32)), longer[left > 8], done + 8
+            next_bytes = eights[done:][self.starts[some]] & _MASKS[np.minimum(left, 8)]
+            mixed = (found[some] ^ next_bytes) * _ODD
+            found[some] = mixed ^ (mixed >> np.uint64(32))
+            longer = longer[left > 8]
+            done += 8
         return found
 
 
@@ -76,14 +78,16 @@ class WordTable:
     """Finds words by their hashes: in one step, or by a search where two share a slot."""
 
     def __init__(self, hashes: np.ndarray) -> None:
-        self._hashes, self._order = hashes, np.argsort(hashes).astype(np.int32)
+        self._hashes = hashes
+        self._order = np.argsort(hashes).astype(np.int32)
+        self._sorted = hashes[self._order]
         bits = len(hashes).bit_length() + 3
-        self._sorted, self._shift = hashes[self._order], np.uint64(64 - bits)
+        self._shift = np.uint64(64 - bits)
         self._slots = np.zeros(1 << bits, np.int32)
         self._slots[hashes >> self._shift] = np.arange(len(hashes))
 
     def find(self, hashes: np.ndarray) -> np.ndarray:
-        """Each one's place among the table's, or −1."""
+        """Returns the place of each hash among the table's, or −1 if it is not there."""
         found = self._slots[(hashes >> self._shift).view(np.int64)]
         missed = np.flatnonzero(self._hashes[found] != hashes)
         again = self._order.take(np.searchsorted(self._sorted, hashes[missed]), mode="clip")

@@ -1,4 +1,4 @@
-"""The tokens and numbers that have a special meaning, in files and in models alike."""
+"""These tokens and numbers have a special meaning, in files and in models alike."""
 
 BOS, EOS, UNK = "<s>", "</s>", "<unk>"
 SPACE = "▁"  # as SentencePiece writes it

@@ -1,4 +1,4 @@
-"""The one place where files become lines of text."""
+"""This module is the one place where files become lines of text."""
 
 import codecs
 import os
@@ -14,20 +14,20 @@ from xopen import xopen
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.runtime.files import COMPRESSIONS, PathLike
 
-_MARKED = re.compile("[\udc80-\udcff]")
+_BAD_BYTE = re.compile("[\udc80-\udcff]")  # as errors="surrogateescape" marks it
 # Other toolkits split their files at these alone, so a word of theirs may hold a no-break space.
 ASCII_SPACES = " \t\n\r\v\f"
 ascii_split = re.compile(f"[^{ASCII_SPACES}]+").findall
 
 
 def ending_of(path: str) -> str:
-    """What follows the last dot of its name, but for any that says how it is compressed."""
+    """Returns the file's ending in lower case, passing over any that names a compression."""
     endings = os.path.basename(path).lower().split(".")[1:]
     return next((ending for ending in reversed(endings) if ending not in COMPRESSIONS), "")
 
 
 def as_paths(paths: Any) -> list[str]:
-    """One path or several, as a list."""
+    """Returns one path, or several, as a list."""
     return [os.fspath(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
 
 
@@ -68,7 +68,7 @@ def read_lines(path: PathLike, encoding: str, option: str) -> Iterator[str]:
                 if line.isascii() and "\0" not in line and line[0] != "\\":  # as most are
                     yield line
                     continue
-                if "\0" in line or _MARKED.search(line):
+                if "\0" in line or _BAD_BYTE.search(line):
                     raise UnicodeError
                 if line.startswith("\\data\\") and line.strip() == "\\data\\":
                     raise InputError(f"{path} is an ARPA language model. Give plain text.")
@@ -76,11 +76,13 @@ def read_lines(path: PathLike, encoding: str, option: str) -> Iterator[str]:
     except UnicodeError:
         if os.path.isfile(path) and zipfile.is_zipfile(path):
             raise InputError(f"{path} is a model or zip archive. Give plain text.") from None
-        where = f", from line {number} on" * (number > 1)
+        where = f", from line {number} on" if number > 1 else ""
         raise InputError(f"{path} is binary, or not {encoding} text{where}. {remedy}") from None
     except FileNotFoundError:
-        hint = " If it is a sentence, Python's calls take those by keyword." * _is_prose(path)
-        raise InputError(f"{path} does not exist. Check the path.{hint}") from None
+        message = f"{path} does not exist. Check the path."
+        if _is_prose(path):
+            message += " If it is a sentence, Python's calls take those by keyword."
+        raise InputError(message) from None
     except IsADirectoryError:
         raise InputError(f"{path} is a folder. Name the text files in it.") from None
     except InputError:
