@@ -1,1 +1,1 @@
-"""The steps from lines of text to numbered tokens: tokenisers, the vocabulary and corpora."""
+"""These modules turn lines of text into numbered tokens: tokenisers, the vocabulary and corpora."""

@@ -1,4 +1,4 @@
-"""Training, validation and test text, numbered by the training text's vocabulary."""
+"""This module reads the training, validation and test texts, and gives them one vocabulary."""
 
 import dataclasses
 import functools
@@ -42,7 +42,7 @@ class Corpus:
 
     @property
     def held_out(self) -> dict[str, Tokens]:
-        """The validation text and the test text, as far as it has them."""
+        """Returns those of the validation and test texts that it has."""
         return {k: x for k, x in [("valid", self.validation), ("test", self.test)] if x is not None}
 
     @property
@@ -53,7 +53,7 @@ class Corpus:
 
     @property
     def size(self) -> int:
-        """How many tokens the training text has, whatever its files' weights."""
+        """Returns how many tokens the training text has, whatever its files' weights."""
         return len(self.counted) if isinstance(self.counted, Tokens) else int(self.total_weight)
 
     @property
@@ -62,7 +62,7 @@ class Corpus:
 
 
 class Inherited(NamedTuple):
-    """What a corpus takes from the model that is adapted to it."""
+    """A corpus takes these from the model that is adapted to it."""
 
     vocabulary: Vocabulary
     tokenizer: Tokenizer
@@ -107,12 +107,20 @@ def _numbered(
     notes: list[str],
 ) -> Corpus:
     """Returns these texts, numbered by the vocabulary that the training text leads to."""
-    train, notes = texts["train"], list(notes)
+    train = texts["train"]
+    notes = list(notes)
     vocabulary = _vocabulary(train, data, tokenizer, listed)
     if old:
         grown = old.vocabulary.with_words_of(vocabulary)
-        notes += _growth_note(len(grown) - len(old.vocabulary), data.grow_vocabulary)
+        new = len(grown) - len(old.vocabulary)
         vocabulary = grown if data.grow_vocabulary else old.vocabulary
+        if data.grow_vocabulary:
+            notes.append(f"The vocabulary grew by {new:,} words.")
+        elif new:
+            notes.append(
+                f"{new:,} words of the new text are <unk>. "
+                "To add them, set data.grow_vocabulary=true."
+            )
     if data.max_words and data.max_words > len(train.ids):
         notes.append(
             f"The training text has only {len(train.ids):,} words, "
@@ -142,8 +150,9 @@ def _numbered(
 
 
 def _keep_apart(texts: dict[str, Any]) -> list[str]:
-    """Sees to it that no held-out figure is of a training file, and returns notes on that."""
-    train, notes = texts["train"], list[str]()
+    """Drops or refuses held-out text that is also training text, and returns notes on that."""
+    train = texts["train"]
+    notes: list[str] = []
     if not isinstance(train, Words):
         return notes
     if "valid" in texts and texts["valid"].is_same(train):
@@ -158,15 +167,8 @@ def _keep_apart(texts: dict[str, Any]) -> list[str]:
     return notes
 
 
-def _growth_note(new: int, grows: bool) -> list[str]:
-    if grows:
-        return [f"The vocabulary grew by {new:,} words."]
-    note = f"{new:,} words of the new text are <unk>. To add them, set data.grow_vocabulary=true."
-    return [note] * bool(new)
-
-
 def _hold_out(text: Words, data: Data) -> tuple[Words, Words, str]:
-    """Training and validation text from one text, and a note that says how."""
+    """Returns a training and a validation text cut from one text, and a note that says how."""
     size = len(text.ids)
     if size < (data.folds or 2):
         count = "one word" if size == 1 else f"{size} words"
@@ -177,9 +179,8 @@ def _hold_out(text: Words, data: Data) -> tuple[Words, Words, str]:
         return *text.split_fold(data.fold, data.folds), note
     split = text.split_off if data.has_old_rules() else text.split_off_each
     train, valid = split(min(max(size // 10, 1), MAX_SPLIT_OFF))
-    where = (
-        "ends of the training files" if len(valid.first_lines) > 1 else "end of the training text"
-    )
+    is_several = len(valid.first_lines) > 1
+    where = "ends of the training files" if is_several else "end of the training text"
     return train, valid, f"The validation text is {len(valid.ids):,} words from the {where}."
 
 
@@ -216,7 +217,7 @@ def _read_texts(
 
 
 def _sources(data: Data, split: str) -> list[tuple[str, Iterator[str]]]:
-    """A split's own paths, or else the named corpus's, unless the training text is not that."""
+    """Returns a split's files. Without `data.train`, a named corpus supplies the missing ones."""
     layout = Layout.of(data)
     if data.format == "counts":  # only the training files are, and they are read line by line
         layout = dataclasses.replace(layout, format="text" if split == "train" else None)
@@ -237,12 +238,13 @@ def _vocabulary(
     if not listed:
         return Vocabulary.of(text, data.min_count)
     written = {tokenizer.spelling(word): tokenizer.lower(word) for word in listed.words}
-    if written.keys().isdisjoint(set(text.types) - {BOS, EOS, UNK}):
+    seen = set(text.types)
+    if written.keys().isdisjoint(seen - {BOS, EOS, UNK}):
         raise InputError(
             f"No word of {data.vocabulary} is in the training text. List one on each line, in the "
             "same casing."
         )
-    vocabulary, seen = Vocabulary.of(text, 1, written), set(text.types)
+    vocabulary = Vocabulary.of(text, 1, written)
     unseen = {word: x for word, x in written.items() if word != x and word not in seen}
     spellings = {**unseen, **vocabulary.spellings}
     return dataclasses.replace(vocabulary, unknown_symbol=listed.unknown, spellings=spellings)

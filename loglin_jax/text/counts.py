@@ -1,4 +1,4 @@
-"""Files of n-grams with their counts, as SRILM writes them, in place of the text itself."""
+"""This module reads n-grams with their counts, as SRILM writes them, in place of a text."""
 
 import array
 import collections
@@ -22,7 +22,7 @@ MOST_TOKENS = 2**31 - 1  # counts are kept in 32 bits
 
 @dataclasses.dataclass(frozen=True)
 class Counted:
-    """Each token of the text is the end of just one n-gram here: the longest that it ends."""
+    """These n-grams stand for a text: each token is counted once, in the longest that it ends."""
 
     types: list[str]
     ngrams: np.ndarray  # [n-grams, order] places in `types`, the last word first; then ABSENT
@@ -33,7 +33,7 @@ class Counted:
         return np.bincount(self.ngrams[:, 0], self.weights, len(self.types)).astype(np.int64)
 
     def checksum(self) -> str:
-        """It does not depend on the order of the lines."""
+        """Returns a digest that does not depend on the order of the file's lines."""
         codes = np.array([*(zlib.crc32(word.encode()) for word in self.types), 0], "<i8")
         rows = np.column_stack([codes[self.ngrams], self.weights]).astype("<i8")
         return hashlib.sha256(rows[np.lexsort(rows.T)].tobytes()).hexdigest()
@@ -45,9 +45,8 @@ class Counted:
 
 
 def read_counts(sources: Sequence[tuple[str, Iterable[str]]], tokenizer: Tokenizer) -> Counted:
-    numbers: dict[str, int] = collections.defaultdict(itertools.count().__next__)
+    numbers = collections.defaultdict(itertools.count(2).__next__, {BOS: 0, EOS: 1})
     respelt = collections.Counter[str]()
-    start, _ = numbers[BOS], numbers[EOS]
     by_order = [(array.array("i"), array.array("q")) for _ in range(MAX_ORDER)]
     for name, lines in sources:
         for number, line in enumerate(lines, 1):
@@ -64,18 +63,19 @@ def read_counts(sources: Sequence[tuple[str, Iterable[str]]], tokenizer: Tokeniz
             if len(words) == 1 and words != written:
                 respelt[written[0]] += int(count)
             if int(count) and words != [BOS]:
-                by_order[len(words) - 1][0].extend(map(numbers.__getitem__, reversed(words)))
-                by_order[len(words) - 1][1].append(int(count))
+                ids, counts = by_order[len(words) - 1]
+                ids.extend(map(numbers.__getitem__, reversed(words)))
+                counts.append(int(count))
     order = max((n for n, (_, counts) in enumerate(by_order, 1) if counts), default=0)
     if not order:
         raise InputError(f"{sources[0][0]} is empty. Give an n-gram and its count on each line.")
-    parts = []
+    kept = []
     for n, (ids, counts) in enumerate(by_order[:order], 1):
         ngrams = np.array(ids, np.int32).reshape(-1, n)
-        longest = (ngrams[:, -1] == start) | (n == order)
+        longest = (ngrams[:, -1] == numbers[BOS]) | (n == order)
         padded = np.pad(ngrams[longest], [(0, 0), (0, order - n)], constant_values=ABSENT)
-        parts.append((padded, np.array(counts, np.int64)[longest]))
-    ngrams, weights = map(np.concatenate, zip(*parts, strict=True))
+        kept.append((padded, np.array(counts, np.int64)[longest]))
+    ngrams, weights = map(np.concatenate, zip(*kept, strict=True))
     counted = Counted(list(numbers), ngrams, weights, respelt)
     _check_whole(counted, np.bincount(*by_order[0], minlength=len(numbers)), sources[0][0])
     return counted
@@ -85,7 +85,8 @@ def _check_whole(counted: Counted, unigrams: np.ndarray, name: str) -> None:
     found = counted.word_counts()
     if found.sum() > MOST_TOKENS:
         raise InputError(f"{name} counts over {MOST_TOKENS:,} tokens, the limit. Count less text.")
-    for word in np.flatnonzero(found != unigrams)[:1]:
+    if len(wrong := np.flatnonzero(found != unigrams)):
+        word = wrong[0]
         raise InputError(
             f"{name} counts {counted.types[word]} {unigrams[word]:,.0f} times alone, but "
             f"{found[word]:,} times at the end of its longest n-grams. Give every order, with "

@@ -1,4 +1,4 @@
-"""Refusing a text that does not suit its tokeniser, or a model's vocabulary."""
+"""These checks refuse a text that does not suit its tokeniser, or a model's vocabulary."""
 
 import collections
 import re
@@ -8,10 +8,12 @@ from loglin_jax.formats.reading import ascii_split
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.text.tokenizers import Tokenizer
 
-MOST_UNKNOWN, FEWEST_WORDS = 0.75, 100
+MOST_UNKNOWN = 0.75  # as a share of the words
+FEWEST_WORDS = 100  # a shorter text may be all unknown by chance
 # Turkish and Azerbaijani have ı for 3 to 5% of their letters.
-DOTLESS_SHARE, FEWEST_DOTLESS = 0.01, 5
-# Longer than words usually are: in Chinese and Japanese; and in Thai, Lao, Burmese and Khmer.
+DOTLESS_SHARE = 0.01
+FEWEST_DOTLESS = 5
+# Such runs are longer than words: in Chinese and Japanese; and in Thai, Lao, Burmese and Khmer.
 _UNSEGMENTED = re.compile(
     "(?=.*[\u4e00-\u9fff])[\u3040-\u30ff\u4e00-\u9fff]{5}|[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]{20}"
 )

@@ -1,4 +1,4 @@
-"""Corpora that have a name: looked up under LOGLIN_DATA, then in the cache, then downloaded."""
+"""A corpus that has a name is looked up under LOGLIN_DATA, then in the cache, then downloaded."""
 
 import functools
 import os
@@ -24,11 +24,12 @@ _SHA256 = {
     "wikitext2/test.txt": "d790b833ef8cf03a90db7bf1271b7520b83c45ce07ba3c1a9699df81e239eca0",
     "pd98/199801.txt": "987c2b26273ada0118664e0137ebfa71af108adbcda791425f7371d952dc758b",
 }
-TIMEOUT, RETRIES = 30, 3  # seconds without an answer, and further tries
+TIMEOUT = 30  # seconds without an answer
+RETRIES = 3
 
 
 def corpus_file(name: str, filename: str) -> Path:
-    """The path of one file of a named corpus, which is fetched if need be."""
+    """Returns the path of one file of a named corpus, which is fetched if need be."""
     root = os.environ.get("LOGLIN_DATA")
     if root and (local := Path(root, name, filename)).exists():
         return local
@@ -64,7 +65,7 @@ def local_files(name: str | None) -> list[str]:
 
 
 def pydoc_lines(split: str) -> list[str]:
-    """Python's own help topics, a paragraph a line. Each paragraph is in one split only."""
+    """Returns one split of Python's help topics, with a paragraph on each line."""
     turns = ["train"] * 8 + ["valid", "test"]
     return [line for k, line in enumerate(_pydoc_paragraphs()) if turns[k // 10 % 10] == split]
 

@@ -1,4 +1,4 @@
-"""From lines to their words, and to numbers for those words, a block of lines at a time."""
+"""This module cuts lines into words and numbers the words, a block of lines at a time."""
 
 import array
 import collections
@@ -39,28 +39,33 @@ class Numbering:
 
     def __init__(self, tokenizer: Tokenizer, check: Callable[[int], None] | None = None) -> None:
         self.numbers: dict[str, int] = collections.defaultdict(itertools.count().__next__)
-        self._tokenizer, self._check = tokenizer, check or (lambda _: None)
+        self._tokenizer = tokenizer
+        self._check = check or (lambda _: None)
         self._splitter: Splitter | None = None
         self.respelt = collections.Counter[str]()  # the words that cleaning changed, as written
 
     def blocks(self, lines: Iterable[str], name: str) -> Iterator[NumberedLines]:
-        first, read = 1, 0
+        first = 1  # the number of the block's first line
+        read = 0  # characters so far
         for block, size in _in_blocks(lines):
             # A long line goes piece by piece, so that one which is past a limit is soon refused.
             is_plain = self._tokenizer.name == "whitespace" and size < 8 * CHARACTERS_IN_BLOCK
             repays = read >= (CHARACTERS_IN_BLOCK if "numba" in sys.modules else REPAYS_NUMBA)
             quick = self._all_at_once(block) if is_plain and repays else None
             yield quick or self._word_by_word(block, name, first)
-            first, read = first + len(block), read + size
+            first += len(block)
+            read += size
 
     def since(self, count: int) -> list[str]:
-        """The words that came after the first so many."""
+        """Returns the distinct words that came after the first `count`."""
         return list(itertools.islice(reversed(self.numbers), len(self.numbers) - count))[::-1]
 
     def _word_by_word(self, lines: list[str], name: str, first: int) -> NumberedLines:
-        ids, sizes = array.array("i"), []
+        ids = array.array("i")
+        sizes = []
         for number, line in enumerate(lines, first):
-            start, characters = len(ids), 0
+            start = len(ids)
+            characters = 0
             for piece, words in _tokenize(line, self._tokenizer, name, number):
                 ids.extend(map(self.numbers.__getitem__, words))
                 cleaned = clean(piece)
@@ -76,7 +81,7 @@ class Numbering:
         self.respelt.update(word for word in written if clean(word) != word)
 
     def _all_at_once(self, lines: list[str]) -> NumberedLines | None:
-        """The same, if spaces separate the words and nothing needs a closer look."""
+        """Numbers the lines in a compiled loop, or returns None if any needs a closer look."""
         from loglin_jax.text.splitting import NO_BREAKS, Splitter
 
         text = "\0".join([*lines, ""])
@@ -84,7 +89,8 @@ class Numbering:
             text = _WIDE_SPACES.sub(" ", text)
             if self._tokenizer.verbatim or clean(text) != text:
                 return None
-        size, text = len(text), self._tokenizer.lower(text)
+        size = len(text)
+        text = self._tokenizer.lower(text)
         if len(text) != size or _MARKER_END.search(text) or text.count("\0") > len(lines):
             return None
         splitter = self._splitter = self._splitter or Splitter()
@@ -92,7 +98,7 @@ class Numbering:
         ids, sizes, new = splitter.split(_encoded(text), 0)
         if max(map(len, new), default=0) > MAX_WORD_LENGTH:
             return None  # so that it is refused, with its line's number
-        collections.deque(map(self.numbers.__getitem__, new), 0)
+        collections.deque(map(self.numbers.__getitem__, new), 0)  # a look-up numbers a new word
         self._check(len(self.numbers))
         return NumberedLines(ids, *sizes.T)
 
@@ -102,19 +108,21 @@ def _encoded(text: str) -> bytes:
 
 
 def _in_blocks(lines: Iterable[str]) -> Iterator[tuple[list[str], int]]:
-    """With how many characters each has."""
-    block, size = list[str](), 0
+    """Yields blocks of lines, each with its number of characters."""
+    block: list[str] = []
+    size = 0
     for line in lines:
         block.append(line)
         if (size := size + len(line) + 1) > CHARACTERS_IN_BLOCK:
             yield block, size
-            block, size = [], 0
+            block = []
+            size = 0
     if block:
         yield block, size
 
 
 def sentences(lines: Iterable[str], tokenizer: Tokenizer, name: str) -> Iterator[list[str]]:
-    """The words of each line, blank ones too."""
+    """Yields the words of each line, even of a blank one."""
     return (sentence(line, tokenizer, name, number) for number, line in enumerate(lines, 1))
 
 
@@ -127,7 +135,7 @@ def sentence(line: str, tokenizer: Tokenizer, name: str, number: int) -> list[st
 def _tokenize(
     line: str, tokenizer: Tokenizer, name: str, number: int
 ) -> Iterator[tuple[str, list[str]]]:
-    """The line in pieces, each with its words, without the sentence markers at its ends."""
+    """Yields the line in pieces, each with its words, without sentence markers at its ends."""
     if marked := "s>" in line or "S>" in line:
         flags = re.IGNORECASE if tokenizer.lowercase else re.NOFLAG
         line = re.sub(r"^[\s\ufeff]*<s>|</s>\s*$", "", line, flags=flags)
@@ -135,10 +143,10 @@ def _tokenize(
     for index, piece in enumerate(pieces):
         words = tokenizer.between_words + tokenizer(piece) if index else tokenizer(piece)
         if marked and (BOS in words or EOS in words):
-            counts = " If these are counts, set data.format=counts." * words[-1].isdecimal()
+            hint = " If these are counts, set data.format=counts." if words[-1].isdecimal() else ""
             raise InputError(
                 f"{name}, line {number}: {BOS} or {EOS} stands inside the line. "
-                f"Put each sentence on a line of its own.{counts}"
+                f"Put each sentence on a line of its own.{hint}"
             )
         if len(piece) > MAX_WORD_LENGTH and max(map(len, words), default=0) > MAX_WORD_LENGTH:
             raise InputError(

@@ -1,11 +1,12 @@
-"""Cutting UTF-8 at ASCII spaces and numbering the words, in one compiled loop."""
+"""This module cuts UTF-8 at ASCII spaces and numbers the words, in one compiled loop."""
 
 import numpy as np
 
 from loglin_jax.runtime.compiled import inlined, without_allocation
 
 _IS_SPACE = np.array([code < 128 and chr(code).isspace() for code in range(256)])
-_ODD, _HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
+_ODD = np.uint64(0x9E3779B97F4A7C15)  # multiplying by it spreads the keys over the slots
+_HALF = np.uint64(32)
 # The table grows only as it must, so that it stays in the processor's cache.
 FIRST_WORDS = (1 << 14) - 1
 NO_BREAKS = 255  # UTF-8 never has it
@@ -15,14 +16,15 @@ class Splitter:
     """Numbers words in order of appearance. It compares their bytes, so two are never confused."""
 
     def __init__(self) -> None:
-        self.count, self._bytes = 0, 0  # of the words so far, each with a space after it
+        self.count = 0  # distinct words so far
+        self._bytes = 0  # their length, with a space after each
         self._spelt = np.zeros(0, np.uint8)
         self._allocate(FIRST_WORDS)
 
     def split(self, text: bytes, line_end: int) -> tuple[np.ndarray, np.ndarray, list[str]]:
-        """Each word's number; [lines, 2] words and characters; and the words that are new.
+        """Returns each word's number, each line's words and characters, and the new words.
 
-        The text must end with a space or with `line_end`. A word counts one character more.
+        The text must end with a space or with `line_end`. Each word's characters include a space.
         """
         before = self._bytes
         if before + len(text) > len(self._spelt):
@@ -40,11 +42,9 @@ class Splitter:
         self._words = np.zeros((words, 3), np.int64)  # its key, its size and where it is spelt
 
     def _number(self, text: bytes, line_end: int) -> tuple[np.ndarray, np.ndarray] | None:
-        """None if the table is full."""
-        ids, lines = (
-            np.empty(len(text) // 2, np.int32),
-            np.empty((text.count(line_end), 2), np.int64),
-        )
+        """Returns the words' numbers and the lines' sizes, or None if the table is full."""
+        ids = np.empty(len(text) // 2, np.int32)
+        lines = np.empty((text.count(line_end), 2), np.int64)
         table = self._slots, self._words, self._spelt, self.count, self._bytes
         found = _number(np.frombuffer(text, np.uint8), line_end, ids, lines, *table)
         words, self.count, self._bytes = found
@@ -63,13 +63,15 @@ def _number(
     count: int,
     used: int,
 ) -> tuple[int, int, int]:
-    found, breaks, first_on_line, characters, size, key = 0, 0, 0, 0, 0, 0
+    """Fills `ids` and `lines`. Returns the words found, or −1 if full; then `count` and `used`."""
+    found = breaks = first_on_line = characters = size = key = 0
     for at in range(len(text)):
         code = text[at]
         if not _IS_SPACE[code] and code != line_end:
             # Up to eight bytes, the key is the word itself.
-            key, size = (key << 8) + (key >> 56 & 0xFF) * 0x1F3D5B79 + code, size + 1
-            characters += code >> 6 != 2
+            key = (key << 8) + (key >> 56 & 0xFF) * 0x1F3D5B79 + code
+            size += 1
+            characters += code >> 6 != 2  # in UTF-8, a byte 10xxxxxx starts no character
             continue
         if size:
             slot = (np.uint64(key) * _ODD >> _HALF) * np.uint64(len(slots)) >> _HALF
@@ -81,13 +83,19 @@ def _number(
                 words[count, 0], words[count, 1], words[count, 2] = key, size, used
                 for k in range(size):
                     spelt[used + k] = text[at - size + k]
-                spelt[used + size], slots[slot] = ord(" "), count + 1
-                count, used = count + 1, used + size + 1
+                spelt[used + size] = ord(" ")
+                used += size + 1
+                count += 1
+                slots[slot] = count
             ids[np.uint64(found)] = slots[slot] - 1
-            found, characters, size, key = found + 1, characters + 1, 0, 0
+            found += 1
+            characters += 1
+            size = key = 0
         if code == line_end:
             lines[breaks, 0], lines[breaks, 1] = found - first_on_line, characters
-            breaks, first_on_line, characters = breaks + 1, found, 0
+            breaks += 1
+            first_on_line = found
+            characters = 0
     return found, count, used
 
 

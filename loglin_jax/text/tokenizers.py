@@ -1,4 +1,4 @@
-"""Cutting a line into words."""
+"""A tokeniser cuts a line into words."""
 
 import dataclasses
 import functools
@@ -37,10 +37,12 @@ class Tokenizer:
 
     @classmethod
     def of(cls, data: Data, sentencepiece: bytes = b"") -> "Tokenizer":
-        """A SentencePiece model is read from its file, unless it is given."""
-        name, function = data.tokenizer, None
+        """Returns the config's tokeniser. A SentencePiece model is read unless it is given."""
+        name = data.tokenizer
+        function = None
         if name.endswith(SENTENCEPIECE_ENDING):
-            name, sentencepiece = "sentencepiece", sentencepiece or _read_sentencepiece(name)
+            sentencepiece = sentencepiece or _read_sentencepiece(name)
+            name = "sentencepiece"
         elif name not in TOKENIZERS:
             function = registry.find("tokenizer", name, TOKENIZERS).function
         return cls(name, data.lowercase, sentencepiece, function, keeps_dot=data.has_old_rules())
@@ -85,21 +87,22 @@ class Tokenizer:
         if self.function or self.sentencepiece:
             cut = self._ask_user if self.function else _pieces(self.sentencepiece)
             return _between_markers(cut, " ".join(chunks))
-        cut, between = _cutter(self.name), self.between_words
+        cut = _cutter(self.name)
+        between = self.between_words
         return [word for chunk in chunks for word in (*between, *cut(chunk))][len(between) :]
 
     @property
     def is_verbatim(self) -> bool:
-        """Whether it needs a text as it is written, and not cleaned."""
+        """Returns whether it needs a text as it is written, and not cleaned."""
         return self.name == "exact" or bool(self.verbatim)
 
     @property
     def between_words(self) -> list[str]:
-        return [SPACE] * (self.name == "characters_and_spaces")
+        return [SPACE] if self.name == "characters_and_spaces" else []
 
     @property
     def drops(self) -> list[str]:
-        """What a model of its tokens does not predict of a text."""
+        """Returns what a model of its tokens does not predict of a text, for messages."""
         dropped = ["case"] if self.lowercase else []
         if self.name in ("words", "characters", "chinese"):
             dropped.append("the spaces")
@@ -108,7 +111,7 @@ class Tokenizer:
         return dropped
 
     def join(self, words: list[str]) -> str:
-        """The text that they spell. Without marks for the spaces, each word gets one."""
+        """Returns the text that the words spell. Unless spaces are tokens, each word gets one."""
         if self.sentencepiece or self.between_words:
             return "".join(words).replace(SPACE, " ").strip()
         return " ".join(words)

@@ -1,4 +1,4 @@
-"""The outputs of a model, and text numbered by them."""
+"""A vocabulary lists a model's outputs, and numbers a text's tokens by them."""
 
 import collections
 import dataclasses
@@ -39,21 +39,23 @@ class Timeline(NamedTuple):
     at_time: np.ndarray  # the positions of the tokens that are not aside
 
     def history(self, position: int, length: int) -> np.ndarray:
-        """The positions of so many tokens before one, the oldest first."""
-        on_line, time = min(self.place[position], length), self.time[position]
+        """Returns the positions of the `length` tokens before one, the oldest first."""
+        on_line = min(self.place[position], length)
+        time = self.time[position]
         earlier = self.at_time[time - length : time - on_line]
         return np.append(earlier, np.arange(position - on_line, position))
 
     def earlier(self, positions: np.ndarray, distances: np.ndarray) -> np.ndarray:
-        """The position so far back in each one's history."""
-        found, beyond = positions - distances, distances > self.place[positions]
+        """Returns the position that lies at each distance back in each token's history."""
+        found = positions - distances
+        beyond = distances > self.place[positions]
         found[beyond] = self.at_time[(self.time[positions] - distances)[beyond]]
         return found
 
 
 @dataclasses.dataclass(frozen=True)
 class Tokens:
-    """The predicted tokens of a text: its words, with `</s>` after each line."""
+    """These are the predicted tokens of a text: its words, with `</s>` after each line."""
 
     ids: np.ndarray  # [tokens]
     place: np.ndarray  # [tokens] how many words stand before it on its line
@@ -68,15 +70,16 @@ class Tokens:
 
     @classmethod
     def of(cls, ids: np.ndarray, sizes: np.ndarray, bos_id: int, bos: bool = True) -> "Tokens":
-        """From files of these sizes, end to end. An unknown word is ABSENT."""
+        """Returns the tokens of files of these sizes, end to end. An unknown word is ABSENT."""
         depth = count_within(sizes)
         line_starts = np.flatnonzero((depth == 0) | (np.roll(ids, 1) == EOS_ID))
-        place, unknown = count_within(np.diff(line_starts, append=len(ids))), ids == ABSENT
+        place = count_within(np.diff(line_starts, append=len(ids)))
+        unknown = ids == ABSENT
         return cls(np.where(unknown, np.int32(UNK_ID), ids), place, depth, unknown, bos_id, bos)
 
     @classmethod
     def of_one_file(cls, ids: Sequence[int], bos_id: int, bos: bool) -> "Tokens":
-        """Of known words. For a short text it is several times quicker."""
+        """Returns the tokens of known words. For a short text it is much quicker than `of`."""
         if not 0 <= min(ids) <= max(ids) < bos_id:
             raise InputError(FOREIGN_STATE)
         depth = place = np.arange(len(ids), dtype=np.int32)
@@ -90,7 +93,7 @@ class Tokens:
         return len(self.ids)
 
     def with_asides(self, aside: np.ndarray) -> "Tokens":
-        """Of one file. Rival sentences can so follow one history, without a copy of it each."""
+        """Marks lines of one file as aside, so that rival sentences can share one history."""
         depth = np.cumsum(~aside, dtype=np.int32) + np.where(aside, self.place, np.int32(-1))
         return dataclasses.replace(self, depth=depth, aside=aside)
 
@@ -102,7 +105,7 @@ class Tokens:
         return Timeline(self.place, self.depth, np.flatnonzero(~self.aside).astype(np.int32))
 
     def visible(self, previous: np.ndarray) -> np.ndarray:
-        """Links from each token to an earlier one, followed on past those that it cannot see."""
+        """Returns each token's link to an earlier one, followed past those that it cannot see."""
         if self.aside is None:
             return previous
         beyond = previous.copy()
@@ -111,22 +114,23 @@ class Tokens:
         return np.where(np.arange(len(self)) - previous <= self.place, previous, beyond)
 
     def part(self, start: int, stop: int) -> "Tokens":
-        """These tokens, as if the text began with them."""
+        """Returns these tokens, as if the text began with them."""
         ids, unknown = self.ids[start:stop], self.unknown[start:stop]
         before = np.arange(len(ids), dtype=np.int32)
         place, depth = (np.minimum(x[start:stop], before) for x in (self.place, self.depth))
         return Tokens(ids, place, depth, unknown, self.bos_id, self.bos)
 
     def reach(self, across_lines: bool) -> np.ndarray:
-        """How many tokens back each one may look."""
+        """Returns how many tokens back each one may look."""
         return self.depth if across_lines else self.place
 
     def back(self, offset: int, positions: np.ndarray | None = None) -> np.ndarray:
-        """The word `offset` places before each token: `<s>` before a line, ABSENT before that."""
+        """Returns the word `offset` places before each token: `<s>` before a line, then ABSENT."""
         if positions is None:
-            before, some = np.roll(self.ids, offset), Ellipsis
+            before = np.roll(self.ids, offset)
         else:
-            before, some = self.ids.take(positions - offset, mode="clip"), positions  # type: ignore[assignment]
+            before = self.ids.take(positions - offset, mode="clip")
+        some = slice(None) if positions is None else positions
         place = self.place[some]
         before[place == offset - 1] = self.bos_id
         before[place < offset - 1] = ABSENT
@@ -135,13 +139,13 @@ class Tokens:
         return before
 
     def ngrams(self, positions: np.ndarray, order: int) -> "NgramList":
-        """That of each of these tokens, without its weight."""
+        """Returns the n-gram that ends at each of these positions, without its weight."""
         return NgramList(np.array([self.back(offset, positions) for offset in range(order)]).T)
 
 
 @dataclasses.dataclass(frozen=True)
 class NgramList:
-    """N-grams as their words. They can be indexed and looked up just as a text's tokens are."""
+    """These n-grams can be indexed and looked up just as a text's tokens are."""
 
     words: np.ndarray  # [n-grams, order] the predicted word first, padded with ABSENT
     weights: np.ndarray | None = None  # [n-grams] how many tokens each stands for; else one
@@ -154,7 +158,7 @@ class NgramList:
         return self.words[:, 0]
 
     def up_to(self, order: int) -> "NgramList":
-        """Those that are no longer, in rows of that width."""
+        """Returns the n-grams of at most this order, in rows of that width."""
         rows = np.full((len(self), order), ABSENT, np.int32)
         rows[:, : self.words.shape[1]] = self.words[:, :order]
         return NgramList(rows[self.back(order) == ABSENT])
@@ -164,12 +168,12 @@ class NgramList:
 
 
 def total_weight(tokens: Tokens | NgramList) -> float:
-    """N, the number of tokens that they stand for."""
+    """Returns N, the number of tokens that they stand for."""
     return len(tokens) if tokens.weights is None else tokens.weights.sum().item()
 
 
 def weighted_counts(numbers: np.ndarray, tokens: Tokens | NgramList, size: int) -> np.ndarray:
-    """How many tokens have each number, from one or a row of them for each. ABSENT is left out."""
+    """Returns how many tokens have each number but ABSENT. A token may have a row of numbers."""
     present = numbers != ABSENT
     weights = tokens.weights
     if weights is not None:
@@ -180,7 +184,7 @@ def weighted_counts(numbers: np.ndarray, tokens: Tokens | NgramList, size: int) 
 
 @dataclasses.dataclass(frozen=True)
 class Vocabulary:
-    """`</s>`, `<unk>`, then the kept words. `<s>` is no output, and is numbered after them."""
+    """The outputs are `</s>`, `<unk>` and the kept words. `<s>` is numbered after them."""
 
     words: tuple[str, ...]
     # The unknown word's spelling in the symbol table that they came from. None if that has none.
@@ -194,17 +198,16 @@ class Vocabulary:
     def of(
         cls, text: HasWords, min_count: int, listed: Iterable[str] | None = None
     ) -> "Vocabulary":
-        """The listed words, or else those seen `min_count` times; commonest first.
+        """Returns the listed words, or else those seen `min_count` times, commonest first.
 
-        With 0, words seen once teach the model about unknown words, unless the text has its own.
+        A `min_count` of 0 makes words seen once `<unk>`, unless the text already has `<unk>`.
         """
         counts = text.word_counts()
         min_count = min_count or (1 if UNK in text.types and counts[text.types.index(UNK)] else 2)
         if listed is None:
             refuse_too_many(int(np.sum(counts >= min_count)) - (UNK in text.types))
+            listed = itertools.compress(text.types, counts >= min_count)
         count = dict(zip(text.types, counts.tolist(), strict=True))
-        if listed is None:
-            listed = (word for word in count if count[word] >= min_count)
         kept = sorted(set(listed) - {BOS, EOS, UNK}, key=lambda word: (-count.get(word, 0), word))
         refuse_too_many(len(kept))
         words = EOS, UNK, *kept
@@ -225,25 +228,23 @@ class Vocabulary:
 
     @functools.cached_property
     def irregular(self) -> list[str]:
-        """The words that a text has only if it is taken as it is written."""
+        """Returns the words that a text has only if it is taken as it is written."""
         return [word for word in self.words if not is_regular(word)]
 
     def number(self, words: Iterable[str]) -> np.ndarray:
-        """An unknown word is ABSENT."""
+        """Returns each word's number, or ABSENT for an unknown word."""
         return np.fromiter(map(self.ids.get, words, itertools.repeat(ABSENT)), np.int32)
 
     def with_words_of(self, other: "Vocabulary") -> "Vocabulary":
-        """Its own words keep their numbers."""
-        words = tuple(
-            dict.fromkeys([*self.words, *(x for x in other.words if x != self.unknown_symbol)])
-        )
+        """Returns a vocabulary with the other's new words after these, which keep their numbers."""
+        new = (word for word in other.words if word != self.unknown_symbol)
+        words = tuple(dict.fromkeys([*self.words, *new]))
         refuse_too_many(len(words) - 2)
-        return dataclasses.replace(
-            self, words=words, spellings={**other.spellings, **self.spellings}
-        )
+        spellings = {**other.spellings, **self.spellings}
+        return dataclasses.replace(self, words=words, spellings=spellings)
 
     def encode(self, text: Words, weights: Sequence[float] = ()) -> Tokens:
-        """`weights` has one for each file, if any."""
+        """Returns the text's tokens. `weights` is empty, or has one for each file."""
         numbers = self.number(text.types)
         ids = np.insert(numbers[text.ids], np.cumsum(text.lengths), EOS_ID)
         tokens = Tokens.of(ids, np.add.reduceat(text.lengths + 1, text.first_lines), len(self))
@@ -284,6 +285,6 @@ def refuse_too_many(words: int) -> None:
 
 
 def count_within(sizes: np.ndarray) -> np.ndarray:
-    """0, 1, 2, ... afresh for each size."""
+    """Returns 0, 1, 2, ..., starting afresh for each size."""
     starts = (np.cumsum(sizes) - sizes).astype(np.int32)
     return np.arange(sizes.sum(), dtype=np.int32) - np.repeat(starts, sizes)

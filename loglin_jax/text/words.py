@@ -1,4 +1,4 @@
-"""A text as numbered words, before any vocabulary is chosen."""
+"""This module holds a text as numbered words, before any vocabulary is chosen."""
 
 import array
 import collections
@@ -43,7 +43,7 @@ class Words:
         return hashlib.sha256(self._coded() + self.lengths.astype("<i4").tobytes()).hexdigest()
 
     def _coded(self) -> bytes:
-        """Each word stands for its own CRC, since its number depends on what was read before it."""
+        """Returns each word's CRC, which unlike its number does not depend on the rest."""
         codes = np.array([zlib.crc32(word.encode()) for word in self.types], "<u4")
         return codes[self.ids].tobytes()
 
@@ -77,7 +77,8 @@ class Words:
 
     def split_off_each(self, size: int) -> tuple["Words", "Words"]:
         """Returns the text without the end of each file, and those ends: `size` words or so."""
-        kept, ends, held = [], [], 0
+        kept, ends = [], []
+        held = 0  # words in the ends so far
         for start, stop in self.file_spans():
             # What one file gives too little, so that its lines stay whole, the next makes up.
             due = min(max(size * stop // len(self.ids) - held, 0), stop - start)
@@ -92,14 +93,15 @@ class Words:
         return self.keeping(*kept), self.keeping(*ends)
 
     def split_fold(self, fold: int, folds: int) -> tuple["Words", "Words"]:
-        """The text without one of so many blocks of about equal size, and that block."""
-        total, slack = len(self.ids), len(self.ids) // (4 * folds)
+        """Returns the text without one of `folds` blocks of about equal size, and that block."""
+        total = len(self.ids)
+        slack = total // (4 * folds)
         even = total * fold // folds, total * (fold + 1) // folds
         start, stop = (self._line_end_near(x, x - slack, x + slack) for x in even)
         return self.keeping((0, start), (stop, total)), self.keeping((start, stop))
 
     def _line_end_near(self, wanted: int, low: float, high: float) -> int:
-        """Lines stay whole if they can."""
+        """Returns the line end from `low` to `high` that is nearest to `wanted`, or else that."""
         ends = self._line_ends
         allowed = ends[np.searchsorted(ends, low) : np.searchsorted(ends, high, "right")]
         return allowed[np.abs(allowed - wanted).argmin()] if len(allowed) else wanted
@@ -109,24 +111,24 @@ class Words:
         return np.append(0, np.cumsum(self.lengths))
 
     def keeping(self, *spans: tuple[int, int]) -> "Words":
-        """The words from each start up to its stop. Each span begins as a file does."""
-        bounds, parts = self._line_ends, []
+        """Returns the words from each start up to its stop. Each span begins as a file does."""
+        bounds = self._line_ends
+        kept = []
         is_first = np.isin(np.arange(len(self.lengths)), self.first_lines)
         for start, stop in (span for span in spans if span[0] < span[1]):
             first, last = np.searchsorted(bounds, start, "right") - 1, np.searchsorted(bounds, stop)
-            lines, lengths = slice(first, last), np.diff(bounds[first : last + 1].clip(start, stop))
+            lines = slice(first, last)
+            lengths = np.diff(bounds[first : last + 1].clip(start, stop))
             characters = np.where(lengths == self.lengths[lines], self.characters[lines], UNCOUNTED)
             firsts = is_first[lines] | (np.arange(len(lengths)) == 0)
-            parts.append((self.ids[start:stop], lengths, firsts, characters, self.sources[lines]))
-        ids, lengths, firsts, characters, sources = map(np.concatenate, zip(*parts, strict=True))
+            kept.append((self.ids[start:stop], lengths, firsts, characters, self.sources[lines]))
+        ids, lengths, firsts, characters, sources = map(np.concatenate, zip(*kept, strict=True))
         first_lines = np.flatnonzero(firsts)
         return Words(self.types, ids, lengths, first_lines, characters, sources, self.respelt)
 
 
 def number_words(
-    sources: Sources,
-    tokenizer: Tokenizer,
-    check_types: Callable[[int], None] | None = None,
+    sources: Sources, tokenizer: Tokenizer, check_types: Callable[[int], None] | None = None
 ) -> Words:
     """Tokenises and numbers the lines of each named source in turn, skipping blank ones.
 
