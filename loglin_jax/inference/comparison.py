@@ -98,8 +98,7 @@ def _scored(
 ) -> _Scored:
     words = model.words_of(sources, allow_unknown)
     tokens = model.vocabulary.encode(words)
-    with model.unchanged():
-        log_probs = model.text_log_probs(tokens)
+    log_probs = model.text_log_probs(tokens)
     figures = Evaluation.of(log_probs, tokens, model.tokenizer)
     sizes = np.array([0 if x in model else len(x.encode(errors="replace")) for x in words.types])
     of_tokens = np.insert(sizes[words.ids], np.cumsum(words.lengths), 0)

@@ -23,8 +23,7 @@ def sentences(
     state, rng = state_of(model, prompt), np.random.default_rng(seed)
     (start,) = model.sentences(prompt.split("\n")[-1:], "The prompt")
     while True:
-        with model.unchanged():
-            ending = sample_ending(model, state, rng, temperature, top, max_words)
+        ending = sample_ending(model, state, rng, temperature, top, max_words)
         yield model.tokenizer.join(start + ending)
 
 

@@ -1,16 +1,14 @@
 """All that scoring, predicting, sampling and rescoring need of a model."""
 
 import abc
-import contextlib
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from loglin_jax.formats import looks
 from loglin_jax.formats.reading import as_text
-from loglin_jax.runtime.mapped_file import MappedFile
 from loglin_jax.text import mismatches, numbering
 from loglin_jax.text.tokenizers import Tokenizer
 from loglin_jax.text.vocabulary import NgramList, Tokens, Vocabulary
@@ -28,26 +26,8 @@ class LanguageModel(abc.ABC):
     vocabulary: Vocabulary
     tokenizer: Tokenizer
 
-    mapped_files: ClassVar[tuple[MappedFile, ...]] = ()  # in which its arrays lie
-
     def __post_init__(self) -> None:
         object.__setattr__(self, "tokenizer", self.tokenizer.knowing(self.vocabulary.irregular))
-
-    def watch(self, files: Iterable[MappedFile]) -> None:
-        vars(self)["mapped_files"] = tuple(dict.fromkeys([*self.mapped_files, *files]))
-
-    def require_unchanged(self) -> None:
-        for file in self.mapped_files:
-            file.require_unchanged()
-
-    @contextlib.contextmanager
-    def unchanged(self) -> Iterator[None]:
-        """Refuses to start, or to finish, once one of its files has changed."""
-        self.require_unchanged()
-        try:
-            yield
-        finally:
-            self.require_unchanged()
 
     @property
     @abc.abstractmethod

@@ -130,9 +130,8 @@ def _as_one_text(model: LanguageModel, blocks: Iterable[Block]) -> Iterator[Bloc
 
 def _scored(model: LanguageModel, state: State, block: Block) -> Block:
     text = state.continued(model, block.ids, block.sizes)
-    with model.unchanged():
-        orders = model.matched_orders(*text) if block.words else None
-        return block._replace(log_probs=model.text_log_probs(*text), orders=orders)
+    orders = model.matched_orders(*text) if block.words else None
+    return block._replace(log_probs=model.text_log_probs(*text), orders=orders)
 
 
 def with_asides(
@@ -151,8 +150,7 @@ def with_asides(
 
     def scored(text: tuple[Block, Tokens, np.ndarray]) -> Block:
         block, tokens, places = text
-        with model.unchanged():
-            return block._replace(log_probs=model.log_probs(tokens, places))
+        return block._replace(log_probs=model.log_probs(tokens, places))
 
     return threads.ahead(scored, texts())
 
@@ -175,8 +173,7 @@ def log_probs_after(
     model: LanguageModel, state: State, ids: np.ndarray, sizes: np.ndarray
 ) -> np.ndarray:
     """ln p of each token of sequences that lie end to end, and that each follow `state`."""
-    with model.unchanged():
-        return model.text_log_probs(*state.continued(model, ids, sizes))
+    return model.text_log_probs(*state.continued(model, ids, sizes))
 
 
 def totals(blocks: Iterable[Block]) -> np.ndarray:

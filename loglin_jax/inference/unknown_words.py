@@ -16,8 +16,7 @@ IMPOSSIBLE = -200
 
 def without_history(model: LanguageModel) -> np.ndarray:
     """ln p of every word, when nothing is known of what came before."""
-    with model.unchanged():
-        return model.next_log_probs(State((), bos=False).before_next(model))
+    return model.next_log_probs(State((), bos=False).before_next(model))
 
 
 def unknown_cost(model: LanguageModel) -> float:

@@ -1,7 +1,8 @@
-"""Arrays in an `.npz` file, laid out so that they can be used where they lie.
+"""Reads and writes the arrays of an `.npz` file.
 
-A large file is mapped into memory. It then opens at once, only the pages in use are read, and all
-the processes that open it share them.
+A large file is copied once into the cache folder, and that copy is mapped into memory. It then
+opens at once, only the pages in use are read, and all the processes that open it share them.
+The user's file is never mapped, because writing into it would change or crash an open model.
 """
 
 import contextlib
@@ -11,26 +12,25 @@ import os
 import struct
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-import platformdirs
 
-from loglin_jax.runtime.mapped_file import MappedFile
+from loglin_jax.runtime.file_cache import cached_file
 
 MAPPED_FROM = 1 << 24  # bytes
 ALIGNMENT = 64  # which JAX needs in order not to copy an array
-# Of the zip format: the fixed part of a member's header, its field for large sizes, and padding's.
+# Of the zip format: the fixed fields of a member's header, that for large sizes, and padding's.
 _HEADER, _ZIP64, _PADDING = struct.Struct("<26xHH"), 20, struct.Struct("<HH")
 _PADDING_ID = 0xD935
 
 
-def write(file: BinaryIO, arrays: Mapping[str, np.ndarray]) -> None:
-    """As `numpy.savez` does, but each array starts at a multiple of `ALIGNMENT`."""
+def write(file: BinaryIO, arrays: Iterable[tuple[str, np.ndarray]]) -> None:
+    """Writes arrays as `numpy.savez` does, but starts each at a multiple of `ALIGNMENT`."""
     with zipfile.ZipFile(file, "w") as archive:
-        for name, array in arrays.items():
+        for name, array in arrays:
             member = zipfile.ZipInfo(f"{name}.npy")
             header = _HEADER.size + len(member.filename.encode()) + _PADDING.size + _ZIP64
             padding = -(archive.start_dir + header) % ALIGNMENT
@@ -40,34 +40,30 @@ def write(file: BinaryIO, arrays: Mapping[str, np.ndarray]) -> None:
 
 
 def read(
-    file: BinaryIO, archive: Any, check: Callable[[dict[str, np.ndarray]], None]
-) -> tuple[dict[str, np.ndarray], MappedFile | None]:
-    """All that `numpy.load` found in the file, and the file if those arrays lie in it.
+    file: BinaryIO, archive: Any, check: Callable[[str, np.ndarray], None]
+) -> dict[str, np.ndarray]:
+    """Returns the arrays of the archive that `numpy.load` opened in this file.
 
-    `check` may raise, and may read every number. A large file is checked, by that and by its
-    checksums, only until it has passed once.
+    Each array that is read must have its checksum and pass `check`. A large file is read only
+    when it has no copy in the cache.
     """
+
+    def checked_arrays() -> Iterator[tuple[str, np.ndarray]]:
+        for name, array in archive.items():
+            check(name, array)
+            yield name, array
+
     status = os.fstat(file.fileno())
-    is_mapped = status.st_size >= MAPPED_FROM and os.name != "nt"  # Windows could not replace it
-    if not (is_mapped and (arrays := _in_place(file, archive))):
-        check(arrays := dict(archive))
-        return arrays, None
-    mapped = MappedFile(file)
-    state = f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-    with contextlib.suppress(OSError):
-        if _record_of(file).read_bytes() == state.encode():
-            return arrays, mapped
-    if archive.zip.testzip():
-        raise zipfile.BadZipFile
-    check(arrays)
-    with contextlib.suppress(OSError):  # without a cache, it is checked each time
-        _record_of(file).parent.mkdir(parents=True, exist_ok=True)
-        _record_of(file).write_bytes(state.encode())
-    return arrays, mapped
+    if status.st_size >= MAPPED_FROM:
+        name = _name_of_copy(status, archive.zip)
+        # If the cache is at fault, reading the whole file succeeds. If the file is, that raises.
+        with contextlib.suppress(OSError, zipfile.BadZipFile):
+            return _mapped(cached_file(name, lambda copy: write(copy, checked_arrays())))
+    return dict(checked_arrays())
 
 
 def checksum(array: np.ndarray) -> int:
-    """The one that an archive keeps of it."""
+    """Returns the checksum that an archive would keep of this array."""
 
     class Summing:
         crc = 0
@@ -79,22 +75,24 @@ def checksum(array: np.ndarray) -> int:
     return summing.crc
 
 
-def _in_place(file: BinaryIO, archive: Any) -> dict[str, np.ndarray]:
-    """None of them, if some other writer has packed them or not aligned them."""
-    whole, arrays = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), {}
-    for name in archive:
-        member = archive.zip.getinfo(f"{name}.npy")
+def _name_of_copy(status: os.stat_result, archive: zipfile.ZipFile) -> str:
+    """Returns a name that changes whenever the file is written to, even if that only damages it."""
+    version = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    checksums = [(member.filename, member.CRC) for member in archive.infolist()]
+    return hashlib.sha256(repr((version, checksums)).encode()).hexdigest()[:32] + ".npz"
+
+
+def _mapped(path: Path) -> dict[str, np.ndarray]:
+    """Returns the arrays of a file that `write` made, without reading them."""
+    with open(path, "rb") as file, zipfile.ZipFile(file) as archive:
+        whole = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+    arrays = {}
+    for member in archive.infolist():
         start = member.header_offset + _HEADER.size
         start += sum(_HEADER.unpack(whole[member.header_offset : start]))
-        whole.seek(start)
-        if member.compress_type or start % ALIGNMENT or np.lib.format.read_magic(whole) != (1, 0):
-            return {}
-        shape, by_columns, kind = np.lib.format.read_array_header_1_0(whole)
-        flat = np.frombuffer(memoryview(whole)[whole.tell() : start + member.file_size], kind)
-        arrays[name] = flat.reshape(shape, order="F" if by_columns else "C")
+        whole.seek(start + np.lib.format.MAGIC_LEN)
+        shape, by_columns, dtype = np.lib.format.read_array_header_1_0(whole)
+        flat = np.frombuffer(memoryview(whole)[whole.tell() : start + member.file_size], dtype)
+        order: Any = "F" if by_columns else "C"
+        arrays[member.filename.removesuffix(".npy")] = flat.reshape(shape, order=order)
     return arrays
-
-
-def _record_of(file: BinaryIO) -> Path:
-    name = hashlib.sha256(os.fsencode(os.path.realpath(file.name))).hexdigest()[:32]
-    return platformdirs.user_cache_path("loglin-jax") / "checked" / name

@@ -15,7 +15,6 @@ from loglin_jax.models.mixture import Mixture
 from loglin_jax.models.model import Model, Part
 from loglin_jax.models.ngram_model import NgramModel
 from loglin_jax.runtime.files import PathLike
-from loglin_jax.runtime.mapped_file import MappedFile
 from loglin_jax.settings.config import Config
 from loglin_jax.settings.templates import Features
 from loglin_jax.text.tokenizers import Tokenizer
@@ -27,11 +26,9 @@ def load(path: PathLike) -> Model:
     source = os.path.abspath(path)
     with model_file.making_sense_of(path):
         if not _is_arpa(path):
-            stored, file = model_file.read(path)
+            stored = model_file.read(path)
             made_from = tuple(stored.get("made_from", ()))
-            return dataclasses.replace(
-                _restore(stored, file, path), source=source, made_from=made_from
-            )
+            return dataclasses.replace(_restore(stored, path), source=source, made_from=made_from)
     lm = BackoffModel.read(path)
     config = Config(features=Features(lm.lookback + 1))
     return Model(config, lm, FunctionRecord({}, {}), source=source)
@@ -51,7 +48,7 @@ def _is_arpa(path: PathLike) -> bool:
         return not os.fspath(path).endswith(".npz") and file.read(4) != b"PK\3\4"
 
 
-def _restore(stored: Mapping[str, Any], file: MappedFile | None, path: PathLike) -> Model:
+def _restore(stored: Mapping[str, Any], path: PathLike) -> Model:
     model_file.require(stored["words"][:2] == [EOS, UNK])
     config = Config.from_stored(stored["config"])
     of_unknown = stored.get("unknown_symbol", UNK), stored.get("left_out", 0)
@@ -64,9 +61,7 @@ def _restore(stored: Mapping[str, Any], file: MappedFile | None, path: PathLike)
         model_file.require(
             len(frequencies) == len(vocabulary), abs(weights.sum() - 1) < 1e-9, weights.min() >= 0
         )
-        models = [
-            _restore(model_file.under(stored, f"part{k}/"), file, path) for k in range(len(names))
-        ]
+        models = [_restore(model_file.under(stored, f"part{k}/"), path) for k in range(len(names))]
         parts = tuple(Part(*x) for x in zip(names, weights.tolist(), models, strict=True))
         mixture = Mixture(vocabulary, tokenizer, tuple(x.lm for x in models), weights, frequencies)
         return Model(config, mixture, functions, parts)
@@ -74,8 +69,8 @@ def _restore(stored: Mapping[str, Any], file: MappedFile | None, path: PathLike)
         from loglin_jax.models.template_model import TemplateModel
 
         templates = TemplateModel.restore(config, vocabulary, tokenizer, stored)
-        return Model(config, templates, functions, file=file)
+        return Model(config, templates, functions)
     kind = BackoffModel if stored["kind"] == BackoffModel.kind else NgramModel
     ngrams = kind.restore(vocabulary, tokenizer, stored)
     lm = CacheModel.around(ngrams, **stored["cache"]) if "cache" in stored else ngrams
-    return Model(config, lm, functions, file=file)
+    return Model(config, lm, functions)

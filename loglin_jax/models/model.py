@@ -32,7 +32,6 @@ from loglin_jax.models.mixture import Mixture
 from loglin_jax.models.ngram_model import NgramModel
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.runtime.files import PathLike, refuse_overwriting, text_writer
-from loglin_jax.runtime.mapped_file import MappedFile
 from loglin_jax.settings.config import Config, Paths
 from loglin_jax.text import named_corpora
 from loglin_jax.text.vocabulary import UNK_ID, Vocabulary
@@ -64,39 +63,27 @@ class Model:
     """
 
     config: Config
-    _lm: Kind
+    lm: Kind  # what gives the probabilities; not public
     functions: FunctionRecord
     parts: tuple[Part, ...] = ()  # if it is a mixture
-    file: MappedFile | None = None  # if its arrays lie in one
     source: str | None = None  # the file that it was loaded from
     made_from: tuple[str, ...] = ()  # the files behind it that its config does not name
 
-    def __post_init__(self) -> None:
-        self._lm.watch([self.file] if self.file else [])
-        for part in self.parts:
-            self._lm.watch(part.model.lm.mapped_files)
-
     def __repr__(self) -> str:
-        lm = self._lm.ngrams if isinstance(self._lm, CacheModel) else self._lm
+        lm = self.lm.ngrams if isinstance(self.lm, CacheModel) else self.lm
         size = f"{len(self.parts)} parts" if self.parts else f"{len(lm.weights):,} weights"
         return f"<Model of {len(self.vocabulary):,} words and {size}>"
 
     def __contains__(self, word: object) -> bool:
-        return word in self._lm
-
-    @property
-    def lm(self) -> Kind:
-        """What gives the probabilities. Not public."""
-        self._lm.require_unchanged()
-        return self._lm
+        return word in self.lm
 
     def with_lm(self, lm: Any) -> "Model":
         """Not public."""
-        return dataclasses.replace(self, _lm=lm)
+        return dataclasses.replace(self, lm=lm)
 
     @property
     def vocabulary(self) -> Vocabulary:
-        return self._lm.vocabulary
+        return self.lm.vocabulary
 
     @property
     def weights(self) -> np.ndarray:
@@ -337,8 +324,7 @@ class Model:
         refuse_overwriting(path, [*self.inputs(), symbols])
         names = arpa.spellings(self.vocabulary, symbols, unknown)
         self.check_exportable()
-        with self.lm.unchanged():
-            arpa.write(approximation.as_ngrams(self.lm), names, path)
+        arpa.write(approximation.as_ngrams(self.lm), names, path)
 
     def export_vectors(self, path: PathLike) -> None:
         """Writes them in word2vec's text format. A mixture gives its heaviest dense part's."""
@@ -362,8 +348,7 @@ class Model:
     ) -> "Model":
         """The model of n-grams alone, of this order and at most this size, that is most like it."""
         _check_counts(order=order, max_ngrams=max_ngrams)
-        with self.lm.unchanged():
-            lm = approximation.approximate(self.lm, order, max_ngrams, progress)
+        lm = approximation.approximate(self.lm, order, max_ngrams, progress)
         config = self.config.outline(lm.lookback + 1)
         record = FunctionRecord.of(config, lm.vocabulary.words)
         return Model(config, lm, record, made_from=tuple(self.inputs()))
@@ -375,7 +360,7 @@ class Model:
         refuse_overwriting(
             path, dataclasses.replace(self, source=None).inputs() if is_back else self.inputs()
         )
-        model_file.write(path, self._stored(), self.lm.require_unchanged)
+        model_file.write(path, self._stored())
 
     def _stored(self) -> dict[str, Any]:
         stored: dict[str, Any] = {"config": self.config.to_dict(), "words": self.vocabulary.words}

@@ -6,7 +6,7 @@ import struct
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -14,7 +14,6 @@ import numpy as np
 from loglin_jax.models import archives
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.runtime.files import PathLike, atomic_writer
-from loglin_jax.runtime.mapped_file import MappedFile
 from loglin_jax.settings.config import Config
 
 FORMAT = "loglin-jax model"
@@ -36,17 +35,14 @@ class DamagedError(InputError):
     pass
 
 
-def write(
-    path: PathLike, stored: Mapping[str, Any], check: Callable[[], None] = lambda: None
-) -> None:
-    """Whatever is not an array goes into the header. `check` may refuse once all is read."""
+def write(path: PathLike, stored: Mapping[str, Any]) -> None:
+    """Writes a model file. Whatever is not an array goes into the header."""
     arrays = {name: value for name, value in stored.items() if isinstance(value, np.ndarray)}
     header = {name: value for name, value in stored.items() if name not in arrays}
     header["shapes"] = {name: array.shape for name, array in arrays.items()}
     text = json.dumps({"format": FORMAT, "version": VERSION, **header}, ensure_ascii=False)
     with atomic_writer(path) as file:
-        archives.write(file, {"header": np.frombuffer(text.encode(), np.uint8), **arrays})
-        check()
+        archives.write(file, {"header": np.frombuffer(text.encode(), np.uint8), **arrays}.items())
 
 
 @contextlib.contextmanager
@@ -85,16 +81,15 @@ def _opened(path: PathLike) -> Iterator[tuple[dict[str, Any], Any, BinaryIO]]:
             yield header, archive, file
 
 
-def read(path: PathLike) -> tuple[dict[str, Any], MappedFile | None]:
-    """What is stored, with each array's checksum as `NAME.crc`; and the file, if it is mapped."""
+def read(path: PathLike) -> dict[str, Any]:
+    """Returns all that the file stores, with each array's checksum under `NAME.crc`."""
     with _opened(path) as (header, archive, file):
-        arrays, mapped = archives.read(file, archive, _require_finite_weights)
-        stored = header | arrays
+        stored = header | archives.read(file, archive, _require_finite_weights)
         stored |= {x.filename.removesuffix("npy") + "crc": x.CRC for x in archive.zip.infolist()}
         del stored["header"]
         if any(list(stored[name].shape) != x for name, x in header.get("shapes", {}).items()):
             raise ValueError
-        return {"kind": _kind_in_format_1(stored)} | stored, mapped
+        return {"kind": _kind_in_format_1(stored)} | stored
 
 
 def read_config(path: PathLike) -> Config:
@@ -131,8 +126,9 @@ def require(*conditions: object) -> None:
         raise ValueError("The parts do not fit together.")
 
 
-def _require_finite_weights(arrays: Mapping[str, np.ndarray]) -> None:
-    require(*(np.isfinite(x).all() for name, x in arrays.items() if name.endswith("weights")))
+def _require_finite_weights(name: str, array: np.ndarray) -> None:
+    if name.endswith("weights"):
+        require(np.isfinite(array).all())
 
 
 def _kind_in_format_1(stored: Container[str]) -> str:

@@ -1,121 +1,146 @@
-"""A large model is used where it lies in its file."""
+"""Nothing that happens to a large model's file, or to the cache, changes a score."""
 
-import copy
+import concurrent.futures
 import os
+import pickle
 import shutil
 import sys
+import threading
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import loglin_jax as ll
-from loglin_jax.models import archives
-from loglin_jax.runtime import mapped_file
+from loglin_jax.runtime import file_cache
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="files are not mapped there")
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc to see mappings")
 STORED = Path(__file__).parents[2] / "stored"
 NGRAMS, RICH = STORED / "format1/reg.l2=0.3", STORED / "format1_factored/optim.name=adagrad"
 LINE = "w1 w2"
 
 
 @pytest.fixture(autouse=True)
-def every_file_is_large(tmp_path, monkeypatch):
-    monkeypatch.setattr(archives, "MAPPED_FROM", 0)
-    monkeypatch.setattr(mapped_file, "SECONDS_BETWEEN_CHECKS", 0)
-    monkeypatch.setattr(archives.platformdirs, "user_cache_path", lambda _: tmp_path)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def enlarge(path):
+    """Adds an array that no model uses, which takes the file over 17 MB."""
+    with zipfile.ZipFile(path, "a") as archive, archive.open("ballast.npy", "w") as member:
+        np.save(member, np.zeros(17_000_000, np.uint8))
+    os.utime(path, (0, 0))  # or the next write could fall in the same tick of the clock
+    return path
+
+
+def save_large(model, path):
+    model.save(path)
+    return enlarge(path)
 
 
 @pytest.fixture(params=[NGRAMS, RICH], ids=["ngrams", "rich"])
-def files(request, tmp_path):
-    """Of a model, and of another of the same size."""
-    model, paths = ll.load(request.param / "model.npz"), [tmp_path / "a.npz", tmp_path / "b.npz"]
-    model.save(paths[0])
-    model.with_weights(model.weights / 2).save(paths[1])
-    os.utime(paths[0], (0, 0))  # or the next write could fall in the same tick of the clock
-    return paths
+def small(request):
+    return ll.load(request.param / "model.npz")
 
 
-def test_it_is_mapped_and_checked_until_it_has_passed(tmp_path, monkeypatch):
-    checks, check = [], archives.zipfile.ZipFile.testzip
-    monkeypatch.setattr(archives.zipfile.ZipFile, "testzip", lambda x: checks.append(x) or check(x))
-    old, path = ll.load(RICH / "model.npz"), tmp_path / "model.npz"
-    old.save(path)
-    first, second = ll.load(path), ll.load(path)
-    assert len(checks) == 1 and second.score(LINE) == old.score(LINE)
-    start, seen = path.read_bytes().index(old.weights.tobytes()), [first.weights, second.weights]
+@pytest.fixture
+def path(small, tmp_path):
+    return save_large(small, tmp_path / "a.npz")
+
+
+def mapped_inodes(folder):
+    lines = Path("/proc/self/maps").read_text().splitlines()
+    return [int(line.split()[4]) for line in lines if str(folder) in line]
+
+
+def test_two_loads_share_one_copy(small, path, tmp_path, cache):
+    models = [ll.load(path), ll.load(path)]
+    (copy,) = cache.rglob("*.npz")
+    assert mapped_inodes(tmp_path) == [copy.stat().st_ino] * 2
+    assert [model.score(LINE) for model in models] == [small.score(LINE)] * 2
+
+
+@pytest.mark.parametrize("harm", ["cp", "truncate", "rm", "clear the cache"])
+def test_an_open_model_keeps_its_answers(small, path, harm, tmp_path, cache):
+    model = ll.load(path)
+    if harm == "cp":
+        other = small.with_weights(small.weights / 2)
+        shutil.copy(save_large(other, tmp_path / "b.npz"), path)
+        assert ll.load(path).score(LINE) == other.score(LINE) != small.score(LINE)
+    elif harm == "truncate":
+        path.write_bytes(b"")
+    elif harm == "rm":
+        path.unlink()
+    else:
+        shutil.rmtree(cache)
+    model.save(tmp_path / "saved.npz")
+    for each in model, pickle.loads(pickle.dumps(model)), ll.load(tmp_path / "saved.npz"):
+        assert each.score(LINE) == small.score(LINE)
+
+
+def test_a_damaged_file_is_refused_though_an_intact_copy_is_cached(small, path, cache):
+    ll.load(path)
     with open(path, "r+b") as file:
-        file.seek(start)
-        file.write(np.ones(1, old.weights.dtype).tobytes())
-    assert seen[0][0] == seen[1][0] == 1 != old.weights[0]  # both see the file itself
+        file.seek(path.read_bytes().index(small.weights.tobytes()))
+        file.write(b"harm")
     with pytest.raises(ll.InputError, match="damaged"):
         ll.load(path)
+    assert len(list(cache.rglob("*.npz*"))) == 1
 
 
-def test_once_it_is_copied_over_it_refuses_and_so_does_all_that_shares_it(files, tmp_path):
-    path, other = files
-    model = ll.load(path)
-    state, stream, own = model.begin(), model.score_stream([LINE]), copy.deepcopy(model)
-    sharing = model.with_weights(model.weights), ll.mix([model, other], weights=[0.5, 0.5])
-    before = model.score(LINE)
-    nbest, name = model.score_nbest([("a", LINE, {})]), repr(model)
-    shutil.copy(other, path)
-    Path(shutil.copy(other, tmp_path / "mended.npz")).replace(path)  # too late
-    assert repr(model) == name
-    for ask in [
-        lambda: model.score(LINE),
-        lambda: model.advance(state, "w1"),
-        lambda: model.predict("w1"),
-        lambda: model.weights,
-        lambda: model.save(tmp_path / "saved.npz"),
-        lambda: next(stream),
-        nbest.rescore,
-        lambda: nbest.unknown_penalty,
-        lambda: copy.deepcopy(model),
-        *(each.generate for each in sharing),
-    ]:
-        with pytest.raises(ll.InputError, match=r"a\.npz has changed.*Load it again"):
-            ask()
-    assert ll.load(path).score(LINE) == ll.load(other).score(LINE) != before == own.score(LINE)
+def test_weights_that_are_not_finite_are_refused(path, tmp_path):
+    with np.load(path) as arrays:
+        np.savez(tmp_path / "nan.npz", **{**arrays, "weights": arrays["weights"] * np.nan})
+    for _ in range(2):
+        with pytest.raises(ll.InputError, match="damaged"):
+            ll.load(tmp_path / "nan.npz")
 
 
-@pytest.mark.parametrize("one_text", [False, True])
-def test_it_reads_nothing_of_a_file_that_is_cut_short_while_it_waits_for_text(files, one_text):
-    def lines():
-        yield LINE
-        files[0].write_bytes(b"")
-
-    with pytest.raises(ll.InputError, match="has changed"):
-        ll.load(files[0]).score_batch(lines(), one_text=one_text)
+def test_the_file_is_read_whole_if_the_cache_cannot_be_written(small, path, tmp_path, cache):
+    cache.write_text("a file in the place of the folder")
+    assert ll.load(path).score(LINE) == small.score(LINE)
+    assert not mapped_inodes(tmp_path)
 
 
-@pytest.mark.parametrize("files", [RICH], indirect=True)
-def test_it_notices_a_copy_that_keeps_the_size_and_the_time(files):
-    model, sizes = ll.load(files[0]), {path.stat().st_size for path in files}
-    os.utime(shutil.copy(files[1], files[0]), (0, 0))
-    assert len(sizes) == 1
-    with pytest.raises(ll.InputError, match="has changed"):
-        model.score(LINE)
+def test_the_file_is_read_whole_if_its_copy_was_cut_short(small, path, cache):
+    ll.load(path)
+    (copy,) = cache.rglob("*.npz")
+    os.truncate(copy, 1000)
+    assert ll.load(path).score(LINE) == small.score(LINE)
 
 
-def test_it_saves_nothing_if_its_file_changes_meanwhile(files, tmp_path, monkeypatch):
-    model, write = ll.load(files[0]), archives.write
-    monkeypatch.setattr(archives, "write", lambda *x: (shutil.copy(*files[::-1]), write(*x)))
-    with pytest.raises(ll.InputError, match="has changed"):
-        model.save(tmp_path / "saved.npz")
-    assert not (tmp_path / "saved.npz").exists()
-
-
-def test_it_outlives_a_file_that_is_replaced_or_deleted(files):
-    model = ll.load(files[0])
-    before = model.score(LINE)
-    files[1].replace(files[0])
-    assert model.score(LINE) == before
-    files[0].unlink()
-    assert model.score(LINE) == before
-
-
-def test_a_file_of_format_1_is_read_whole_and_may_be_copied_over(tmp_path):
-    model = ll.load(shutil.copy(RICH / "model.npz", tmp_path))
-    (tmp_path / "model.npz").write_bytes(b"")
+def test_a_file_of_format_1_is_mapped_too(tmp_path, cache):
+    model = ll.load(enlarge(shutil.copy(RICH / "model.npz", tmp_path)))
+    assert mapped_inodes(cache)
     assert model.score(LINE) == ll.load(RICH / "model.npz").score(LINE)
+
+
+def test_the_least_recently_used_files_make_room():
+    def keep(name, share):
+        size = int(share * file_cache.MAX_BYTES)
+        return file_cache.cached_file(name, lambda file: file.truncate(size))  # a sparse file
+
+    first, second = keep("first", 0.4), keep("second", 0.4)
+    os.utime(first, (1, 1))
+    os.utime(second, (2, 2))
+    keep("first", 0.4)
+    keep("third", 0.4)
+    assert sorted(os.listdir(first.parent)) == ["first", "third"]
+    keep("huge", 1.5)
+    assert os.listdir(first.parent) == ["huge"]
+
+
+def test_a_file_that_two_ask_for_at_once_is_built_once():
+    writers, second_writer = [], threading.Event()
+
+    def write(file):
+        writers.append(file)
+        if len(writers) > 1:
+            second_writer.set()
+        second_writer.wait(0.3)
+
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        list(pool.map(file_cache.cached_file, ["name"] * 2, [write] * 2))
+    assert len(writers) == 1

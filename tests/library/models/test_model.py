@@ -104,7 +104,7 @@ def test_other_weights_are_normalised_afresh_and_stay_so(model, tmp_path, x64):
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_file_with_stale_normalisers_scores_by_its_weights(model, tmp_path, version, x64):
     model.save(tmp_path / "model")
-    stored, _ = model_file.read(tmp_path / "model")
+    stored = model_file.read(tmp_path / "model")
     stored["weights"][-1] += 1
     if version == 1:
         del stored["weights_crc"], stored["kind"]
