@@ -59,7 +59,7 @@ class Settings:
             raise _UnknownKey(key, [*cls().flat(), *error.valid]) from None
 
     def to_dict(self) -> dict[str, Any]:
-        return _as_dicts(self)
+        return _as_dicts(_parts(self))
 
     def flat(self) -> dict[str, Any]:
         """Every value under its dotted key."""
@@ -100,8 +100,10 @@ def _parts(value: Any) -> Mapping[str, Any]:
 
 def _as_dicts(value: Any) -> Any:
     """Like `dataclasses.asdict`, but quick, since it need not copy what cannot change."""
-    if isinstance(value, Settings | dict):
-        return {name: _as_dicts(part) for name, part in _parts(value).items()}
+    if isinstance(value, Settings):
+        return value.to_dict()
+    if isinstance(value, dict):
+        return {name: _as_dicts(part) for name, part in value.items()}
     return value
 
 
