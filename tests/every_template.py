@@ -68,6 +68,14 @@ def config(folder, classes, templates=TEMPLATES, **changes):
     return config.replace(({} if config.uses_lexicon() else {"data.lexicon": None}) | changes)
 
 
+def levels(template, factored):
+    """The softmaxes in which docs/features.md says that a template has weights."""
+    if template.target == "class":
+        return ["class"]
+    is_for_words = template.cache or (template.target == "word" and not template.function)
+    return ["class", "word"] if factored and template.with_class and is_for_words else ["word"]
+
+
 class Reference:
     """Says by name which features could fire, one pair at a time.
 
@@ -151,7 +159,7 @@ class Reference:
         return {
             (name, feature): value
             for name, template in self.model.config.features.templates.items()
-            if level in template.levels(factored)
+            if level in levels(template, factored)
             for feature, value in self.candidates(template, level, *event).items()
         }
 

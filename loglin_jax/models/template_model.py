@@ -10,7 +10,6 @@ import numpy as np
 from loglin_jax.features.batching import cell_scores, distributions, unpadded_chunks
 from loglin_jax.features.batching.unpadded_chunks import UnpaddedChunk
 from loglin_jax.features.interface import OutputFeatures
-from loglin_jax.features.templates import growing
 from loglin_jax.features.templates.index import TemplateIndex
 from loglin_jax.features.templates.token_scores import TokenScorer
 from loglin_jax.inference.log_linear import LogLinearModel
@@ -63,8 +62,7 @@ class TemplateModel(LogLinearModel):
 
     def grown(self, corpus: Corpus, cost: float) -> "TemplateModel":
         """With the corpus's new words, each `cost` nats less likely than `<unk>`."""
-        words = corpus.vocabulary.words
-        index, weights = growing.grown(self.index, self.weights, words, corpus.lexicon, cost)
+        index, weights = self.index.grown(self.weights, corpus, cost)
         dense = self.dense and self.dense.grown(index.outputs)
         return TemplateModel(corpus.vocabulary, corpus.tokenizer, index, weights, dense=dense)
 
@@ -99,7 +97,11 @@ class TemplateModel(LogLinearModel):
         return np.concatenate(threads.at_once(score, shares))
 
     def _goes_by_token(self, tokens: Tokens) -> bool:
-        return tokens.aside is None and not self.index.calls_user
+        return tokens.aside is None and self._has_token_loops
+
+    @functools.cached_property
+    def _has_token_loops(self) -> bool:
+        return all(table.token_loop for table in self.index.tables)
 
     @functools.cached_property
     def _scorer(self) -> TokenScorer:
@@ -145,12 +147,9 @@ class TemplateModel(LogLinearModel):
     def restore(
         cls, config: Config, vocabulary: Vocabulary, tokenizer: Tokenizer, stored: Mapping[str, Any]
     ) -> Self:
-        index, size = TemplateIndex.restore(config, stored), len(vocabulary)
-        require(stored["weights"].shape == (index.spans[-1].stop,), len(index.word_counts) == size)
-        require(*(len(each.of.ids) == size + 1 for each in index.contexts.attributes.values()))
-        for table in (table for table in index.tables if "starts" in table.stored):
-            starts = table.stored["starts"]
-            require(starts[-1] == len(table), len(starts) == index.contexts.size(table.chain) + 1)
+        index = TemplateIndex.restore(config, stored)
+        require(index.is_consistent(len(vocabulary)))
+        require(stored["weights"].shape == (index.spans[-1].stop,))
         dense = None
         if config.dense.size:
             from loglin_jax.models.dense_term import DenseTerm

@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from loglin_jax.runtime.errors import InputError, suggest
 from loglin_jax.settings.checking import Settings, setting
@@ -10,6 +11,7 @@ from loglin_jax.settings.checking import Settings, setting
 MAX_ORDER = 32
 MAX_BAG = 200
 MAX_WEIGHTS = 2_000_000_000  # they are numbered in 32 bits
+KINDS_BY_FLAG = "pairs", "cache", "function"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -31,24 +33,33 @@ class Template(Settings):
     min_count: int = setting(1, at_least=1)
     l1: float = setting(1.0, at_least=0, at_most=1e12)
     l2: float = setting(1.0, at_least=0, at_most=1e12)
+    kind: str | None = None  # for a kind that `cache` and `function` cannot ask for
+
+    def to_dict(self) -> dict[str, Any]:
+        """Returns the fields, without an unset `kind`: stored runs are identified by these keys."""
+        values = super().to_dict()
+        if self.kind is None:
+            del values["kind"]
+        return values
+
+    def table_kind(self) -> str:
+        """Returns the name of its kind in `features/templates/kinds.py`."""
+        if self.kind:
+            return self.kind
+        if self.cache:
+            return "cache"
+        return "function" if self.function else "pairs"
 
     def attributes(self) -> list[str]:
         return [*(name for name, _ in self.context), self.target, *filter(None, [self.bag])]
 
-    def levels(self, factored: bool) -> list[str]:
-        """The softmaxes that it has weights in."""
-        if self.target == "class":
-            return ["class"]
-        paired = self.with_class and (self.cache or (self.target == "word" and not self.function))
-        return ["class", "word"] if factored and paired else ["word"]
-
     def has_window(self) -> bool:
-        return any((self.bag, self.cache, self.history, self.function))
+        return any((self.bag, self.cache, self.history, self.function, self.kind))
 
     def lookback(self) -> int:
         """How many tokens back it can see."""
         furthest = max((offset for _, offset in self.context), default=0)
-        return furthest + self.window * self.has_window()
+        return furthest + self.window if self.has_window() else furthest
 
     def fits_in(self, order: int) -> bool:
         """Whether an n-gram of that order holds all that it looks at."""
@@ -61,6 +72,10 @@ class Template(Settings):
             return f"offset {min(offsets)} would see the predicted word. The word before it is 1."
         if max(offsets, default=1) > MAX_BAG or (self.bag and self.window > MAX_BAG):
             return f"contexts and bags reach at most {MAX_BAG} words back. A cache goes further."
+        if self.kind in KINDS_BY_FLAG:
+            return f"kind cannot be {self.kind}, which cache and function choose. Leave it out."
+        if self.kind:
+            return None  # its class checks the other fields before training
         if self.function and self.shape() != Template(function=self.function).shape():
             return "a function of (history, word) takes no context, target, bag, cache or history."
         if self.cache and (self.bag or self.history):
@@ -70,14 +85,16 @@ class Template(Settings):
             "a bag or cache": (self.bag or self.cache, ("half_life",)),
             "a cache": (self.cache, ("scale", "rarity")),
         }
-        for kind, (present, fields) in needs.items():
+        for needed, (present, fields) in needs.items():
             for field in fields:
                 if not present and getattr(self, field) != getattr(Template, field):
-                    return f"{field} does nothing without {kind}. Leave it out."
+                    return f"{field} does nothing without {needed}. Leave it out."
         return None
 
     def shape(self) -> tuple[object, ...]:
-        return self.context, self.target, self.bag, self.cache, self.history, self.function
+        """Returns the fields that decide which features it has, the context first."""
+        functions = self.history, self.function
+        return self.context, self.target, self.bag, self.cache, *functions, self.kind
 
 
 @dataclasses.dataclass(frozen=True)

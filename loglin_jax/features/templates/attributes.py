@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from loglin_jax.features.templates import labelling, spelling
+from loglin_jax.features.templates.kinds import table_class
 from loglin_jax.features.templates.labelling import LabelIds, Labeller, Labels
 from loglin_jax.formats.markers import ABSENT, BOS, EOS, UNK
 from loglin_jax.runtime import threads
@@ -62,6 +63,8 @@ def check_templates(config: Config) -> None:
                 _check_attribute(name, config)
             for function in filter(None, (template.history, template.function)):
                 Labeller.named(function)
+            if template.kind:
+                table_class(template.kind).check_template(template)
         except InputError as error:
             raise InputError(f"Template {template_name}: {error}") from None
 

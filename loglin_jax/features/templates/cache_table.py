@@ -6,7 +6,8 @@
 its frequency in training would give such a window.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from typing import Self
 
 import numpy as np
 
@@ -16,10 +17,11 @@ from loglin_jax.features.batching.unpadded_chunks import UnpaddedChunk
 from loglin_jax.features.cutoffs import ALWAYS
 from loglin_jax.features.templates.attributes import names_words
 from loglin_jax.features.templates.contexts import fading
-from loglin_jax.features.templates.table import Emitter, Table, TablePart, TokenContexts
+from loglin_jax.features.templates.table import Emitter, Table, TokenContexts, TokenLoop
 from loglin_jax.formats.markers import ABSENT
 from loglin_jax.runtime.compiled import NUMBERS_IN_LINE, compiled, prefetch
 from loglin_jax.runtime.errors import InputError
+from loglin_jax.settings.templates import Template
 from loglin_jax.text.vocabulary import Timeline, Tokens
 
 LONGEST_FETCHED_WINDOW = 2048
@@ -32,6 +34,19 @@ class CacheTable(Table):
 
     def __len__(self) -> int:
         return self.outputs.classes if self.level == "class" else len(self.target.labels)
+
+    @classmethod
+    def levels(cls, template: Template, factored: bool) -> list[str]:
+        if template.target == "class":
+            return ["class"]
+        return ["class", "word"] if factored and template.with_class else ["word"]
+
+    @property
+    def token_loop(self) -> TokenLoop:
+        return "cache"
+
+    def is_consistent(self) -> bool:
+        return self.stored["boost"].shape == (self._num_items,)
 
     def learn(self, tokens: Tokens, known: TokenContexts) -> np.ndarray:
         for name in self.template.attributes():
@@ -48,9 +63,14 @@ class CacheTable(Table):
         self.stored["boost"] = boost.astype(np.float32)
         return np.full(len(self), ALWAYS, np.int32)
 
-    def gather(self, parts: Sequence[TablePart]) -> list[np.ndarray]:
-        self.stored = parts[0].table.stored
-        return [part.features for part in parts]
+    def grow(self, old: Self, weights: np.ndarray, cost: float) -> np.ndarray:
+        """Gives each new word the boost of the rarest old one."""
+        boost = old.stored["boost"]
+        if self.level == "word":
+            new_slots = self.outputs.slot_of[len(boost) :]
+            boost = np.insert(boost, new_slots[0], np.full(len(new_slots), boost.max()))
+        self.stored = {"boost": boost}
+        return np.pad(weights, (0, len(self) - len(weights)))  # if each word has a weight
 
     def predicting(self, word: int) -> np.ndarray:
         return np.array([word]) if names_words(self.target_name) else super().predicting(word)
@@ -69,7 +89,8 @@ class CacheTable(Table):
             _count_classes(unpadded.positions, items, reach, timeline, by_time, fade, boost, values)
             np.log(values, out=values)
 
-        if self.level == "class" and not self.chain and len(fade) >= len(boost) * WINDOW_FOR_ROW:
+        fills_row = not self.template.context and len(fade) >= len(boost) * WINDOW_FOR_ROW
+        if self.level == "class" and fills_row:
             return emit_every_class
 
         weight_of = self.weight_of_item()
@@ -99,7 +120,7 @@ class CacheTable(Table):
 
     def describe(self, features: np.ndarray) -> np.ndarray:
         context = " and ".join(f"{name} {offset} back" for name, offset in self.template.context)
-        after = f" after the same {context}" * bool(context)
+        after = f" after the same {context}" if context else ""
         predicted = self.target.describe(self.target_name, features)
         return predicted + f" seen{after} within {self.template.window}"
 
@@ -164,9 +185,9 @@ def _recent(
             seen, end = np.uint32(items[np.uint32(earlier)]), np.uint64(size)
             token[end], item[end], amount[end] = i, seen, 0
             is_new = place[seen] < token_start
-            own = place[seen] + is_new * (size - place[seen])
-            amount[np.uint64(own)] += fade[np.uint64(distance - 1)]
-            place[seen], size, earlier = own, size + is_new, previous[np.uint32(earlier)]
+            entry = place[seen] + is_new * (size - place[seen])
+            amount[np.uint64(entry)] += fade[np.uint64(distance - 1)]
+            place[seen], size, earlier = entry, size + is_new, previous[np.uint32(earlier)]
     return token[:size], item[:size], amount[:size]
 
 

@@ -6,35 +6,35 @@ import numpy as np
 
 from loglin_jax.features import keys
 from loglin_jax.features.templates.contexts import Chain, Contexts, chain_name
-from loglin_jax.features.templates.table import Table, TablePart
+from loglin_jax.features.templates.table import Selection, Table
 
 # For each chain, the numbers of some of its contexts.
 Chosen = dict[Chain, np.ndarray]
 
 
 def combine(
-    into: Sequence[Table], sources: Sequence[Sequence[TablePart]]
+    into: Sequence[Table], sources: Sequence[Sequence[Selection]]
 ) -> list[list[np.ndarray]]:
-    """Fills empty tables, and their contexts. Each source has a part for each table.
+    """Fills empty tables, and their contexts. Each source has a selection for each table.
 
-    Returns the new numbers of each part's features within its table, as [source][table].
+    Returns the new numbers of each selection's features within its table, as [source][table].
     """
-    used = [_used_contexts(parts) for parts in sources]
-    theirs = [parts[0].table.contexts for parts in sources]
+    used = [_used_contexts(selections) for selections in sources]
+    theirs = [selections[0].table.contexts for selections in sources]
     moves = _unite_contexts(into[0].contexts, theirs, used)
     numbers = []
-    for table, *parts in zip(into, *sources, strict=True):
-        for k, (source, features, contexts) in enumerate(parts):
+    for table, *selections in zip(into, *sources, strict=True):
+        for k, (source, features, contexts) in enumerate(selections):
             if contexts is not None:
-                parts[k] = TablePart(source, features, moves[k][table.chain][contexts])
-        numbers.append(table.gather(parts))
+                selections[k] = Selection(source, features, moves[k][table.chain][contexts])
+        numbers.append(table.gather(selections))
     return [list(of_source) for of_source in zip(*numbers, strict=True)]
 
 
-def _used_contexts(parts: Sequence[TablePart]) -> Chosen:
+def _used_contexts(selections: Sequence[Selection]) -> Chosen:
     """Those of the features, and the shorter ones that they are built on."""
     marks: dict[Chain, np.ndarray] = {}
-    for table, _, numbers in parts:
+    for table, _, numbers in selections:
         chain, contexts = table.chain, table.contexts
         while chain and numbers is not None:
             marks.setdefault(chain, np.zeros(contexts.size(chain), bool))[numbers] = True

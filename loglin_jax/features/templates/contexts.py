@@ -5,7 +5,7 @@ of the key (its number so far, the answer). Templates that begin alike share the
 """
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,7 +62,8 @@ def histories(
         recent = tokens.ids[
             tokens.timeline.history(position, min(reach[position], window))
         ].tolist()
-        yield (BOS,) * (len(recent) < window) + tuple(map(words.__getitem__, recent))
+        history = tuple(map(words.__getitem__, recent))
+        yield (BOS, *history) if len(history) < window else history
 
 
 @dataclasses.dataclass
@@ -124,6 +125,20 @@ class Contexts:
             return LabelIds(keys.find(self.tables[name], ids.ravel()).reshape(ids.shape), values)
 
         return find
+
+    def grown(self, attributes: Mapping[str, Attribute], chains: Iterable[Chain]) -> "Contexts":
+        """Returns the contexts of these chains, for the attributes of a larger vocabulary.
+
+        `<s>` is numbered after the words, so it moves. The keys stay in order.
+        """
+        old_bos, new_bos = (len(x["word"].labels) - 1 for x in (self.attributes, attributes))
+        tables = dict(self.tables)
+        for chain in {chain[: k + 1] for chain in chains for k in range(len(chain))}:
+            name, last = chain_name(chain), chain[-1]
+            if name in tables and last.kind != "history" and names_words(last.name):
+                shorter, word = np.divmod(tables[name], old_bos + 1)
+                tables[name] = shorter * (new_bos + 1) + np.where(word == old_bos, new_bos, word)
+        return Contexts(attributes, self.functions, tables, self.labels)
 
     def answers(self, chain: Chain, numbers: np.ndarray) -> Iterator[tuple[Chain, np.ndarray]]:
         """From the last question to the first: the chain up to it, and these contexts' answers."""

@@ -8,7 +8,7 @@ import numpy as np
 from loglin_jax.features.batching.unpadded_chunks import UnpaddedChunk
 from loglin_jax.features.templates.attributes import spell
 from loglin_jax.features.templates.contexts import histories
-from loglin_jax.features.templates.table import Emitter, Table, TablePart, TokenContexts
+from loglin_jax.features.templates.table import Emitter, Selection, Table, TokenContexts
 from loglin_jax.text.vocabulary import Tokens
 
 
@@ -26,8 +26,10 @@ class FunctionTable(Table):
         self.stored["labels"] = labels
         return np.array([counts[label] for label in labels], np.int32)
 
-    def gather(self, parts: Sequence[TablePart]) -> list[np.ndarray]:
-        wanted = [[table.stored["labels"][k] for k in features] for table, features, _ in parts]
+    def gather(self, selections: Sequence[Selection]) -> list[np.ndarray]:
+        wanted = [
+            [table.stored["labels"][k] for k in features] for table, features, _ in selections
+        ]
         self.stored["labels"] = sorted(set().union(*wanted))
         number = {label: k for k, label in enumerate(self.stored["labels"])}
         return [np.array([number[label] for label in labels], int) for labels in wanted]

@@ -16,15 +16,14 @@ from loglin_jax.features.templates.attributes import (
     Attribute,
     Attributes,
     build_attributes,
+    grown_attribute,
     names_words,
 )
-from loglin_jax.features.templates.cache_table import CacheTable
 from loglin_jax.features.templates.combining import combine
 from loglin_jax.features.templates.contexts import Chain, Contexts, chain_name
-from loglin_jax.features.templates.function_table import FunctionTable
+from loglin_jax.features.templates.kinds import table_class
 from loglin_jax.features.templates.labelling import LabelIds, Labeller
-from loglin_jax.features.templates.pair_table import PairTable
-from loglin_jax.features.templates.table import Table, TablePart, TokenContexts
+from loglin_jax.features.templates.table import Selection, Table, TokenContexts
 from loglin_jax.formats.markers import ABSENT
 from loglin_jax.runtime import threads
 from loglin_jax.settings.config import Config
@@ -73,13 +72,37 @@ class TemplateIndex:
         first = sources[0][0]
         contexts = Contexts(first.contexts.attributes, first.contexts.functions)
         index = cls.empty(first.config, contexts, first.word_counts)
-        numbers = combine(index.tables, [list(source._parts(chosen)) for source, chosen in sources])
+        numbers = combine(
+            index.tables, [list(source._selections(chosen)) for source, chosen in sources]
+        )
         return index, [
             np.concatenate(
-                [part + span.start for part, span in zip(by_table, index.spans, strict=True)]
+                [within + span.start for within, span in zip(by_table, index.spans, strict=True)]
             )
             for by_table in numbers
         ]
+
+    def grown(
+        self, weights: np.ndarray, corpus: Corpus, cost: float
+    ) -> tuple["TemplateIndex", np.ndarray]:
+        """Returns the index and the weights for a vocabulary that has more words after these.
+
+        A new word joins the class and the clusters of `<unk>`, and is `cost` nats less likely.
+        """
+        words = corpus.vocabulary.words
+        attributes = {
+            name: grown_attribute(name, attribute, words, corpus.lexicon)
+            for name, attribute in self.contexts.attributes.items()
+        }
+        contexts = self.contexts.grown(attributes, (table.chain for table in self.tables))
+        added = len(words) - len(self.word_counts)
+        counts = np.pad(self.word_counts, (0, added), constant_values=1)
+        index = self.empty(self.config, contexts, counts)
+        by_table = [
+            table.grow(old, weights[span.start : span.stop], cost)
+            for table, old, span in zip(index.tables, self.tables, self.spans, strict=True)
+        ]
+        return index, np.concatenate(by_table)
 
     def each(self, work: Callable[[Any], Any], items: Sequence[Any], tokens: Tokens) -> list[Any]:
         """On threads, if the text is long. A user's Python could not be interrupted there."""
@@ -89,25 +112,23 @@ class TemplateIndex:
 
     def number_contexts(self, tokens: Tokens, known: TokenContexts) -> None:
         """Fills `known` on several threads, shorter chains before those that build on them."""
-        chains = [table.chain for table in self.tables if isinstance(table, PairTable)]
+        chains = [table.chain for table in self.tables]
         for length in range(max(map(len, chains)) + 1):
             level = list(dict.fromkeys(chain[:length] for chain in chains if len(chain) >= length))
             self.each(lambda chain: self.contexts.finder(chain, tokens, known), level, tokens)
 
-    def _parts(self, chosen: np.ndarray) -> Iterator[TablePart]:
+    def _selections(self, chosen: np.ndarray) -> Iterator[Selection]:
         for table, span in zip(self.tables, self.spans, strict=True):
             features = chosen[slice(*np.searchsorted(chosen, [span.start, span.stop]))] - span.start
-            yield TablePart(table, features, table.contexts_of(features))
+            yield Selection(table, features, table.contexts_of(features))
 
     @classmethod
     def empty(cls, config: Config, contexts: Contexts, word_counts: np.ndarray) -> "TemplateIndex":
         outputs = Outputs.of(np.ascontiguousarray(contexts.attributes["class"].of.ids[:-1, 0]))
         tables: list[Table] = []
         for name, template in config.features.templates.items():
-            kind = (
-                CacheTable if template.cache else FunctionTable if template.function else PairTable
-            )
-            for level in template.levels(config.softmax.is_factored()):
+            kind = table_class(template.table_kind())
+            for level in kind.levels(template, config.softmax.is_factored()):
                 tables.append(kind(name, template, level, contexts, outputs))
         return cls(config, contexts, outputs, tables, word_counts)
 
@@ -159,12 +180,12 @@ class TemplateIndex:
 
     def context_numbers(self) -> np.ndarray:
         """Each weight's context, numbered across the tables. A cache or a function has one."""
-        parts, first = [], 0
+        by_table, first = [], 0
         for table in self.tables:
             numbers = table.contexts_of(np.arange(len(table)))
-            parts.append(first + (np.zeros(len(table), int) if numbers is None else numbers))
+            by_table.append(first + (np.zeros(len(table), int) if numbers is None else numbers))
             first += 1 if numbers is None else self.contexts.size(table.chain)
-        return np.concatenate(parts, dtype=np.int32)
+        return np.concatenate(by_table, dtype=np.int32)
 
     def suffixes(self) -> np.ndarray:
         """For an n-gram, the longest shorter one that it ends in. Any other weight has itself."""
@@ -191,7 +212,9 @@ class TemplateIndex:
     def ngrams(self, chosen: np.ndarray) -> tuple[NgramList, np.ndarray]:
         """Those of these sorted features that are n-grams of words, and their numbers."""
         rows, numbers = [], []
-        for (table, features, contexts), span in zip(self._parts(chosen), self.spans, strict=True):
+        for (table, features, contexts), span in zip(
+            self._selections(chosen), self.spans, strict=True
+        ):
             if span.ngram_order and span.softmax == "word":
                 words = np.full((len(features), self.config.features.order), ABSENT, np.int32)
                 words[:, 0] = self.outputs.word_in[table.stored["targets"][features]]
@@ -223,9 +246,9 @@ class TemplateIndex:
 
         attributes = {}
         for name in dict.fromkeys(key.split("/")[0] for key in under("attribute/")):
-            parts = under(f"attribute/{name}/")
+            arrays = under(f"attribute/{name}/")
             attributes[name] = Attribute(
-                parts["labels"], LabelIds(parts["ids"], parts.get("values"))
+                arrays["labels"], LabelIds(arrays["ids"], arrays.get("values"))
             )
         contexts = Contexts(
             attributes, _history_functions(config), under("context/"), under("history/")
@@ -234,6 +257,14 @@ class TemplateIndex:
         for table in index.tables:
             table.stored = under(f"table/{table.name}/{table.level}/")
         return index
+
+    def is_consistent(self, num_words: int) -> bool:
+        """Returns whether the arrays that were read from a file fit together."""
+        return (
+            len(self.word_counts) == num_words
+            and all(len(x.of.ids) == num_words + 1 for x in self.contexts.attributes.values())
+            and all(table.is_consistent() for table in self.tables)
+        )
 
 
 def _history_functions(config: Config) -> dict[str, Labeller]:

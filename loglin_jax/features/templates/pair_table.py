@@ -1,6 +1,7 @@
 """Tables with a weight for each (context, target) that training saw: n-grams, skips, triggers."""
 
 from collections.abc import Callable, Sequence
+from typing import Self
 
 import numpy as np
 
@@ -9,10 +10,12 @@ from loglin_jax.features.batching.unpadded_chunks import UnpaddedChunk
 from loglin_jax.features.cutoffs import ALWAYS
 from loglin_jax.features.templates import pair_listing
 from loglin_jax.features.templates.attributes import names_words
+from loglin_jax.features.templates.contexts import Chain, chain_of
 from loglin_jax.features.templates.labelling import LabelIds
-from loglin_jax.features.templates.table import Emitter, Table, TablePart, TokenContexts
+from loglin_jax.features.templates.table import Emitter, Selection, Table, TokenContexts, TokenLoop
 from loglin_jax.formats.markers import ABSENT
-from loglin_jax.text.vocabulary import Tokens
+from loglin_jax.settings.templates import Template
+from loglin_jax.text.vocabulary import UNK_ID, Tokens
 
 PAIRS_AT_ONCE = 1 << 23
 # A context seen with this share of the classes gets a weight for all. Its row is then quicker to
@@ -25,6 +28,26 @@ class PairTable(Table):
 
     def __len__(self) -> int:
         return len(self.stored["targets"])
+
+    @classmethod
+    def levels(cls, template: Template, factored: bool) -> list[str]:
+        if template.target == "class":
+            return ["class"]
+        if factored and template.with_class and template.target == "word":
+            return ["class", "word"]
+        return ["word"]
+
+    @property
+    def chain(self) -> Chain:
+        return chain_of(self.template)
+
+    @property
+    def token_loop(self) -> TokenLoop | None:
+        return None if self.template.history else "pairs"
+
+    def is_consistent(self) -> bool:
+        starts = self.stored["starts"]
+        return starts[-1] == len(self) and len(starts) == self.contexts.size(self.chain) + 1
 
     def learn(self, tokens: Tokens, known: TokenContexts) -> np.ndarray:
         if self.level == "class":
@@ -42,15 +65,31 @@ class PairTable(Table):
         self._store(found, size)
         return counts
 
-    def gather(self, parts: Sequence[TablePart]) -> list[np.ndarray]:
+    def gather(self, selections: Sequence[Selection]) -> list[np.ndarray]:
         size = len(self.target.labels)
         wanted = [
             keys.pair(np.asarray(contexts), table.stored["targets"][features], size)
-            for table, features, contexts in parts
+            for table, features, contexts in selections
         ]
         found, numbers = keys.unite(wanted)
         self._store(found, size)
         return numbers
+
+    def grow(self, old: Self, weights: np.ndarray, cost: float) -> np.ndarray:
+        """Moves the targets to their words' new slots, and gives each new word a unigram."""
+        self.stored = dict(old.stored)
+        if self.target_name != "word":
+            return weights
+        slot_of = self.outputs.slot_of
+        targets = self.stored["targets"] = slot_of[old.outputs.word_in][old.stored["targets"]]
+        if self.chain:
+            return weights
+        new_slots = slot_of[len(old.outputs.slot_of) :]
+        new_weight = weights[targets == slot_of[UNK_ID]].sum() - cost
+        at = np.searchsorted(targets, new_slots[0])
+        self.stored["targets"] = np.insert(targets, at, new_slots)
+        self.stored["starts"] = np.array([0, len(self)], np.int32)
+        return np.insert(weights, at, np.full(len(new_slots), new_weight))
 
     def _store(self, found: np.ndarray, size: int) -> None:
         contexts, targets = np.divmod(found, max(size, 1))
@@ -114,17 +153,17 @@ def _common_pairs(
 ) -> keys.Tally:
     """The keys of (context, label) that occur so often. Many are counted a few labels at a time."""
     pairs = len(words) * find(np.zeros(1, int)).ids.size * labels.shape[1]
-    parts, tallies = min(pairs // PAIRS_AT_ONCE + 1, size), []
-    for part in range(max(parts, 1)):
-        own = labels if parts < 2 else np.where(labels % parts == part, labels, ABSENT)
-        positions = np.flatnonzero((own != ABSENT).any(axis=1)[words])
-        of_tokens = find(positions).ids[:, :, None], own[words[positions], None]
+    rounds, tallies = min(pairs // PAIRS_AT_ONCE + 1, size), []
+    for turn in range(max(rounds, 1)):
+        counted = labels if rounds < 2 else np.where(labels % rounds == turn, labels, ABSENT)
+        positions = np.flatnonzero((counted != ABSENT).any(axis=1)[words])
+        of_tokens = find(positions).ids[:, :, None], counted[words[positions], None]
         found, counts = keys.tally(keys.pair(*of_tokens, size))
         tallies.append(
             (found, counts) if least == 1 else (found[counts >= least], counts[counts >= least])
         )
     found, counts = map(np.concatenate, zip(*tallies, strict=True))
-    order = slice(None) if parts < 2 else np.argsort(found, kind="stable")
+    order = slice(None) if rounds < 2 else np.argsort(found, kind="stable")
     return keys.Tally(found[order], counts[order])
 
 

@@ -1,15 +1,15 @@
-"""What every table of weights has and does. A template has one table for each softmax it is in."""
+"""Defines `Table`, of which each kind of template is one subclass, listed in `kinds.py`."""
 
 import abc
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
 from loglin_jax.features.batching.unpadded_chunks import Outputs, UnpaddedChunk
 from loglin_jax.features.templates.attributes import Attribute
-from loglin_jax.features.templates.contexts import Chain, Contexts, chain_of
+from loglin_jax.features.templates.contexts import Chain, Contexts
 from loglin_jax.settings.templates import Template
 from loglin_jax.text.vocabulary import Tokens
 
@@ -17,10 +17,17 @@ from loglin_jax.text.vocabulary import Tokens
 Emitter = Callable[[UnpaddedChunk, int], None]
 # What the tables have found out about one text, and share: chains' contexts, and caches' links.
 TokenContexts = dict[Any, Any]
+TokenLoop = Literal["pairs", "cache"]
 
 
 @dataclasses.dataclass
 class Table(abc.ABC):
+    """A table holds the features of one template in one softmax.
+
+    A subclass must write the four abstract methods. The other methods suit a table whose features
+    are fixed, lie in the softmax of words, and do not depend on the size of the vocabulary.
+    """
+
     name: str  # the template's
     template: Template
     level: str  # "class" or "word": the softmax that it is in
@@ -28,9 +35,65 @@ class Table(abc.ABC):
     outputs: Outputs
     stored: dict[str, Any] = dataclasses.field(default_factory=dict)  # arrays, and lists of text
 
+    @abc.abstractmethod
+    def __len__(self) -> int:
+        """Returns the number of weights."""
+
+    @abc.abstractmethod
+    def learn(self, tokens: Tokens, known: TokenContexts) -> np.ndarray:
+        """Finds the features in the training text, and returns their counts, or ALWAYS if fixed."""
+
+    @abc.abstractmethod
+    def emitter(self, tokens: Tokens, known: TokenContexts) -> Emitter:
+        """Returns the function that lists the features which fire in any chunk of this text."""
+
+    @abc.abstractmethod
+    def describe(self, features: np.ndarray) -> np.ndarray:
+        """Returns the names of these features, as an array of strings."""
+
+    @classmethod
+    def levels(cls, template: Template, factored: bool) -> list[str]:
+        """Returns the softmaxes in which the template has a table, `class` before `word`."""
+        return ["word"]
+
+    @classmethod  # noqa: B027
+    def check_template(cls, template: Template) -> None:
+        """Raises InputError if a template that names this `kind` has fields that do not suit it."""
+
+    def is_consistent(self) -> bool:
+        """Returns whether the `stored` arrays, as read from a file, fit together."""
+        return True
+
+    def gather(self, selections: Sequence["Selection"]) -> list[np.ndarray]:
+        """Fills this table with features of others like it, and returns their new numbers."""
+        self.stored = selections[0].table.stored
+        return [selection.features for selection in selections]
+
+    def grow(self, old: Self, weights: np.ndarray, cost: float) -> np.ndarray:
+        """Fills this table from that of a smaller vocabulary, and returns the new weights.
+
+        Each new word is in the class of `<unk>`, and should be `cost` nats less likely than it.
+        """
+        self.stored = dict(old.stored)
+        return weights
+
+    @property
+    def token_loop(self) -> TokenLoop | None:
+        """Returns the loop of `token_scores.py` that can score this table, if there is one."""
+        return None
+
     @property
     def chain(self) -> Chain:
-        return chain_of(self.template)
+        """Returns the questions whose answers `contexts` must number for this table."""
+        return ()
+
+    def contexts_of(self, features: np.ndarray) -> np.ndarray | None:
+        """Returns the number of each feature's context, or None if they are not numbered."""
+        return None
+
+    def predicting(self, word: int) -> np.ndarray:
+        """Returns the features whose target is that very word."""
+        return np.zeros(0, int)
 
     @property
     def target_name(self) -> str:
@@ -40,35 +103,9 @@ class Table(abc.ABC):
     def target(self) -> Attribute:
         return self.contexts.attributes[self.target_name]
 
-    @abc.abstractmethod
-    def learn(self, tokens: Tokens, known: TokenContexts) -> np.ndarray:
-        """Finds the features in the training text. Returns their counts; ALWAYS if fixed."""
 
-    @abc.abstractmethod
-    def gather(self, parts: Sequence["TablePart"]) -> list[np.ndarray]:
-        """Fills this table with features of others like it. Returns their new numbers."""
-
-    def contexts_of(self, features: np.ndarray) -> np.ndarray | None:
-        """Their numbers, if the table has numbered contexts."""
-        return None
-
-    def predicting(self, word: int) -> np.ndarray:
-        """The features whose target is that very word."""
-        return np.zeros(0, int)
-
-    @abc.abstractmethod
-    def __len__(self) -> int: ...
-
-    @abc.abstractmethod
-    def emitter(self, tokens: Tokens, known: TokenContexts) -> Emitter:
-        """Gets ready for a text."""
-
-    @abc.abstractmethod
-    def describe(self, features: np.ndarray) -> np.ndarray: ...
-
-
-class TablePart(NamedTuple):
-    """Some features of a table, on their way into another."""
+class Selection(NamedTuple):
+    """A selection is some features of a table, on their way into another."""
 
     table: Table
     features: np.ndarray

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from loglin_jax.features.batching.unpadded_chunks import UnpaddedChunk
-from loglin_jax.features.templates.cache_table import CacheTable
 from loglin_jax.features.templates.contexts import Chain, chain_name, fading
 from loglin_jax.features.templates.index import TemplateIndex
 from loglin_jax.features.templates.labelling import LabelIds
@@ -48,23 +47,18 @@ class TokenScorer:
         self._index, self._arrays = index, list[np.ndarray]()
         self._questions: dict[Chain, Any] = {(): np.zeros((), _QUESTION).item()}
         self._widths: dict[Chain, int] = {(): 1}  # the most contexts that a token can have in each
-        tables: dict[np.dtype, list[Any]] = {_PAIRS: [], _CACHE: []}
+        rows: dict[Any, list[Any]] = {"pairs": [], "cache": []}
+        make_row: dict[Any, Any] = {"pairs": self._pairs, "cache": self._cache}
         for table, span in zip(index.tables, index.spans, strict=True):
-            if isinstance(table, CacheTable):
-                tables[_CACHE].append(self._cache(table, span.start))
-                continue
-            by_label = table.target_name not in ("word", "class")
-            labels = table.target.of.take(index.outputs.word_in) if by_label else None
-            runs = (self._add(table.stored[name], np.int32) for name in ("starts", "targets"))
-            about = self._question(table.chain), span.start, table.level == "class"
-            tables[_PAIRS].append((*self._labels(labels), *about, *runs))
+            rows[table.token_loop].append(make_row[table.token_loop](table, span.start))
         self._listed, outputs = ArrayList(self._arrays), index.outputs
         self._most_labels = max(len(each.labels) for each in index.contexts.attributes.values())
         self._most_contexts = sum(self._widths.values())
         self._model = (
             self._listed.places,
             np.array(list(self._questions.values()), _QUESTION),
-            *(np.array(rows, kind) for kind, rows in tables.items()),
+            np.array(rows["pairs"], _PAIRS),
+            np.array(rows["cache"], _CACHE),
             np.asarray(np.ascontiguousarray(weights).data.toreadonly()),
             np.array([outputs.slot_of, outputs.class_of], np.int32),
         )
@@ -110,7 +104,17 @@ class TokenScorer:
             self._widths[chain] = self._widths[chain[:-1]] * labels[2] * (distance if is_bag else 1)
         return list(self._questions).index(chain)
 
-    def _cache(self, table: CacheTable, first: int) -> tuple[int, ...]:
+    def _pairs(self, table: Any, first: int) -> tuple[int, ...]:
+        by_label = table.target_name not in ("word", "class")
+        labels = table.target.of.take(self._index.outputs.word_in) if by_label else None
+        return (
+            *self._labels(labels),
+            *(self._question(table.chain), first, table.level == "class"),
+            self._add(table.stored["starts"], np.int32),
+            self._add(table.stored["targets"], np.int32),
+        )
+
+    def _cache(self, table: Any, first: int) -> tuple[int, ...]:
         template, attributes = table.template, self._index.contexts.attributes
         context = [(self._add(attributes[k].of.ids, np.int32), x) for k, x in template.context]
         return (
@@ -151,16 +155,16 @@ def _add_scores(
             bounds[number + 1] = _keep_known(keys, listed, bounds[number], end)
         for table in pair_tables:
             starts = array_at(arrays, table.starts, np.int32)
-            targets, own = array_at(arrays, table.targets, np.int32), weights[table.first :]
+            targets, of_table = array_at(arrays, table.targets, np.int32), weights[table.first :]
             for k in range(bounds[table.question], bounds[table.question + 1]):
                 start, stop = starts[contexts[k]], starts[contexts[k] + 1]
                 prefetch(targets, (start + stop) >> 1)
                 fetched = min(stop, start + (LONGEST_FETCHED_ROW if table.of_classes else 1))
                 for ahead in range(start, fetched, NUMBERS_IN_LINE):
-                    prefetch(own, ahead)
+                    prefetch(of_table, ahead)
             for k in range(bounds[table.question], bounds[table.question + 1]):
                 i, start, stop = tokens[k], starts[contexts[k]], starts[contexts[k] + 1]
-                run, of_run, value = targets[start:stop], own[start:], values[k]
+                run, of_run, value = targets[start:stop], of_table[start:], values[k]
                 of_words = cells[base[i] + low[i] : base[i] + high[i]]
                 if table.of_classes and stop - start == classes:
                     _add_row(cells[i * classes : (i + 1) * classes], of_run, value)
@@ -208,7 +212,7 @@ def _ask(
                     )
                     values[end] = values[before] * label_values[k] * fade[back]
                     end += 1
-        for back in range(seen * question.is_bag):
+        for back in range(seen if question.is_bag else 0):
             for k in range(question.width):
                 is_taken[labels[ids[at - 1 - back] * question.width + k]] = 0
     return end
