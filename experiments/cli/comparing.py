@@ -11,7 +11,7 @@ from .. import tables
 from .base import LAYOUT, Changes, Given, command, layout_options, show
 
 if TYPE_CHECKING:
-    from loglin_jax.inference.comparison import Comparison, Part
+    from loglin_jax.inference.comparison import Comparison, Contribution
 
 
 @command(
@@ -63,7 +63,7 @@ def _verdict(found: "Comparison") -> str:
     )
 
 
-def _table(heading: str, parts: "list[Part]") -> str:
+def _table(heading: str, parts: "list[Contribution]") -> str:
     rows = [
         {heading: part.name}
         | ({} if heading == "template" else {"tokens": f"{part.tokens:,}"})

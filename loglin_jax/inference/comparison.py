@@ -12,7 +12,6 @@ from loglin_jax.formats.markers import EOS, UNK
 from loglin_jax.inference import significance
 from loglin_jax.inference.evaluation import Evaluation
 from loglin_jax.inference.language_model import LanguageModel
-from loglin_jax.inference.log_linear import LogLinearModel
 from loglin_jax.inference.unknown_words import IMPOSSIBLE, spelling_nats
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.text.vocabulary import UNK_ID, Tokens
@@ -20,7 +19,7 @@ from loglin_jax.text.words import Words
 
 
 @dataclasses.dataclass(frozen=True)
-class Part:
+class Contribution:
     name: str
     tokens: int
     nats: float  # what it adds to the whole difference
@@ -36,9 +35,9 @@ class Comparison:
     unit: str  # "nats per token", or "bits per character" if their tokens or words differ
     interval: list[float]
     p_value: float
-    tokens: list[Part]  # by word, largest first
-    frequencies: list[Part]
-    templates: list[Part]
+    tokens: list[Contribution]  # by word, largest first
+    frequencies: list[Contribution]
+    templates: list[Contribution]
     notes: list[str]
 
 
@@ -57,16 +56,19 @@ def compare(
     allow_unknown: bool,
 ) -> Comparison:
     first, second = both = [_scored(model, sources, allow_unknown) for model in models]
-    notes, parts = list[str](), list[list[Part]]([[], [], []])
+    notes: list[str] = []
+    by_word, by_frequency, by_template = [], [], []
     same_tokens = first.words.is_same(second.words)
     same_words = first.model.vocabulary.checksum() == second.model.vocabulary.checksum()
     if same_tokens:
         possible = np.isfinite(first.losses + second.losses)
         losses = np.where(possible, [first.losses, second.losses], 0)
         ids, each_token = first.tokens.ids[possible], (losses[0] - losses[1])[possible]
-        parts[0] = _largest(_parts(first.model.vocabulary.words, ids, each_token), top)
-        parts[1] = _parts(*_frequency_bands(ids, len(first.model.vocabulary)), each_token)
-        parts[2] = _by_template(first, second) if same_words and possible.all() else []
+        by_word = _largest(_contributions(first.model.vocabulary.words, ids, each_token), top)
+        by_frequency = _contributions(
+            *_frequency_bands(ids, len(first.model.vocabulary)), each_token
+        )
+        by_template = _by_template(first, second) if same_words and possible.all() else []
     if same_tokens and (same_words or not possible.all()):
         unit = "nats per token"
         sums = significance.by_sentence(np.vstack([possible, losses]), first.tokens.place)
@@ -86,9 +88,9 @@ def compare(
         unit,
         [found.low, found.high],
         found.p_value,
-        tokens=parts[0],
-        frequencies=parts[1],
-        templates=parts[2],
+        tokens=by_word,
+        frequencies=by_frequency,
+        templates=by_template,
         notes=notes,
     )
 
@@ -124,13 +126,18 @@ def _bits_by_line(first: _Scored, second: _Scored, same_tokens: bool) -> np.ndar
     return np.array([first.words.characters, *np.divide(nats, math.log(2))])
 
 
-def _parts(names: Sequence[str], group: np.ndarray, each_token: np.ndarray) -> list[Part]:
+def _contributions(
+    names: Sequence[str], group: np.ndarray, each_token: np.ndarray
+) -> list[Contribution]:
     counts, nats = np.bincount(group), np.bincount(group, each_token) / len(group)
-    return [Part(names[k], int(counts[k]), float(nats[k])) for k in np.flatnonzero(counts).tolist()]
+    return [
+        Contribution(names[k], int(counts[k]), float(nats[k]))
+        for k in np.flatnonzero(counts).tolist()
+    ]
 
 
-def _largest(parts: list[Part], top: int | None = None) -> list[Part]:
-    return sorted((part for part in parts if part.nats), key=lambda part: -abs(part.nats))[:top]
+def _largest(found: list[Contribution], top: int | None = None) -> list[Contribution]:
+    return sorted((x for x in found if x.nats), key=lambda x: -abs(x.nats))[:top]
 
 
 def _frequency_bands(ids: np.ndarray, size: int) -> tuple[list[str], np.ndarray]:
@@ -141,14 +148,16 @@ def _frequency_bands(ids: np.ndarray, size: int) -> tuple[list[str], np.ndarray]
     return [EOS, UNK, *names], bands
 
 
-def _by_template(first: _Scored, second: _Scored) -> list[Part]:
+def _by_template(first: _Scored, second: _Scored) -> list[Contribution]:
     size, nats = len(first.tokens), collections.defaultdict[str, float](float)
     for sign, (model, _, tokens, *_) in (1, first), (-1, second):
-        if not isinstance(model, LogLinearModel):
+        if not (savings := model.savings(tokens)):
             return []
-        for template, saved in model.savings(tokens).items():
+        for template, saved in savings.items():
             nats[template] -= sign * saved / size
     # With no weights, models with different classes still differ.
     rest = float(np.mean(first.losses - second.losses)) - sum(nats.values())
-    parts = _largest([Part(name, size, amount) for name, amount in nats.items()])
-    return parts + [Part("the rest", size, rest)] * (abs(rest) > 1e-4)
+    found = _largest([Contribution(name, size, amount) for name, amount in nats.items()])
+    if abs(rest) > 1e-4:
+        found.append(Contribution("the rest", size, rest))
+    return found

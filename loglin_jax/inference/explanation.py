@@ -8,8 +8,8 @@ import numpy as np
 from loglin_jax.formats.markers import ABSENT
 from loglin_jax.inference import inspection
 from loglin_jax.inference.inspection import Feature
+from loglin_jax.inference.language_model import Factor
 from loglin_jax.inference.log_linear import DENSE, LogLinearModel
-from loglin_jax.inference.state import State
 from loglin_jax.text.vocabulary import UNK_ID
 
 
@@ -58,12 +58,12 @@ def of_mixture(
 
 
 def explain(
-    model: LogLinearModel, state: State, word: str, rival: str | None = None
+    model: LogLinearModel, factors: dict[str, Factor], word: str, rival: str | None
 ) -> Explanation:
+    """Returns the explanation of a word, from the model's `factors` in its place."""
     words = [word] if rival is None else [word, rival]
     ids = [model.vocabulary.ids.get(each, UNK_ID) for each in words]
     signs = np.array([1.0, -1.0])[: len(words)]
-    factors = model.factors(state.before_next(model))
     indices, values = [], []
     for options, output, *_ in factors.values():
         indices.append(options.indices[output[ids]].ravel())

@@ -2,13 +2,16 @@
 
 import abc
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from loglin_jax.features.interface import OutputFeatures
 from loglin_jax.formats import looks
+from loglin_jax.formats.markers import EOS, UNK
 from loglin_jax.formats.reading import as_text
+from loglin_jax.settings.config import Config
 from loglin_jax.text import mismatches, numbering
 from loglin_jax.text.tokenizers import Tokenizer
 from loglin_jax.text.vocabulary import NgramList, Tokens, Vocabulary
@@ -19,12 +22,29 @@ TOKENS_IN_PIECE = 1 << 17
 ALLOW_UNKNOWN = "--allow_unknown"
 
 
+class Factor(NamedTuple):
+    """A factor is one softmax, as each word meets it. A flat model has one, and a factored two."""
+
+    options: OutputFeatures
+    output: np.ndarray  # [words] the output that stands for the word: its class, or itself
+    scores: np.ndarray  # [words] θ·f of that output, plus any dense term
+    log_normalisers: np.ndarray  # [words] ln Z over that output's rivals
+    dense_values: np.ndarray | None = None  # [words] g(h)·e of that output
+    class_names: Sequence[str] = ()  # if its outputs are classes
+
+    @property
+    def log_probs(self) -> np.ndarray:
+        return self.scores - self.log_normalisers
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class LanguageModel(abc.ABC):
     """A new kind of model says how far it looks back, and gives two kinds of probability."""
 
     vocabulary: Vocabulary
     tokenizer: Tokenizer
+
+    knows_tokenizer: ClassVar[bool] = True  # whether `tokenizer` is the one that cut its text
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "tokenizer", self.tokenizer.knowing(self.vocabulary.irregular))
@@ -46,6 +66,54 @@ class LanguageModel(abc.ABC):
     @abc.abstractmethod
     def next_log_probs(self, tokens: Tokens) -> np.ndarray:
         """ln p(w | h) of every word of the vocabulary, in the place of the last token."""
+
+    @abc.abstractmethod
+    def stored(self) -> dict[str, Any]:
+        """Returns the model's `kind`, and all that `restore` needs, by name."""
+
+    @classmethod
+    @abc.abstractmethod
+    def restore(
+        cls, config: Config, vocabulary: Vocabulary, tokenizer: Tokenizer, stored: Mapping[str, Any]
+    ) -> Self:
+        """Returns the model that `stored` described, or raises ValueError if that is damaged."""
+
+    def to_stored(self) -> dict[str, Any]:
+        """Returns what `stored` does, with the vocabulary and the tokeniser."""
+        stored: dict[str, Any] = {
+            "words": self.vocabulary.words,
+            "unknown_symbol": self.vocabulary.unknown_symbol,
+            "left_out": self.vocabulary.left_out,
+            "spellings": self.vocabulary.spellings,
+        }
+        if self.tokenizer.sentencepiece:
+            stored["sentencepiece"] = np.frombuffer(self.tokenizer.sentencepiece, np.uint8)
+        return stored | self.stored()
+
+    @classmethod
+    def from_stored(cls, config: Config, stored: Mapping[str, Any]) -> Self:
+        """Returns the model that `to_stored` described."""
+        if stored["words"][:2] != [EOS, UNK]:
+            raise ValueError("The vocabulary lacks its markers.")
+        vocabulary = Vocabulary(
+            tuple(stored["words"]),
+            stored.get("unknown_symbol", UNK),
+            stored.get("left_out", 0),
+            stored.get("spellings", {}),
+        )
+        tokenizer = Tokenizer.of(config.data, bytes(stored.get("sentencepiece", b"")))
+        return cls.restore(config, vocabulary, tokenizer, stored)
+
+    def factors(self, tokens: Tokens) -> dict[str, Factor]:
+        """Returns each softmax in the last token's place, or none if it is not log-linear."""
+        return {}
+
+    def savings(self, tokens: Tokens) -> dict[str, float]:
+        """Returns the nats that each template saves on this text, if it has any templates."""
+        return {}
+
+    def check_tokenizer(self, tokenizer: Tokenizer, name: object) -> None:  # noqa: B027
+        """Refuses a tokeniser that cannot have cut its text, unless it `knows_tokenizer`."""
 
     def log_prob_after(self, ids: tuple[int, ...], bos: bool, word: int) -> float:
         """ln p of one word after the tokens of a state, which a decoder asks for very often."""

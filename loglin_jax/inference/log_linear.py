@@ -4,13 +4,13 @@ import abc
 import collections
 import dataclasses
 import functools
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Protocol, Self
 
 import numpy as np
 
 from loglin_jax.features.interface import FeatureIndex, OutputFeatures
 from loglin_jax.formats.markers import ABSENT
-from loglin_jax.inference.language_model import LanguageModel
+from loglin_jax.inference.language_model import Factor, LanguageModel
 from loglin_jax.text.vocabulary import Tokens
 
 if TYPE_CHECKING:  # n-grams are scored without it
@@ -33,20 +33,6 @@ class DenseTerm(Protocol):
         """g(h)·e of each output of each softmax, in the place of the last token."""
 
 
-class Factor(NamedTuple):
-    """One softmax, as each word meets it. A flat model has one factor, and a factored one two."""
-
-    options: OutputFeatures
-    output: np.ndarray  # [words] the output that stands for the word: its class, or itself
-    scores: np.ndarray  # [words] θ·f of that output, plus any dense term
-    log_normalisers: np.ndarray  # [words] ln Z over that output's rivals
-    dense_values: np.ndarray | None  # [words] g(h)·e of that output
-
-    @property
-    def log_probs(self) -> np.ndarray:
-        return self.scores - self.log_normalisers
-
-
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class LogLinearModel(LanguageModel):
     index: FeatureIndex
@@ -65,6 +51,11 @@ class LogLinearModel(LanguageModel):
 
         It is with respect to the weights, and then to a factor on the dense term.
         """
+
+    @property
+    def log_linear(self) -> Self:
+        """Returns the model that has the weights, which is this one."""
+        return self
 
     def savings(self, tokens: Tokens) -> dict[str, float]:
         """How many nats each template saves on this text. They add up to what all the weights save.
@@ -108,7 +99,8 @@ class LogLinearModel(LanguageModel):
             rivals = np.zeros(len(scores), int) if name == "class" else class_of
             log_z = _log_sums(scores, rivals)[output]
             values = dense[name][output] if dense else None
-            found[name] = Factor(options, output, scores[output], log_z, values)
+            names = classes.names if classes and name == "class" else ()
+            found[name] = Factor(options, output, scores[output], log_z, values, names)
         return found
 
 

@@ -7,8 +7,7 @@ import numpy as np
 
 from loglin_jax.formats.markers import EOS
 from loglin_jax.inference import scoring
-from loglin_jax.inference.language_model import LanguageModel
-from loglin_jax.inference.log_linear import Factor, LogLinearModel
+from loglin_jax.inference.language_model import Factor, LanguageModel
 from loglin_jax.inference.state import State, words_of
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.text.vocabulary import UNK_ID
@@ -39,9 +38,10 @@ def predict(
     top: int | None,
 ) -> list[Prediction]:
     tokens = state.before_next(model)
-    factors = model.factors(tokens) if isinstance(model, LogLinearModel) else {}
-    parts = [factor.log_probs for factor in factors.values()]
-    alone = np.sum(parts, axis=0) if parts else model.next_log_probs(tokens)
+    if factors := model.factors(tokens):
+        alone = np.sum([factor.log_probs for factor in factors.values()], axis=0)
+    else:
+        alone = model.next_log_probs(tokens)
     if candidates is None:
         fillers = [[word] for word in model.vocabulary.words]
     elif isinstance(candidates, str) or len(candidates) == 0:
@@ -65,7 +65,7 @@ def predict(
             float(shares[k]),
             unknown=not all(word in model for word in fillers[k]),
             log10_prob_with_after=None if after is None else float(whole[k] / scoring.LN_10),
-            **(_parts(model, factors, fillers[k][0]) if len(fillers[k]) == 1 else {}),
+            **_score_fields(model, factors, fillers[k]),
         )
         for k in ranked
     ]
@@ -75,7 +75,7 @@ def _with_after(
     model: LanguageModel, state: State, fillers: list[list[str]], after: str, eos: bool
 ) -> np.ndarray:
     (rest,) = model.sentences([after], "The text after the blank")
-    whole = _log_probs(model, state, fillers, rest + [EOS] * eos)
+    whole = _log_probs(model, state, fillers, [*rest, EOS] if eos else rest)
     return np.where([EOS in words for words in fillers], -np.inf, whole)
 
 
@@ -86,15 +86,16 @@ def _log_probs(
     return scoring.totals(scoring.continuations(model, state, endings)) * scoring.LN_10
 
 
-def _parts(model: LanguageModel, factors: dict[str, Factor], word: str) -> dict:
-    if not isinstance(model, LogLinearModel):
+def _score_fields(model: LanguageModel, factors: dict[str, Factor], words: list[str]) -> dict:
+    """Returns the fields of a prediction that only one word of a log-linear model has."""
+    if not factors or len(words) > 1:
         return {}
-    number = model.vocabulary.ids.get(word, UNK_ID)
-    parts: dict = {"score": sum(float(factor.scores[number]) for factor in factors.values())}
-    if classes := model.index.classes:
-        parts["word_class"] = classes.names[classes.of_word[number]]
+    number = model.vocabulary.ids.get(words[0], UNK_ID)
+    fields: dict = {"score": sum(float(factor.scores[number]) for factor in factors.values())}
+    if of_class := factors.get("class"):
+        fields["word_class"] = of_class.class_names[of_class.output[number]]
         for name, factor in factors.items():
             score = float(factor.scores[number])
-            parts[f"{name}_score"] = score
-            parts[f"{name}_probability"] = float(np.exp(score - factor.log_normalisers[number]))
-    return parts
+            fields[f"{name}_score"] = score
+            fields[f"{name}_probability"] = float(np.exp(score - factor.log_normalisers[number]))
+    return fields

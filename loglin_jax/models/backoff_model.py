@@ -21,6 +21,7 @@ from loglin_jax.inference.scoring import LN_10
 from loglin_jax.models.ngram_model import NgramModel
 from loglin_jax.runtime.errors import InputError, warn
 from loglin_jax.runtime.files import PathLike
+from loglin_jax.settings.config import Config
 from loglin_jax.text.tokenizers import Tokenizer
 from loglin_jax.text.vocabulary import EOS_ID, UNK_ID, NgramList, Vocabulary
 
@@ -36,6 +37,7 @@ NORMALISED_WITHIN = 0.02
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class BackoffModel(NgramModel):
     kind = "back-off"
+    knows_tokenizer = False
 
     @classmethod
     def read(cls, path: PathLike) -> Self:
@@ -67,9 +69,9 @@ class BackoffModel(NgramModel):
 
     @classmethod
     def restore(
-        cls, vocabulary: Vocabulary, tokenizer: Tokenizer, stored: Mapping[str, Any]
+        cls, config: Config, vocabulary: Vocabulary, tokenizer: Tokenizer, stored: Mapping[str, Any]
     ) -> Self:
-        model = super().restore(vocabulary, tokenizer, stored)
+        model = super().restore(config, vocabulary, tokenizer, stored)
         return dataclasses.replace(model, log_normalisers=stored["log_normalisers"])
 
 

@@ -1,6 +1,7 @@
 """N-grams mixed with a cache: (1 − share) p(w | h) + share · w's part of the recent text."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +10,9 @@ from loglin_jax.features import keys
 from loglin_jax.formats.markers import ABSENT
 from loglin_jax.inference.language_model import LanguageModel
 from loglin_jax.models.ngram_model import NgramModel
-from loglin_jax.text.vocabulary import Tokens
+from loglin_jax.settings.config import Config
+from loglin_jax.text.tokenizers import Tokenizer
+from loglin_jax.text.vocabulary import Tokens, Vocabulary
 
 HALF_LIVES = (12.5, 25, 50, 100, 200, 400, 800, 1600)
 SHARES = np.linspace(0.01, 0.4, 40)
@@ -44,6 +47,11 @@ class CacheModel(LanguageModel):
     def lookback(self) -> int:
         return int(40 * self.half_life)  # by then a word counts for a trillionth
 
+    @property
+    def log_linear(self) -> NgramModel:
+        """Returns the model that has the weights."""
+        return self.ngrams
+
     def with_weights(self, weights: np.ndarray) -> Self:
         return dataclasses.replace(self, ngrams=self.ngrams.with_weights(weights))
 
@@ -64,6 +72,13 @@ class CacheModel(LanguageModel):
     def stored(self) -> dict[str, Any]:
         cache = {"share": self.share, "half_life": self.half_life}
         return self.ngrams.stored() | {"kind": "ngrams with a cache", "cache": cache}
+
+    @classmethod
+    def restore(
+        cls, config: Config, vocabulary: Vocabulary, tokenizer: Tokenizer, stored: Mapping[str, Any]
+    ) -> Self:
+        ngrams = NgramModel.restore(config, vocabulary, tokenizer, stored)
+        return cls.around(ngrams, **stored["cache"])
 
 
 def _recent_share(tokens: Tokens, half_life: float, when_empty: np.ndarray) -> np.ndarray:

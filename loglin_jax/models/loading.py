@@ -1,24 +1,28 @@
-"""From a file to a model: one of ours, of any kind, or anyone's ARPA file."""
+"""Loads a model from a file: one of ours, of any kind, or anyone's ARPA file."""
 
 import dataclasses
 import os
+import pkgutil
 from collections.abc import Mapping
 from typing import Any
 
 from loglin_jax.formats import arpa_file
-from loglin_jax.formats.markers import EOS, UNK
 from loglin_jax.models import model_file
 from loglin_jax.models.backoff_model import BackoffModel
-from loglin_jax.models.cache_model import CacheModel
 from loglin_jax.models.function_record import FunctionRecord
-from loglin_jax.models.mixture import Mixture
 from loglin_jax.models.model import Model, Part
-from loglin_jax.models.ngram_model import NgramModel
 from loglin_jax.runtime.files import PathLike
 from loglin_jax.settings.config import Config
 from loglin_jax.settings.templates import Features
-from loglin_jax.text.tokenizers import Tokenizer
-from loglin_jax.text.vocabulary import Vocabulary
+
+# The class of each stored kind. It is imported on demand, so that n-grams do without numba.
+KINDS = {
+    "ngrams": "loglin_jax.models.ngram_model:NgramModel",
+    "ngrams with a cache": "loglin_jax.models.cache_model:CacheModel",
+    "back-off": "loglin_jax.models.backoff_model:BackoffModel",
+    "templates": "loglin_jax.models.template_model:TemplateModel",
+    "mixture": "loglin_jax.models.mixture:Mixture",
+}
 
 
 def load(path: PathLike) -> Model:
@@ -49,28 +53,19 @@ def _is_arpa(path: PathLike) -> bool:
 
 
 def _restore(stored: Mapping[str, Any], path: PathLike) -> Model:
-    model_file.require(stored["words"][:2] == [EOS, UNK])
+    """Returns the stored model. Its class is given any parts, restored, under `part_models`."""
     config = Config.from_stored(stored["config"])
-    of_unknown = stored.get("unknown_symbol", UNK), stored.get("left_out", 0)
-    vocabulary = Vocabulary(tuple(stored["words"]), *of_unknown, stored.get("spellings", {}))
-    tokenizer = Tokenizer.of(config.data, bytes(stored.get("sentencepiece", b"")))
     functions = FunctionRecord(stored.get("functions", {}), stored.get("answers", {}))
-    functions.check(config, vocabulary.words, path)
-    if stored["kind"] == "mixture":
-        names, weights, frequencies = stored["parts"], stored["weights"], stored["log_frequencies"]
-        model_file.require(
-            len(frequencies) == len(vocabulary), abs(weights.sum() - 1) < 1e-9, weights.min() >= 0
-        )
-        models = [_restore(model_file.under(stored, f"part{k}/"), path) for k in range(len(names))]
-        parts = tuple(Part(*x) for x in zip(names, weights.tolist(), models, strict=True))
-        mixture = Mixture(vocabulary, tokenizer, tuple(x.lm for x in models), weights, frequencies)
-        return Model(config, mixture, functions, parts)
-    if stored["kind"] == "templates":
-        from loglin_jax.models.template_model import TemplateModel
+    functions.check(config, stored.get("words", ()), path)
+    parts = tuple(
+        Part(name, float(stored["weights"][k]), _restore(_stored_part(stored, k), path))
+        for k, name in enumerate(stored.get("parts", ()))
+    )
+    kind = pkgutil.resolve_name(KINDS[stored["kind"]])
+    lm = kind.from_stored(config, {**stored, "part_models": [part.model.lm for part in parts]})
+    return Model(config, lm, functions, parts)
 
-        templates = TemplateModel.restore(config, vocabulary, tokenizer, stored)
-        return Model(config, templates, functions)
-    kind = BackoffModel if stored["kind"] == BackoffModel.kind else NgramModel
-    ngrams = kind.restore(vocabulary, tokenizer, stored)
-    lm = CacheModel.around(ngrams, **stored["cache"]) if "cache" in stored else ngrams
-    return Model(config, lm, functions)
+
+def _stored_part(stored: Mapping[str, Any], number: int) -> dict[str, Any]:
+    prefix = f"part{number}/"
+    return {name.removeprefix(prefix): x for name, x in stored.items() if name.startswith(prefix)}

@@ -3,14 +3,13 @@
 import dataclasses
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from loglin_jax.formats.layouts import Layout
 from loglin_jax.inference.evaluation import Evaluation
 from loglin_jax.inference.unknown_words import IMPOSSIBLE
-from loglin_jax.models.backoff_model import BackoffModel
 from loglin_jax.models.function_record import FunctionRecord
 from loglin_jax.models.loading import load
 from loglin_jax.models.mixture import Mixture
@@ -68,8 +67,7 @@ def evaluations(
 
     A part with no `<unk>` has an infinite one, if it lacks a word that another part can score.
     """
-    lm = model.lm
-    assert isinstance(lm, Mixture)
+    lm = cast(Mixture, model.lm)
     tokens = lm.vocabulary.encode(lm.words_of(sources, allow_unknown))
     each = [member.text_log_probs(tokens) for member in lm.members]
     mixed = lm.mean(each)
@@ -86,11 +84,7 @@ def _checked(weights: Sequence[float], count: int) -> np.ndarray:
 
 def _with_the_tokenizer(models: list[Model], names: list[str]) -> Model:
     """An ARPA file does not say how its text was cut, so it goes with any other model."""
-    known = [
-        (x, name)
-        for x, name in zip(models, names, strict=True)
-        if not isinstance(x.lm, BackoffModel)
-    ]
+    known = [(x, name) for x, name in zip(models, names, strict=True) if x.lm.knows_tokenizer]
     for model, name in known[1:]:
         if model.lm.tokenizer != known[0][0].lm.tokenizer:
             raise InputError(
@@ -99,6 +93,5 @@ def _with_the_tokenizer(models: list[Model], names: list[str]) -> Model:
             )
     leader = known[0][0] if known else models[0]
     for model, name in zip(models, names, strict=True):
-        if isinstance(model.lm, BackoffModel):
-            model.lm.check_tokenizer(leader.lm.tokenizer, name)
+        model.lm.check_tokenizer(leader.lm.tokenizer, name)
     return leader

@@ -7,8 +7,8 @@ proportion to their frequencies. So each part adds up to 1 over the same words, 
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from loglin_jax.formats.markers import ABSENT, EOS, UNK
 from loglin_jax.inference.language_model import LanguageModel
 from loglin_jax.inference.state import State
 from loglin_jax.inference.unknown_words import IMPOSSIBLE, without_history
+from loglin_jax.models.model_file import require
+from loglin_jax.runtime.errors import InputError
+from loglin_jax.settings.config import Config
 from loglin_jax.text.tokenizers import Tokenizer
 from loglin_jax.text.vocabulary import UNK_ID, NgramList, Tokens, Vocabulary, refuse_too_many
 
@@ -93,6 +96,10 @@ class Mixture(LanguageModel):
     def across_lines(self) -> bool:
         return any(model.across_lines for model in self.models)
 
+    @property
+    def log_linear(self) -> NoReturn:
+        raise InputError("Each part of a mixture has its own features. Ask one of model.parts.")
+
     def log_probs(self, tokens: Tokens, positions: np.ndarray) -> np.ndarray:
         ids = tokens.ids[positions]
         return self.mean(
@@ -149,3 +156,12 @@ class Mixture(LanguageModel):
 
     def stored(self) -> dict[str, Any]:
         return {"kind": "mixture", "weights": self.weights, "log_frequencies": self.log_frequencies}
+
+    @classmethod
+    def restore(
+        cls, config: Config, vocabulary: Vocabulary, tokenizer: Tokenizer, stored: Mapping[str, Any]
+    ) -> Self:
+        models, weights = tuple(stored["part_models"]), stored["weights"]
+        require(weights.shape == (len(models),), abs(weights.sum() - 1) < 1e-9, weights.min() >= 0)
+        require(len(stored["log_frequencies"]) == len(vocabulary))
+        return cls(vocabulary, tokenizer, models, weights, stored["log_frequencies"])

@@ -5,7 +5,7 @@ import itertools
 import os
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -70,8 +70,7 @@ class Model:
     made_from: tuple[str, ...] = ()  # the files behind it that its config does not name
 
     def __repr__(self) -> str:
-        lm = self.lm.ngrams if isinstance(self.lm, CacheModel) else self.lm
-        size = f"{len(self.parts)} parts" if self.parts else f"{len(lm.weights):,} weights"
+        size = f"{len(self.parts)} parts" if self.parts else f"{len(self.weights):,} weights"
         return f"<Model of {len(self.vocabulary):,} words and {size}>"
 
     def __contains__(self, word: object) -> bool:
@@ -109,26 +108,22 @@ class Model:
     @property
     def log_linear(self) -> "NgramModel | TemplateModel":
         """The part that has the weights. Not public."""
-        if isinstance(self.lm, Mixture):
-            raise InputError("Each part of a mixture has its own features. Ask one of model.parts.")
-        return self.lm.ngrams if isinstance(self.lm, CacheModel) else self.lm
+        return self.lm.log_linear
 
-    def unmixed(self, start: str = "") -> "list[tuple[str, Model]]":
-        """Itself, or else its parts, each with a prefix such as `2/`. Not public."""
+    def unmixed(self, prefix: str = "") -> "list[tuple[str, Model]]":
+        """Returns itself, or else its parts, each with a prefix such as `2/`. Not public."""
+        if not self.parts:
+            return [(prefix, self)]
         numbered = enumerate(self.parts, 1)
-        return [x for k, part in numbered for x in part.model.unmixed(f"{start}{k}/")] or [
-            (start, self)
-        ]
+        return [x for k, part in numbered for x in part.model.unmixed(f"{prefix}{k}/")]
 
     def inputs(self) -> list[str]:
         """Returns the files that it was made from, over which no output may go. Not public."""
-        own = [path for paths in self.config.paths().values() for path in paths]
-        own += [
-            *named_corpora.local_files(self.config.data.name),
-            *self.made_from,
-            self.source or "",
-        ]
-        return [*filter(None, own), *(x for part in self.parts for x in part.model.inputs())]
+        files = [path for paths in self.config.paths().values() for path in paths]
+        files += [*named_corpora.local_files(self.config.data.name), *self.made_from]
+        if self.source:
+            files.append(self.source)
+        return files + [path for part in self.parts for path in part.model.inputs()]
 
     def with_weights(self, weights: ArrayLike) -> "Model":
         """A model with the same features and these weights, exactly normalised."""
@@ -235,27 +230,31 @@ class Model:
         self, context: str | State, word: str, *, instead_of: str | None = None
     ) -> explanation.Explanation:
         """The features that fire for `word`, or those that set it apart from another."""
-        if isinstance(self.lm, CacheModel):
-            raise InputError(NOT_LOG_LINEAR)
         state, word = state_of(self.lm, context), one_word(self.lm, word)
         rival = None if instead_of is None else one_word(self.lm, instead_of)
-        if not isinstance(self.lm, Mixture):
-            return explanation.explain(self.lm, state, word, rival)
-        words, members = [word] if rival is None else [word, rival], self.lm.members
+        if found := self._explain(state, word, rival):
+            return found
+        raise InputError(NOT_LOG_LINEAR)
+
+    def _explain(
+        self, state: State, word: str, rival: str | None
+    ) -> explanation.Explanation | None:
+        """Returns the explanation, or None if the model has neither features nor parts."""
+        tokens = state.before_next(self.lm)
+        if not self.parts:
+            factors = self.lm.factors(tokens)
+            return explanation.explain(self.log_linear, factors, word, rival) if factors else None
+        words = [word] if rival is None else [word, rival]
         ids = [self.vocabulary.ids.get(each, UNK_ID) for each in words]
-        log_probs = [member.next_log_probs(state.before_next(self.lm))[ids] for member in members]
-        each = []
+        by_part, log_probs = [], []
+        members = cast(Mixture, self.lm).members
         for (name, weight, model), member in zip(self.parts, members, strict=True):
-            asked, other = (x if x is None or x in model else UNK for x in (word, rival))
-            is_told = not isinstance(model.lm, CacheModel)
-            found = (
-                model.explain(member.state(state), asked or UNK, instead_of=other)
-                if is_told
-                else None
-            )
-            each.append((name, weight, found))
+            its_word = word if word in model else UNK
+            its_rival = rival if rival is None or rival in model else UNK
+            by_part.append((name, weight, model._explain(member.state(state), its_word, its_rival)))
+            log_probs.append(member.next_log_probs(tokens)[ids])
         unknown = [x for x in words if x not in self]
-        return explanation.of_mixture(word, rival, unknown, each, np.array(log_probs))
+        return explanation.of_mixture(word, rival, unknown, by_part, np.array(log_probs))
 
     def generate(
         self,
@@ -297,14 +296,14 @@ class Model:
         _check_counts(top=top)
         return [
             summary
-            for start, model in self.unmixed()
-            for summary in inspection.summarise_templates(model.log_linear, top, start)
+            for prefix, model in self.unmixed()
+            for summary in inspection.summarise_templates(model.log_linear, top, prefix)
         ]
 
     def inspect_word(self, word: str, top: int | None = None) -> inspection.WordSummary:
         """The word's attributes, and the non-zero features that name it."""
         _check_counts(top=top)
-        parts = {start: model.log_linear for start, model in self.unmixed()}
+        parts = {prefix: model.log_linear for prefix, model in self.unmixed()}
         return inspection.summarise_word(parts, one_word(self.lm, word), top)
 
     def features(self, numbers: Iterable[int] | None = None) -> Iterator[Feature]:
@@ -340,8 +339,8 @@ class Model:
 
     def check_exportable(self) -> None:
         """Not public."""
-        for start, model in self.unmixed():
-            arpa.check_exportable(model.config, start)
+        for prefix, model in self.unmixed():
+            arpa.check_exportable(model.config, prefix)
 
     def approximate(
         self, order: int | None = None, max_ngrams: int | None = None, *, progress: bool = False
@@ -363,19 +362,14 @@ class Model:
         model_file.write(path, self._stored())
 
     def _stored(self) -> dict[str, Any]:
-        stored: dict[str, Any] = {"config": self.config.to_dict(), "words": self.vocabulary.words}
+        stored: dict[str, Any] = {"config": self.config.to_dict()}
         stored |= {"functions": self.functions.checksums, "answers": self.functions.answers}
-        stored["unknown_symbol"] = self.vocabulary.unknown_symbol
-        stored["left_out"] = self.vocabulary.left_out
-        stored["spellings"] = self.vocabulary.spellings
         if self.made_from:
             stored["made_from"] = self.made_from
-        if pieces := self.lm.tokenizer.sentencepiece:
-            stored["sentencepiece"] = np.frombuffer(pieces, np.uint8)
         for k, part in enumerate(self.parts):
             stored.setdefault("parts", []).append(part.name)
             stored |= {f"part{k}/{name}": x for name, x in part.model._stored().items()}
-        return stored | self.lm.stored()
+        return stored | self.lm.to_stored()
 
 
 def checked_weights(weights: ArrayLike, size: int) -> np.ndarray:

@@ -102,11 +102,6 @@ def read_kind(path: PathLike) -> str:
         return header.get("kind") or _kind_in_format_1({*header, *archive})
 
 
-def under(stored: Mapping[str, Any], start: str) -> dict[str, Any]:
-    """What is stored of one part of a mixture."""
-    return {k.removeprefix(start): x for k, x in stored.items() if k.startswith(start)}
-
-
 def checksums(path: PathLike) -> dict[str, int]:
     """Those that the archive keeps of its arrays, which takes no time to read."""
     with making_sense_of(path), zipfile.ZipFile(path) as archive:

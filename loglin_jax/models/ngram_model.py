@@ -12,10 +12,12 @@ from loglin_jax.features.interface import OutputFeatures
 from loglin_jax.features.ngrams.counting import index_listed
 from loglin_jax.features.ngrams.index import NgramIndex
 from loglin_jax.formats.markers import ABSENT
-from loglin_jax.inference.log_linear import Factor, LogLinearModel
+from loglin_jax.inference.language_model import Factor
+from loglin_jax.inference.log_linear import LogLinearModel
 from loglin_jax.models.archives import checksum
 from loglin_jax.models.model_file import require
 from loglin_jax.runtime.errors import InputError
+from loglin_jax.settings.config import Config
 from loglin_jax.text.corpus import Corpus
 from loglin_jax.text.tokenizers import Tokenizer
 from loglin_jax.text.vocabulary import UNK_ID, NgramList, Tokens, Vocabulary
@@ -187,16 +189,16 @@ class NgramModel(LogLinearModel):
 
     @classmethod
     def restore(
-        cls, vocabulary: Vocabulary, tokenizer: Tokenizer, stored: Mapping[str, Any]
+        cls, config: Config, vocabulary: Vocabulary, tokenizer: Tokenizer, stored: Mapping[str, Any]
     ) -> Self:
         """The normalisers are found again unless the file shows that they go with its weights."""
         index, weights = NgramIndex.restore(stored), stored["weights"]
         require(weights.shape == (sum(index.sizes),), index.sizes[0] == len(vocabulary))
         require(stored["log_normalisers"].shape == (sum(map(len, index.histories)),))
-        parts = vocabulary, tokenizer, index, weights
+        fields = vocabulary, tokenizer, index, weights
         if stored.get("weights_crc") == stored["weights.crc"]:
-            return cls(*parts, stored["log_normalisers"])
-        return cls.of(*parts)
+            return cls(*fields, stored["log_normalisers"])
+        return cls.of(*fields)
 
 
 def listing(

@@ -133,7 +133,7 @@ class Contexts:
         """
         old_bos, new_bos = (len(x["word"].labels) - 1 for x in (self.attributes, attributes))
         tables = dict(self.tables)
-        for chain in {chain[: k + 1] for chain in chains for k in range(len(chain))}:
+        for chain in {whole[: k + 1] for whole in chains for k in range(len(whole))}:
             name, last = chain_name(chain), chain[-1]
             if name in tables and last.kind != "history" and names_words(last.name):
                 shorter, word = np.divmod(tables[name], old_bos + 1)
