@@ -82,9 +82,6 @@ class LogLinearModel(LanguageModel):
         with jax.enable_x64(True):
             return jax.device_put(self.weights)
 
-    def next_log_probs(self, tokens: Tokens) -> np.ndarray:
-        return np.sum([factor.log_probs for factor in self.factors(tokens).values()], axis=0)
-
     def factors(self, tokens: Tokens) -> dict[str, Factor]:
         """Each softmax in the last token's place, straight from the definition."""
         words, classes = np.arange(len(self.vocabulary)), self.index.classes

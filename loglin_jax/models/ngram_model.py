@@ -27,6 +27,7 @@ if TYPE_CHECKING:  # scoring a few lines should wait for neither JAX nor numba
     from loglin_jax.features.ngrams.hashed import HashedNgrams
 
 # The hash table repays its making after so many tokens, and one more for every so many weights.
+# Without it, the benchmark's `score` takes 3.5 times as long, and `advance` 12 times.
 HASHED_FROM, WEIGHTS_PER_TOKEN = 400_000, 5
 COST_OF_CALL = 500  # in tokens, without that table
 # Z(h) is a correction to the Z below it. If it is this much smaller, in nats, rounding shows.
@@ -110,11 +111,6 @@ class NgramModel(LogLinearModel):
         for numbers in self.index.features(histories, tokens.ids[positions]).T:
             scores += np.where(numbers == ABSENT, 0, self.weights[numbers])
         return scores - self.log_normalisers[histories.max(axis=1)]
-
-    def text_log_probs(self, tokens: Tokens, positions: np.ndarray | None = None) -> np.ndarray:
-        if not self._repays_hashing(len(tokens)):
-            return super().text_log_probs(tokens, positions)
-        return self._hashed.log_probs(tokens)[slice(None) if positions is None else positions]
 
     @functools.cached_property
     def log_prob_after(self) -> Callable[[tuple[int, ...], bool, int], float]:  # type: ignore[override]

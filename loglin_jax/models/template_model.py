@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from loglin_jax.features.batching import cell_scores, distributions, unpadded_chunks
+from loglin_jax.features.batching import cell_scores, unpadded_chunks
 from loglin_jax.features.batching.unpadded_chunks import UnpaddedChunk
 from loglin_jax.features.interface import OutputFeatures
 from loglin_jax.features.templates.index import TemplateIndex
@@ -25,8 +25,10 @@ if TYPE_CHECKING:  # these import JAX, which scoring a few lines should not wait
     from loglin_jax.features.templates.indexed_text import IndexedText
     from loglin_jax.models.dense_term import DenseTerm
 
-# Up to so many, going token by token is quicker than making chunks.
-FEW_TOKENS, LEAST_FOR_THREAD = 1024, 64
+# Up to so many, going token by token is quicker than making chunks. Without chunks, the benchmark's
+# `score_batch` of a rich model takes 1.7 times as long.
+FEW_TOKENS = 1024
+LEAST_FOR_THREAD = 64
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -76,24 +78,26 @@ class TemplateModel(LogLinearModel):
     def log_probs(self, tokens: Tokens, positions: np.ndarray) -> np.ndarray:
         if len(positions) <= FEW_TOKENS and self._goes_by_token(tokens):
             return self._by_token(tokens, positions)
-        return self._text(tokens).log_probs(self.weights, positions)
+        return self._text_with_dense(tokens).log_probs(self.weights, positions)
 
     def next_log_probs(self, tokens: Tokens) -> np.ndarray:
-        if not self._goes_by_token(tokens):
-            return super().next_log_probs(tokens)
         chunk = self._chunk(tokens, np.array([len(tokens) - 1]), every_word=True)
-        cells = self._scorer.scores(tokens, chunk)
-        return distributions.from_scores(cells, 1, self.index.outputs)[0]
+        if self._goes_by_token(tokens):
+            cells = self._scorer.scores(tokens, chunk)
+        else:
+            cells = cell_scores.scores(self._text(tokens).fill(chunk), self.weights).astype(float)
+        return cell_scores.distributions(cells, 1, self.index.outputs)[0]
 
     def _by_token(self, tokens: Tokens, positions: np.ndarray) -> np.ndarray:
         def score(some: np.ndarray) -> np.ndarray:
             chunk = self._chunk(tokens, some)
             return cell_scores.log_probs(scorer.scores(tokens, chunk), chunk)
 
-        scorer, parts = self._scorer, min(len(positions) // LEAST_FOR_THREAD, threads.MOST_THREADS)
-        if parts < 2:
+        scorer = self._scorer
+        count = min(len(positions) // LEAST_FOR_THREAD, threads.MOST_THREADS)
+        if count < 2:
             return score(positions)
-        shares = np.array_split(positions, min(parts, threads.cores()))
+        shares = np.array_split(positions, min(count, threads.cores()))
         return np.concatenate(threads.at_once(score, shares))
 
     def _goes_by_token(self, tokens: Tokens) -> bool:
@@ -119,14 +123,18 @@ class TemplateModel(LogLinearModel):
     def _text(self, tokens: Tokens) -> "IndexedText":
         from loglin_jax.features.templates.indexed_text import IndexedText
 
-        text = IndexedText(self.index, tokens)
+        return IndexedText(self.index, tokens)
+
+    def _text_with_dense(self, tokens: Tokens) -> "IndexedText":
+        text = self._text(tokens)
         return text.with_offsets(self.dense.offsets(tokens)) if self.dense else text
 
     def distributions(self, tokens: Tokens, groups: list[np.ndarray]) -> Iterator[np.ndarray]:
-        text, outputs = self._text(tokens), self.index.outputs
-        for some in groups:
-            unpadded = text.fill(UnpaddedChunk(tokens, some, outputs, len(some), every_word=True))
-            yield distributions.log_probs(unpadded, self.weights, outputs)
+        text = self._text(tokens)
+        for positions in groups:
+            chunk = text.fill(self._chunk(tokens, positions, every_word=True))
+            cells = cell_scores.scores(chunk, self.weights).astype(np.float32, copy=False)
+            yield cell_scores.distributions(cells, len(positions), self.index.outputs)
 
     def options(self, tokens: Tokens) -> dict[str, OutputFeatures]:
         outputs = self.index.outputs
@@ -137,7 +145,7 @@ class TemplateModel(LogLinearModel):
     def mixed_gradient(
         self, tokens: Tokens, scales: np.ndarray, shares: np.ndarray
     ) -> tuple[np.ndarray, float]:
-        return self._text(tokens).mixed_gradient(self.device_weights, scales, shares)
+        return self._text_with_dense(tokens).mixed_gradient(self.device_weights, scales, shares)
 
     def stored(self) -> dict[str, Any]:
         stored = {"kind": "templates", "weights": self.weights, **self.index.stored()}

@@ -1,6 +1,7 @@
 """g(h)·e for each cell of an unpadded chunk, on the host, once the dense term has been trained.
 
-Tests hold it equal to `core.dense.cell_scores`, which can be differentiated and is slower.
+Tests hold it equal to `core.dense.cell_scores`, which can be differentiated and is slower. NumPy
+takes four times as long, which adds 20 ms to a chunk whose sparse features take 45 ms.
 """
 
 import functools
