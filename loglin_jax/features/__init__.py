@@ -1,1 +1,1 @@
-"""From numbered words to numbered features."""
+"""Turns numbered words into numbered features."""

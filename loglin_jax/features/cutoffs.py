@@ -1,4 +1,4 @@
-"""Choosing the features that a model keeps, by how often training saw them."""
+"""Chooses the features that a model keeps, by how often training saw them."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""What any index of features can tell about the weights that it numbers."""
+"""Defines what any index of features can tell about the weights that it numbers."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
@@ -9,7 +9,7 @@ from loglin_jax.features.spans import Span
 
 
 class OutputFeatures(NamedTuple):
-    """The features of every output of one softmax, as the definition takes them."""
+    """Holds the features of every output of one softmax, as the definition takes them."""
 
     indices: np.ndarray  # [outputs, slots]
     values: np.ndarray  # [outputs, slots]
@@ -21,7 +21,7 @@ class Classes(NamedTuple):
 
 
 class Mentions(NamedTuple):
-    """All that a model holds about one word."""
+    """Lists all that a model holds about one word."""
 
     attributes: dict[str, list[str]]
     predicting: np.ndarray  # the numbers of the features that predict just this word
@@ -34,13 +34,13 @@ class FeatureIndex(Protocol):
 
     @property
     def lookback(self) -> int:
-        """How many tokens back a probability can depend on."""
+        """Returns how many tokens back a probability can depend on."""
 
     @property
     def classes(self) -> Classes | None:
-        """Those of a factored softmax."""
+        """Returns the classes of a factored softmax, or None for a flat one."""
 
     def describe(self, span: Span, numbers: np.ndarray, words: Sequence[str]) -> np.ndarray:
-        """These weights of one span, named in words."""
+        """Returns the names of these weights of one span."""
 
     def mentions(self, word: int) -> Mentions: ...

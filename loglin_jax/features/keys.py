@@ -1,4 +1,4 @@
-"""Sorted integer keys: a key's number is its place. Unlike a hash, that never confuses two."""
+"""Numbers integer keys by their places in sorted order. Unlike a hash, that never confuses two."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,7 +14,7 @@ class Tally(NamedTuple):
 
 
 def pair(first: np.ndarray, second: np.ndarray, second_size: int) -> np.ndarray:
-    """One key for two numbers, or ABSENT if either is."""
+    """Returns one key for two numbers, or ABSENT if either is."""
     # Narrow keys sort twice as fast, in half the memory.
     narrow = (int(first.max(initial=0)) + 1) * second_size < 1 << 31
     kind = np.int32 if narrow else np.int64
@@ -30,7 +30,7 @@ def tally(keys: np.ndarray) -> Tally:
 
 
 def distinct(keys: np.ndarray) -> np.ndarray:
-    """Sorted, without ABSENT."""
+    """Returns the distinct keys, sorted, without ABSENT."""
     if keys.max(initial=0) < len(keys):  # few enough to mark without sorting
         seen = np.zeros(keys.max(initial=0) + 2, bool)  # the last takes the ABSENT ones
         seen[keys] = True
@@ -39,7 +39,7 @@ def distinct(keys: np.ndarray) -> np.ndarray:
 
 
 def number(keys: np.ndarray) -> tuple[Tally, np.ndarray]:
-    """The tally, and each key's place in it."""
+    """Returns the tally, and each key's place in it."""
     if keys.max(initial=0) < len(keys):  # few enough to count without sorting
         counts = np.zeros(keys.max(initial=0) + 2, np.int64)  # the last takes the ABSENT ones
         np.add.at(counts, keys, 1)
@@ -56,13 +56,13 @@ def number(keys: np.ndarray) -> tuple[Tally, np.ndarray]:
 
 
 def unite(lists: Sequence[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
-    """The sorted keys of all the lists, and each list's places among them."""
+    """Returns the sorted keys of all the lists, and each list's places among them."""
     found, places = number(np.concatenate(lists))
-    return found.keys, np.split(places, np.cumsum([len(part) for part in lists])[:-1])
+    return found.keys, np.split(places, np.cumsum([len(keys) for keys in lists])[:-1])
 
 
 def find(table: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """Each key's place in the sorted table, or ABSENT."""
+    """Returns each key's place in the sorted table, or ABSENT."""
     numbers = np.full(len(keys), ABSENT, np.int32)
     present = np.flatnonzero(keys != ABSENT)
     which, places = hits(table, keys[present], present)
@@ -71,7 +71,7 @@ def find(table: np.ndarray, keys: np.ndarray) -> np.ndarray:
 
 
 def hits(table: np.ndarray, keys: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The owners of the keys that are in the sorted table, and those keys' places there."""
+    """Returns the owners of the keys that are in the sorted table, and those keys' places."""
     if not len(table):
         return owners[:0], owners[:0]
     if table[-1] < len(keys):  # few enough for a place each; the last is for any beyond them
@@ -88,7 +88,7 @@ def hits(table: np.ndarray, keys: np.ndarray, owners: np.ndarray) -> tuple[np.nd
 
 
 def previous_equal(keys: np.ndarray) -> np.ndarray:
-    """For each key, where it last stood before, or ABSENT."""
+    """Returns where each key last stood before, or ABSENT."""
     ordered, order = _sort(keys)
     previous = np.full(len(keys), ABSENT, np.int32)
     repeats = (ordered[1:] == ordered[:-1]) & (ordered[1:] != ABSENT)
@@ -107,7 +107,7 @@ def _runs(ordered: np.ndarray) -> Tally:
 
 
 def _sort(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted keys, and where each came from."""
+    """Returns the sorted keys, and where each came from."""
     bits = len(keys).bit_length()
     if int(keys.max(initial=0)).bit_length() + bits > 63:
         order = np.argsort(keys, kind="stable")

@@ -1,4 +1,4 @@
-"""Where each template's weights lie among all of a model's."""
+"""Says where each template's weights lie among all of a model's."""
 
 import re
 from collections.abc import Iterable
@@ -29,7 +29,7 @@ class Span(NamedTuple):
 
     @property
     def ngram_order(self) -> int:
-        """0 unless its template is one of those that `features.order` supplies."""
+        """Returns n for the template `ngramN` that `features.order` supplies, and else 0."""
         found = re.fullmatch(r"ngram([1-9]\d?)", self.template)
         return int(found[1]) if found and int(found[1]) <= MAX_ORDER else 0
 

@@ -1,4 +1,4 @@
-"""How well a model's features tell the n-grams of its training text apart."""
+"""Measures how well a model's features tell the n-grams of its training text apart."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from loglin_jax.text.vocabulary import NgramList, Tokens
 
 
 def indistinct_share(tokens: Tokens | NgramList, order: int, signatures: np.ndarray) -> float:
-    """Of the distinct n-grams, the share whose features are just another's.
+    """Returns the share of the distinct n-grams that have the same features as another.
 
     Tokens have the same signature if the same features fire for them, of those that such an n-gram
     holds all the words for.

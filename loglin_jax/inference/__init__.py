@@ -1,1 +1,1 @@
-"""What can be asked of any language model. `Model` has a method for each."""
+"""Answers what can be asked of any language model. `Model` has a method for each question."""

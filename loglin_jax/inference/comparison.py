@@ -1,4 +1,4 @@
-"""How two models differ on one text, whether that is more than noise, and where it comes from."""
+"""Finds how two models differ on a text, whether that is noise, and where it comes from."""
 
 import collections
 import dataclasses
@@ -141,7 +141,7 @@ def _largest(found: list[Contribution], top: int | None = None) -> list[Contribu
 
 
 def _frequency_bands(ids: np.ndarray, size: int) -> tuple[list[str], np.ndarray]:
-    """A vocabulary lists its words from the commonest down, after the two markers."""
+    """Returns the bands' names, and each token's band. Words are numbered commonest first."""
     lasts = 10 ** np.arange(1, 9)
     names = [f"words {n // 10 + (n > 10):,} to {min(n, size - 2):,}" for n in lasts.tolist()]
     bands = np.where(ids > UNK_ID, 2 + np.searchsorted(lasts, ids - UNK_ID), ids)

@@ -1,4 +1,4 @@
-"""One word at a time, as a decoder asks for them."""
+"""Scores one word at a time, as a decoder asks for them."""
 
 import itertools
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ from loglin_jax.inference.state import State, one_word
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.text.vocabulary import FOREIGN_STATE, UNK_ID, Tokens
 
-# Each word comes with a copy of its state, so a large batch goes in parts.
+# Each word comes with a copy of its state, so a large batch goes in pieces.
 STATES_AT_ONCE = 1024
 NO_STATE = "That is not a state. Make one from any text with model.begin(text)."
 

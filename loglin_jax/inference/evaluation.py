@@ -1,4 +1,4 @@
-"""Perplexity, with the counts that make it comparable, and bits per character."""
+"""Computes perplexity, with the counts that make it comparable, and bits per character."""
 
 import collections
 import dataclasses
@@ -44,22 +44,22 @@ class Evaluation:
 
     @classmethod
     def of(cls, log_probs: np.ndarray, tokens: Tokens, tokenizer: Tokenizer) -> "Evaluation":
-        """From each token's natural log probability."""
+        """Returns the figures of a text, given each token's natural log probability."""
         sums = _Sums.of(log_probs, np.where(tokens.unknown, ABSENT, tokens.ids))
         return _from_sums(sums, tokens.characters, tokens.unknown_bytes, tokenizer)
 
 
 def evaluate(model: LanguageModel, sources: Sources, allow_unknown: bool) -> Evaluation:
-    """Each source is one text, and is read a block at a time."""
-    parts, characters, unknown = list[_Sums](), 0, collections.Counter[str]()
+    """Returns the figures of the sources. Each is one text, and is read a block at a time."""
+    by_block, characters, unknown = list[_Sums](), 0, collections.Counter[str]()
     for name, lines in sources:
-        before = len(parts)
+        before = len(by_block)
         for block in score_lines(model, lines, name, one_text=True, blank=False, unknown=unknown):
-            parts.append(_Sums.of(block.log_probs, block.ids))
+            by_block.append(_Sums.of(block.log_probs, block.ids))
             characters += block.characters
-        if len(parts) == before:
+        if len(by_block) == before:
             raise InputError(f"{name} is empty. Give text with one sentence on each line.")
-    sums = _Sums(*map(sum, zip(*parts, strict=True)))
+    sums = _Sums(*map(sum, zip(*by_block, strict=True)))
     if not allow_unknown:
         mismatches.check_known(unknown, sums.words, model, sources[0][0], ALLOW_UNKNOWN)
     return _from_sums(sums, characters, bytes_in(unknown), model.tokenizer)
@@ -76,7 +76,7 @@ class _Sums(NamedTuple):
 
     @classmethod
     def of(cls, log_probs: np.ndarray, ids: np.ndarray) -> "_Sums":
-        """An unknown word is ABSENT."""
+        """Returns the sums over some tokens, among which an unknown word is ABSENT."""
         of_oovs, of_unks = log_probs[ids == ABSENT], log_probs[(ids == ABSENT) | (ids == UNK_ID)]
         nats, oov_nats, unk_nats = (
             -float(x.sum(dtype=np.float64)) for x in (log_probs, of_oovs, of_unks)

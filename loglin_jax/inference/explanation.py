@@ -1,4 +1,4 @@
-"""Why this word here, or why this word and not that one."""
+"""Explains why a word is likely here, or why it is likelier than another."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from loglin_jax.text.vocabulary import UNK_ID
 
 @dataclasses.dataclass(frozen=True)
 class Explanation:
-    """ln_prob = Σ weight × value − Σ ln_normalisers.
+    """Splits a word's probability as ln_prob = Σ weight × value − Σ ln_normalisers.
 
     With `instead_of`, each figure is the word's less its rival's, so `ln_prob` is their log odds.
     """
@@ -31,7 +31,7 @@ class Explanation:
 
 @dataclasses.dataclass(frozen=True)
 class PartExplanation:
-    """A mixture has no features of its own: its probability is Σ weight × its parts'."""
+    """Explains one part of a mixture, whose probability is Σ weight × its parts' probabilities."""
 
     name: str
     weight: float
@@ -47,7 +47,10 @@ def of_mixture(
     parts: Sequence[tuple[str, float, Explanation | None]],
     log_probs: np.ndarray,
 ) -> Explanation:
-    """From each part's name, weight and explanation, and its ln p of the word and any rival."""
+    """Returns a mixture's explanation, from each part's name, weight and explanation.
+
+    `log_probs` has each part's ln p of the word and of any rival.
+    """
     weighted = np.array([[weight] for _, weight, _ in parts]) * np.exp(log_probs)
     totals = weighted.sum(axis=0)
     figures = zip(parts, log_probs[:, 0].tolist(), (weighted / totals)[:, 0].tolist(), strict=True)

@@ -1,4 +1,4 @@
-"""Finding the weights of some scores with which the best hypotheses have the fewest errors.
+"""Finds the weights of some scores with which the best hypotheses have the fewest errors.
 
 That count is a staircase, with no slope to follow. So the search starts where a smooth stand-in is
 least, the errors that a softmax over each list expects (Smith and Eisner 2006). It then tries
@@ -16,7 +16,7 @@ ROUNDS, TRIES = 6, 1500
 
 
 class Lists(NamedTuple):
-    """Which rows are the hypotheses of one utterance."""
+    """Says which rows are the hypotheses of one utterance."""
 
     rows: np.ndarray  # utterance by utterance
     sizes: np.ndarray
@@ -26,7 +26,7 @@ class Lists(NamedTuple):
         return np.cumsum(self.sizes) - self.sizes
 
     def best(self, totals: np.ndarray) -> np.ndarray:
-        """Each utterance's row with the highest total. The earlier one wins a tie."""
+        """Returns each utterance's row with the highest total. The earlier one wins a tie."""
         totals, starts = totals[self.rows], self.starts
         highest = np.flatnonzero(
             totals == np.repeat(np.maximum.reduceat(totals, starts), self.sizes)
@@ -34,14 +34,14 @@ class Lists(NamedTuple):
         return self.rows[highest[np.searchsorted(highest, starts)]]
 
     def centred(self, values: np.ndarray) -> np.ndarray:
-        """[rows, columns] in the order of the lists, each less its list's mean."""
+        """Returns [rows, columns] in the order of the lists, each less its list's mean."""
         values = values[self.rows] - np.repeat(values[self.rows[self.starts]], self.sizes, axis=0)
         means = np.add.reduceat(values, self.starts) / self.sizes[:, None]
         return values - np.repeat(means, self.sizes, axis=0)
 
 
 def most_telling(lists: Lists, errors: np.ndarray, scores: np.ndarray) -> tuple[int, float]:
-    """Which of the scores picks the best hypotheses on its own, and with which sign."""
+    """Returns which score picks the best hypotheses when used alone, and with which sign."""
     options = [(k, sign) for k in range(scores.shape[1]) for sign in (1.0, -1.0)]
     return min(options, key=lambda x: errors[lists.best(x[1] * scores[:, x[0]])].sum())
 
@@ -49,7 +49,7 @@ def most_telling(lists: Lists, errors: np.ndarray, scores: np.ndarray) -> tuple[
 def fitted_weights(
     lists: Lists, errors: np.ndarray, fixed: np.ndarray, scores: np.ndarray, positive: np.ndarray
 ) -> np.ndarray:
-    """For totals of `fixed + scores @ weights`, in which those marked `positive` must be so.
+    """Returns the weights for totals of `fixed + scores @ weights`, `positive` where marked.
 
     A score that is the same throughout each list gets 0.
     """
@@ -80,7 +80,7 @@ def fitted_weights(
 def _smooth_optimum(
     lists: Lists, errors: np.ndarray, columns: np.ndarray, least: np.ndarray
 ) -> np.ndarray:
-    """The weights of the other columns, as multiples of the first's."""
+    """Returns the weights of the other columns, as multiples of the first's."""
     starts, sizes = lists.starts, lists.sizes
 
     def expected_errors(weights: np.ndarray) -> tuple[float, np.ndarray]:

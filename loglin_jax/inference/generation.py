@@ -1,4 +1,4 @@
-"""Sampling sentences."""
+"""Samples sentences."""
 
 import math
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ def sentences(
     max_words: int,
     seed: int,
 ) -> Iterator[str]:
-    """Without end, each going on from the prompt."""
+    """Yields sentences without end, each going on from the prompt."""
     state, rng = state_of(model, prompt), np.random.default_rng(seed)
     (start,) = model.sentences(prompt.split("\n")[-1:], "The prompt")
     while True:
@@ -28,7 +28,7 @@ def sentences(
 
 
 def sample_text(model: LanguageModel, size: int) -> Tokens:
-    """So many tokens, as one text."""
+    """Returns so many sampled tokens, as one text."""
     state, rng, ids = State((), bos=True), np.random.default_rng(0), []
     for _ in range(size):
         log_p = model.next_log_probs(state.before_next(model))
@@ -45,7 +45,7 @@ def sample_ending(
     top: int | None,
     max_words: int,
 ) -> list[str]:
-    """The words from `state` to the end of its sentence."""
+    """Returns sampled words from `state` to the end of its sentence."""
     if not 0 <= temperature < math.inf:
         raise InputError(f"The temperature cannot be {temperature}. Give 0 or more.")
     words: list[str] = []

@@ -1,4 +1,4 @@
-"""All that scoring, predicting, sampling and rescoring need of a model."""
+"""Defines all that scoring, predicting, sampling and rescoring need of a model."""
 
 import abc
 import dataclasses
@@ -39,7 +39,7 @@ class Factor(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class LanguageModel(abc.ABC):
-    """A new kind of model says how far it looks back, and gives two kinds of probability."""
+    """A kind of model says how far it looks back, gives probabilities, and stores itself."""
 
     vocabulary: Vocabulary
     tokenizer: Tokenizer
@@ -52,20 +52,20 @@ class LanguageModel(abc.ABC):
     @property
     @abc.abstractmethod
     def lookback(self) -> int:
-        """How many tokens back a probability can depend on."""
+        """Returns how many tokens back a probability can depend on."""
 
     @property
     def across_lines(self) -> bool:
-        """Whether that may reach into earlier lines."""
+        """Returns whether a probability can depend on earlier lines."""
         return False
 
     @abc.abstractmethod
     def log_probs(self, tokens: Tokens, positions: np.ndarray) -> np.ndarray:
-        """ln p(w | h) of the tokens at these sorted positions."""
+        """Returns ln p(w | h) of the tokens at these sorted positions."""
 
     @abc.abstractmethod
     def next_log_probs(self, tokens: Tokens) -> np.ndarray:
-        """ln p(w | h) of every word of the vocabulary, in the place of the last token."""
+        """Returns ln p(w | h) of every word of the vocabulary, in the place of the last token."""
 
     @abc.abstractmethod
     def stored(self) -> dict[str, Any]:
@@ -116,46 +116,46 @@ class LanguageModel(abc.ABC):
         """Refuses a tokeniser that cannot have cut its text, unless it `knows_tokenizer`."""
 
     def log_prob_after(self, ids: tuple[int, ...], bos: bool, word: int) -> float:
-        """ln p of one word after the tokens of a state, which a decoder asks for very often."""
+        """Returns ln p of one word after the tokens of a state, as a decoder asks for it."""
         tokens = Tokens.of_one_file((*ids, word), len(self.vocabulary), bos)
         return self.log_probs(tokens, np.array([len(ids)])).item()
 
     def distributions(self, tokens: Tokens, groups: list[np.ndarray]) -> Iterator[np.ndarray]:
-        """`next_log_probs` at each group of positions, as [positions, words]. float32 will do."""
+        """Yields `next_log_probs` for each group, as [positions, words]. float32 will do."""
         for positions in groups:
             texts = (tokens.part(max(k - self.lookback - 1, 0), k + 1) for k in positions.tolist())
             yield np.array(list(map(self.next_log_probs, texts)))
 
     @property
     def flat_ngrams(self) -> Any:
-        """The same model as an `NgramModel`, or None if it has no such form."""
+        """Returns the same model as an `NgramModel`, or None if it has no such form."""
         return None
 
     def for_fragments(self) -> "LanguageModel":
-        """Without whatever a history of only a few words would mislead."""
+        """Returns the model without whatever a history of only a few words would mislead."""
         return self
 
-    def own_ngrams(self) -> list[NgramList]:
-        """Those that it has a weight for, which a back-off model that imitates it should list."""
+    def weighted_ngrams(self) -> list[NgramList]:
+        """Returns the n-grams that it has weights for, which an imitation of it should list."""
         return []
 
     def matched_orders(self, tokens: Tokens, positions: np.ndarray) -> np.ndarray | None:
-        """For a model of n-grams alone, the order of the longest one that it lists for each."""
+        """Returns the order of each token's longest listed n-gram, if it has only n-grams."""
         return None
 
     def normalised(self) -> "LanguageModel":
-        """With probabilities that add up to 1, as all do but those that another toolkit wrote."""
+        """Returns the model with probabilities that add up to 1, as an ARPA file's need not."""
         return self
 
     def text_log_probs(self, tokens: Tokens, positions: np.ndarray | None = None) -> np.ndarray:
-        """`log_probs` for a text of any length; by default, of all its tokens."""
+        """Returns `log_probs` for a text of any length; by default, of all its tokens."""
         positions = np.arange(len(tokens)) if positions is None else positions
         cuts = np.searchsorted(positions, range(TOKENS_IN_PIECE, len(tokens), TOKENS_IN_PIECE))
-        parts = [np.zeros(0)]
+        pieces = [np.zeros(0)]
         for some in filter(len, np.split(positions, cuts)):
             start = max(some[0] - self.lookback - 1, 0)
-            parts.append(self.log_probs(tokens.part(start, some[-1] + 1), some - start))
-        return np.concatenate(parts)
+            pieces.append(self.log_probs(tokens.part(start, some[-1] + 1), some - start))
+        return np.concatenate(pieces)
 
     def __contains__(self, word: object) -> bool:
         return isinstance(word, str) and word in self.vocabulary.ids
@@ -164,7 +164,7 @@ class LanguageModel(abc.ABC):
         return self.tokenizer(as_text(text))
 
     def sentences(self, lines: Iterable[str], name: str = "The text") -> Iterator[list[str]]:
-        """The words of each line, blank ones too."""
+        """Yields the words of each line, blank ones too."""
         lines = self.checked(checked_lines(lines), name, ahead=isinstance(lines, Sequence))
         return numbering.sentences(lines, self.tokenizer, name)
 

@@ -1,4 +1,4 @@
-"""A language model whose scores are sums of named weights, so that they can be explained."""
+"""Defines a language model whose scores are sums of named weights, and so can be explained."""
 
 import abc
 import collections
@@ -21,7 +21,7 @@ DENSE = "dense term"  # in the place of a template's name, which cannot have a s
 
 
 class DenseTerm(Protocol):
-    """It adds scale × g(h)·e to each score."""
+    """A dense term adds scale × g(h)·e to each score."""
 
     @property
     def scale(self) -> float: ...
@@ -30,7 +30,7 @@ class DenseTerm(Protocol):
     def vectors(self) -> np.ndarray: ...
 
     def next_values(self, tokens: Tokens) -> dict[str, np.ndarray]:
-        """g(h)·e of each output of each softmax, in the place of the last token."""
+        """Returns g(h)·e of each output of each softmax, in the place of the last token."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -41,13 +41,13 @@ class LogLinearModel(LanguageModel):
 
     @abc.abstractmethod
     def options(self, tokens: Tokens) -> dict[str, OutputFeatures]:
-        """For the last token's place: of the `word` softmax, and of `class` if there is one."""
+        """Returns the features in the last token's place: of `word`, and of any `class` softmax."""
 
     @abc.abstractmethod
     def mixed_gradient(
         self, tokens: Tokens, scales: np.ndarray, shares: np.ndarray
     ) -> tuple[np.ndarray, float]:
-        """Σ share × the gradient of the text's loss where the scores are so scaled.
+        """Returns Σ share × the gradient of the text's loss where the scores are so scaled.
 
         It is with respect to the weights, and then to a factor on the dense term.
         """
@@ -58,7 +58,7 @@ class LogLinearModel(LanguageModel):
         return self
 
     def savings(self, tokens: Tokens) -> dict[str, float]:
-        """How many nats each template saves on this text. They add up to what all the weights save.
+        """Returns how many nats each template saves on this text, which add up to the whole.
 
         As the weights grow together from zero, each is credited with the fall in loss that its own
         growth brings (Aumann and Shapley 1974). The integral is taken by Gauss's rule.
@@ -83,7 +83,7 @@ class LogLinearModel(LanguageModel):
             return jax.device_put(self.weights)
 
     def factors(self, tokens: Tokens) -> dict[str, Factor]:
-        """Each softmax in the last token's place, straight from the definition."""
+        """Returns each softmax in the last token's place, straight from the definition."""
         words, classes = np.arange(len(self.vocabulary)), self.index.classes
         class_of = classes.of_word if classes else np.zeros_like(words)
         found, dense = {}, self.dense.next_values(tokens) if self.dense else {}
@@ -102,7 +102,7 @@ class LogLinearModel(LanguageModel):
 
 
 def _log_sums(scores: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """ln Σ exp over each score's group."""
+    """Returns ln Σ exp over each score's group."""
     top = np.full(groups.max() + 1, -np.inf)
     np.maximum.at(top, groups, scores)
     return (top + np.log(np.bincount(groups, np.exp(scores - top[groups]))))[groups]

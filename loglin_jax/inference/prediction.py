@@ -1,4 +1,4 @@
-"""Filling a blank: with the likeliest words, or with the best of some candidates."""
+"""Fills a blank with the likeliest words, or with the best of some candidates."""
 
 import dataclasses
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Choosing among a recogniser's hypotheses with a language model.
+"""Chooses among a recogniser's hypotheses with a language model.
 
 total = Σ weight × other score
       + lm_weight × (ln p(text) − unknown_penalty × unknown words)
@@ -40,7 +40,7 @@ class Rescored:
 
 
 class Nbest:
-    """A list that a model has scored. Any weights can then be tried at little cost."""
+    """Holds a list that a model has scored. Any weights can then be tried at little cost."""
 
     def __init__(
         self,
@@ -78,7 +78,7 @@ class Nbest:
 
     @functools.cached_property
     def unknown_penalty(self) -> float:
-        """The default, in nats."""
+        """Returns the default cost of an unknown word, in nats."""
         return float(f"{unknown_cost(self.model):.4g}")
 
     def default_weights(self) -> dict[str, Any]:
@@ -94,7 +94,7 @@ class Nbest:
         score_weights: ByName = None,
         first_pass_weights: ByName = None,
     ) -> list[Rescored]:
-        """A row for each hypothesis, in their order. It takes all that `fit_weights` gives."""
+        """Returns a row for each hypothesis, in order. It takes all that `fit_weights` gives."""
         first_pass, totals = self._totals(
             lm_weight, word_penalty, unknown_penalty, score_weights, first_pass_weights
         )
@@ -116,7 +116,10 @@ class Nbest:
         first_pass_weights: ByName = None,
         only_present: bool = False,
     ) -> ErrorRates:
-        """The words of a reference with no hypothesis are deletions, unless `only_present`."""
+        """Returns the word error rates before and after rescoring.
+
+        The words of a reference with no hypothesis are deletions, unless `only_present`.
+        """
         truth, errors = self._errors(references)
         both = self._totals(
             lm_weight, word_penalty, unknown_penalty, score_weights, first_pass_weights
@@ -143,7 +146,7 @@ class Nbest:
         unknown_penalty: float | None = None,
         score_weights: ByName = None,
     ) -> dict[str, Any]:
-        """Every weight, as keywords for `rescore` and `error_rates`. Those given are kept."""
+        """Returns all weights, as keywords for `rescore` and `error_rates`. Those given stay."""
         errors = self._errors(references)[1]
         held = self._given | dict(score_weights or {})
         self._check_given(held)
@@ -201,7 +204,7 @@ class Nbest:
         score_weights: ByName = None,
         first_pass_weights: ByName = None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Of the first pass, and with the model."""
+        """Returns each hypothesis's total in the first pass, and with the model."""
         _check_finite([lm_weight, word_penalty, unknown_penalty])
         cost = self.unknown_penalty if unknown_penalty is None else unknown_penalty
         with np.errstate(all="ignore"):
@@ -215,7 +218,7 @@ class Nbest:
         return first_pass, others
 
     def _first_pass(self, score_weights: ByName) -> np.ndarray:
-        """Returns what the recogniser chose by: its own ranks, if the list has them."""
+        """Returns what the recogniser chose by, which is its ranks if the list has them."""
         return self._weighted(score_weights) if self._by_rank is None else self._by_rank
 
     def _check_given(self, weights: Mapping[str, float]) -> None:
@@ -239,7 +242,7 @@ class Nbest:
 
     @functools.cached_property
     def _unclear(self) -> list[str]:
-        """The scores that may be costs or row numbers, unless the layout says what they are."""
+        """Returns the scores that may be costs or row numbers, unless the layout defines them."""
         if self._defines_scores:
             return []
         firsts, totals = self._lists.rows[self._lists.starts], self._scores.sum(axis=1)
@@ -254,17 +257,17 @@ class Nbest:
         ]
 
     def _weighted(self, score_weights: ByName) -> np.ndarray:
-        # Not a matrix product, whose rounding could part equal rows.
+        # Not a matrix product, whose rounding could separate equal rows.
         return (self._scores * list(self._weights(score_weights).values())).sum(axis=1)
 
     def _log_probs(self, first_pass: np.ndarray) -> np.ndarray:
-        """ln p of each hypothesis. In one text, each follows the first pass's earlier choices."""
+        """Returns ln p of each hypothesis. In one text, each follows the first pass's choices."""
         chosen = self._lists.best(first_pass)[: None if self._one_text else 0]
         if (key := chosen.tobytes()) not in self._scored:
             self._scored[key] = self._as_one_text(chosen) if self._one_text else self._each_afresh()
         return self._scored[key]
 
-    # In both, equal texts are scored once, so that rounding cannot part them.
+    # In both, equal texts are scored once, so that rounding cannot separate them.
 
     def _each_afresh(self) -> np.ndarray:
         distinct = dict.fromkeys(self._tokens)
@@ -277,7 +280,7 @@ class Nbest:
         for (utterance, rows), best in zip(self._rows_of.items(), chosen, strict=True):
             heard = self._tokens[best]
             lines |= {(utterance, x): True for row in rows if (x := self._tokens[row]) != heard}
-            lines[utterance, heard] = not heard  # a blank line is no part of a text
+            lines[utterance, heard] = not heard  # a blank line does not belong to a text
         sentences = (list(tokens) for _, tokens in lines)
         blocks = scoring.with_asides(self.model, sentences, np.fromiter(lines.values(), bool))
         found = dict(zip(lines, scoring.totals(blocks) * scoring.LN_10, strict=True))
@@ -286,7 +289,7 @@ class Nbest:
         )
 
     def _errors(self, references: Mapping[str, str]) -> tuple[list[list[str]], np.ndarray]:
-        """Each utterance's true words, and each row's errors."""
+        """Returns each utterance's true words, and each row's errors."""
         for utterance in self._rows_of:
             if utterance not in references:
                 raise InputError(f"The utterance {utterance} has no reference. Add one.")

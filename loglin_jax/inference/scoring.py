@@ -1,4 +1,4 @@
-"""Scoring lines of text, a block at a time, so that memory does not grow with the text."""
+"""Scores lines of text a block at a time, so that memory does not grow with the text."""
 
 import array
 import collections
@@ -33,7 +33,7 @@ class WordScore:
 
 
 class Block(NamedTuple):
-    """Some sentences, end to end."""
+    """Holds some sentences, end to end."""
 
     sizes: np.ndarray  # [sentences]
     ids: np.ndarray  # [tokens]
@@ -43,7 +43,7 @@ class Block(NamedTuple):
     characters: int = 0  # if they were counted
 
     def totals(self) -> np.ndarray:
-        """log₁₀ p of each sentence."""
+        """Returns log₁₀ p of each sentence."""
         owner = np.repeat(np.arange(len(self.sizes)), self.sizes)
         return np.bincount(owner, self.log_probs, len(self.sizes)) / LN_10
 
@@ -63,7 +63,7 @@ def score_sentences(
     one_text: bool = False,
     batch: int | None = None,
 ) -> Iterator[Block]:
-    """`batch` is the most sentences that are read before their scores are given."""
+    """Yields scored blocks with their words. It reads at most `batch` sentences ahead."""
     check_one_text(one_text, bos and eos)
     blocks = _blocks(model, sentences, eos, batch, keep_words=True)
     return _each_scored(model, blocks, bos, one_text, batch)
@@ -80,7 +80,7 @@ def score_lines(
     blank: bool = True,
     unknown: collections.Counter[str] | None = None,
 ) -> Iterator[Block]:
-    """The quicker way, if the words themselves are not wanted. It may leave out `blank` lines.
+    """Yields scored blocks without their words, which is quicker. `blank` keeps blank lines.
 
     It counts in `unknown` each word that the model lacks.
     """
@@ -119,7 +119,7 @@ def _each_scored(
 
 def _as_one_text(model: LanguageModel, blocks: Iterable[Block]) -> Iterator[Block]:
     state = State((), bos=True)
-    # As in training, a blank line is no part of the text. It is scored on its own.
+    # As in training, a blank line does not belong to the text. It is scored separately.
     blank = log_probs_after(model, state, np.array([EOS_ID], np.int32), np.array([1]))
     for block in blocks:
         log_probs, kept = np.repeat(blank, len(block.ids)), np.repeat(block.sizes > 1, block.sizes)
@@ -163,7 +163,7 @@ def check_one_text(one_text: bool, marked: bool) -> None:
 def continuations(
     model: LanguageModel, state: State, endings: Iterable[list[str]]
 ) -> Iterator[Block]:
-    """Scores each ending on its own, after the same state."""
+    """Scores each ending separately, after the same state."""
     most = TOKENS_IN_BLOCK * 16 // (len(state.ids) + 1) + 1  # each gets a copy of the state
     blocks = _blocks(model, endings, eos=False, most=most, keep_words=False)
     return (_scored(model, state, block) for block in blocks)
@@ -172,7 +172,7 @@ def continuations(
 def log_probs_after(
     model: LanguageModel, state: State, ids: np.ndarray, sizes: np.ndarray
 ) -> np.ndarray:
-    """ln p of each token of sequences that lie end to end, and that each follow `state`."""
+    """Returns ln p of each token of sequences that lie end to end, and each follow `state`."""
     return model.text_log_probs(*state.continued(model, ids, sizes))
 
 

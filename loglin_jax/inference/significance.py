@@ -1,4 +1,4 @@
-"""Whether one model is better than another by more than the luck of the text."""
+"""Tests whether one model is better than another by more than the luck of the text."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ TOO_FEW = "There are too few sentences to tell a difference from noise."
 
 
 class Difference(NamedTuple):
-    """The first's loss less the second's, for each unit of text, with a 95% interval."""
+    """Holds the first's loss less the second's, for each unit of text, with a 95% interval."""
 
     mean: float
     low: float
@@ -21,19 +21,19 @@ class Difference(NamedTuple):
 
 
 def in_blocks(by_sentence: np.ndarray) -> np.ndarray:
-    """Sums over runs of sentences, along the last axis."""
+    """Returns sums over runs of sentences, along the last axis."""
     count = by_sentence.shape[-1]
     starts = [block[0] for block in np.array_split(np.arange(count), min(MOST_BLOCKS, count))]
     return np.add.reduceat(by_sentence, starts, axis=-1)
 
 
 def by_sentence(by_token: np.ndarray, place: np.ndarray) -> np.ndarray:
-    """`place` is how many words stand before each token on its line."""
+    """Returns sums over sentences. `place` is how many words precede each token on its line."""
     return np.add.reduceat(by_token, np.flatnonzero(place == 0), axis=-1)
 
 
 def difference(sizes: np.ndarray, first: np.ndarray, second: np.ndarray) -> Difference:
-    """From each block's size, and its loss under the two models.
+    """Returns the difference, given each block's size and its loss under the two models.
 
     If the models are equally good, swapping them in random blocks gives differences like the one
     that was seen, however few the blocks are. That gives the p-value. The interval holds every

@@ -1,4 +1,4 @@
-"""What a model remembers of the text so far."""
+"""Defines what a model remembers of the text so far."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -32,7 +32,7 @@ class State:
     def continued(
         self, model: LanguageModel, ids: np.ndarray, sizes: np.ndarray
     ) -> tuple[Tokens, np.ndarray]:
-        """A separate text for each of these sequences, after this state; and their places there."""
+        """Returns a separate text for each sequence, after this state, and their places there."""
         totals, places = sizes + len(self.ids), np.arange(len(ids))
         if self.ids:
             places = np.flatnonzero(count_within(totals) >= len(self.ids))
@@ -42,16 +42,17 @@ class State:
         return Tokens.of(ids, totals, len(model.vocabulary), self.bos), places
 
     def before_next(self, model: LanguageModel) -> Tokens:
-        """A text whose last token stands where the next word would."""
+        """Returns a text whose last token stands where the next word would."""
         return Tokens.of_one_file((*self.ids, EOS_ID), len(model.vocabulary), self.bos)
 
 
 def state_of(model: LanguageModel, context: "str | State", bos: bool = True) -> State:
-    """A context's last line starts a sentence. Any before it are whole ones."""
+    """Returns the state after a context, whose last line is the start of a sentence."""
     if isinstance(context, State):
         return context
     context = as_text(context)
-    context += "\n" * context.rstrip(" ").endswith("</s>")
+    if context.rstrip(" ").endswith("</s>"):
+        context += "\n"
     *earlier, last = model.sentences(context.split("\n"), "The context")
     state = State((), bos)
     for words in filter(None, earlier):
@@ -60,7 +61,7 @@ def state_of(model: LanguageModel, context: "str | State", bos: bool = True) -> 
 
 
 def words_of(model: LanguageModel, phrase: str) -> list[str]:
-    """As the model cuts it. `</s>` is a word like any other here."""
+    """Returns the phrase as the model cuts it. `</s>` is a word like any other here."""
     words = model.tokenize(phrase)
     if not words or "<s>" in words:
         raise InputError(f"{phrase!r} is never predicted. Give a word, or </s>.")
@@ -68,7 +69,7 @@ def words_of(model: LanguageModel, phrase: str) -> list[str]:
 
 
 def one_word(model: LanguageModel, text: str) -> str:
-    """A word of the vocabulary is taken as it is, since a tokeniser may cut it when it is alone."""
+    """Returns the text as one word. A known word is not cut, as a tokeniser might when alone."""
     word, *more = [text] if text in model else words_of(model, text)
     if more:
         raise InputError(f"{text!r} is {1 + len(more)} words to this model. Give one, as {word!r}.")

@@ -1,4 +1,4 @@
-"""A file's scores as the rows of a table, each beside the other columns that it came with."""
+"""Gives a file's scores as the rows of a table, each beside the columns that it came with."""
 
 import collections
 import itertools
@@ -22,7 +22,7 @@ _OURS = {"line", "log10_prob", "surprisal_bits", "unknown", "tokens", "text", "w
 def scored_rows(
     model: LanguageModel, path: str, layout: Layout, unit: Unit, marked: bool, **options: Any
 ) -> Iterator[list[Row]]:
-    """A block of rows at a time. `marked` says that sentences have `<s>` and `</s>`."""
+    """Yields a block of rows at a time. `marked` says that sentences have `<s>` and `</s>`."""
     waiting = collections.deque[tuple[Record, list[int]]]()  # with the tokens of each of its words
 
     def sentences() -> Iterator[list[str]]:
@@ -42,8 +42,8 @@ def scored_rows(
 
 def _cut(model: LanguageModel, record: Record, path: str, by_word: bool) -> list[list[str]]:
     each: list[list[str]] = []
-    for part in record.words if by_word else [record]:
-        tokens = numbering.sentence(part.text, model.tokenizer, path, part.line)
+    for piece in record.words if by_word else [record]:
+        tokens = numbering.sentence(piece.text, model.tokenizer, path, piece.line)
         each.append(model.tokenizer.between_words + tokens if tokens and any(each) else tokens)
     return each
 
@@ -71,7 +71,8 @@ def _whole(record: Record, scores: list[WordScore]) -> Row:
 
 
 def _start(line: int, fields: Mapping[str, Any], ours: set[str] = _OURS) -> Row:
-    return {"line": line} | {"input_" * (name in ours) + name: x for name, x in fields.items()}
+    renamed = {f"input_{name}" if name in ours else name: x for name, x in fields.items()}
+    return {"line": line} | renamed
 
 
 def _figures(scores: list[WordScore]) -> Row:

@@ -1,4 +1,4 @@
-"""How likely one particular unknown word is. A model gives only the probability of them all."""
+"""Estimates how likely one unknown word is. A model gives only the probability of them all."""
 
 from typing import Any
 
@@ -15,12 +15,12 @@ IMPOSSIBLE = -200
 
 
 def without_history(model: LanguageModel) -> np.ndarray:
-    """ln p of every word, when nothing is known of what came before."""
+    """Returns ln p of every word, when nothing is known of what came before."""
     return model.next_log_probs(State((), bos=False).before_next(model))
 
 
 def unknown_cost(model: LanguageModel) -> float:
-    """ln p(<unk>) − ln p(one unknown word): the logarithm of how many words it stands for.
+    """Returns ln p(<unk>) − ln p(one unknown word), which is ln of how many it stands for.
 
     Those are at least the words that training left out, and as many that it never saw.
     """

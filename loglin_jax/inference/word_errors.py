@@ -1,4 +1,4 @@
-"""Word error rates. The words are a reader's, whatever tokens a model cuts them into."""
+"""Computes word error rates. The words are a reader's, whatever tokens a model cuts them into."""
 
 import collections
 import dataclasses
@@ -37,11 +37,9 @@ class ErrorRates:
     def of(
         cls, sizes: np.ndarray, before: np.ndarray, after: np.ndarray, fewest: int
     ) -> "ErrorRates":
-        """From each utterance's words, and its edits as [utterances, 3] before and after."""
-        by_utterance, words = (
-            np.array([sizes, before.sum(axis=1), after.sum(axis=1)]),
-            int(sizes.sum()),
-        )
+        """Returns the rates, from each utterance's words and its [utterances, 3] edits."""
+        by_utterance = np.array([sizes, before.sum(axis=1), after.sum(axis=1)])
+        words = int(sizes.sum())
         gain = significance.difference(*significance.in_blocks(by_utterance))
         rates = (errors / words for errors in (int(before.sum()), int(after.sum()), fewest))
         edits = *after.sum(axis=0).tolist(), *before.sum(axis=0).tolist()
@@ -51,7 +49,7 @@ class ErrorRates:
 
 
 def words_in(text: str, tokenizer: Tokenizer) -> list[str]:
-    """What the spaces separate. In a script that has none, each character stands for a word."""
+    """Returns what the spaces separate. In a script that has none, each character is a word."""
     text = tokenizer.lower(clean(text))
     if tokenizer.name != "whitespace":
         text = _CHINESE_OR_JAPANESE.sub(r" \g<0> ", text)
@@ -63,6 +61,6 @@ def errors(truth: Sequence[str], heard: Sequence[str]) -> int:
 
 
 def edits(truth: Sequence[str], heard: Sequence[str]) -> tuple[int, int, int]:
-    """The substitutions, deletions and insertions of one shortest alignment."""
+    """Returns the substitutions, deletions and insertions of one shortest alignment."""
     counts = collections.Counter(edit.tag for edit in Levenshtein.editops(truth, heard))
     return counts["replace"], counts["delete"], counts["insert"]

@@ -1,1 +1,1 @@
-"""What gives probabilities, and its files: log-linear models and the classical baselines."""
+"""Holds the kinds of model, and their files: log-linear, baseline, back-off and mixture."""

@@ -1,9 +1,10 @@
-"""Back-off models that stand in for models which have no exact one.
+"""Makes back-off models that stand in for models which have no exact one.
 
 A listed n-gram gets the probability that the model gives its word after just that much history, and
 each history's back-off weight makes the rest add up to 1. What is left to choose is the list. It
-starts as the model's own n-grams. Then, order by order, the likeliest histories gain the words that
-backing off would get most wrong. Last, the n-grams that matter least are pruned (Stolcke 1998).
+starts as the n-grams that the model has weights for. Then, order by order, the likeliest histories
+gain the words that backing off would get most wrong. Last, the n-grams that matter least are pruned
+(Stolcke 1998).
 """
 
 from collections.abc import Callable, Iterator
@@ -23,7 +24,7 @@ from loglin_jax.settings.templates import MAX_ORDER
 from loglin_jax.text.vocabulary import EOS_ID, NgramList, Tokens
 
 HIGHEST_DEFAULT_ORDER = 5
-DEFAULT_GROWTH, LEAST_DEFAULT_SIZE = 3, 10_000  # times the model's own n-grams
+DEFAULT_GROWTH, LEAST_DEFAULT_SIZE = 3, 10_000  # times the model's weighted n-grams
 # Trigrams get one whole distribution for so many n-grams, but no more probabilities than this. Each
 # higher order gets half as many.
 NGRAMS_FOR_HISTORY, MOST_CELLS = 50, 5e9
@@ -39,13 +40,15 @@ class Listed(NamedTuple):
     log_probs: np.ndarray
 
     @classmethod
-    def joined(cls, parts: list["Listed"]) -> "Listed":
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+    def joined(cls, pieces: list["Listed"]) -> "Listed":
+        return cls(*map(np.concatenate, zip(*pieces, strict=True)))
 
 
 def as_ngrams(model: LanguageModel) -> NgramModel:
-    """Itself if it is one. Otherwise it has the model's own n-grams, and no others."""
-    return model.flat_ngrams or _backing_off(model, _own(model, model.lookback + 1, progress=False))
+    """Returns the model as flat n-grams: exactly if it can, or else with those that it lists."""
+    if model.flat_ngrams:
+        return model.flat_ngrams
+    return _backing_off(model, _weighted(model, model.lookback + 1, progress=False))
 
 
 def approximate(
@@ -57,19 +60,20 @@ def approximate(
     order, words = min(order or HIGHEST_DEFAULT_ORDER, model.lookback + 1), len(model.vocabulary)
     if size and size <= words:
         raise InputError(f"The unigrams alone are {words + 1:,}. Allow at least so many n-grams.")
-    listed = own = _own(model, order, progress)
+    listed = weighted = _weighted(model, order, progress)
     size = size or max(DEFAULT_GROWTH * len(listed.words), LEAST_DEFAULT_SIZE)
     if not model.flat_ngrams:  # which backs off exactly
         for n in range(2, order + 1):
             listed = Listed.joined([listed, *_grown(model, listed, n, size, progress)])
-    return _pruned(
-        _backing_off(model, listed), NgramList(own.words), size - 1
-    )  # a file also lists <s>
+    size -= 1  # a file also lists <s>
+    return _pruned(_backing_off(model, listed), NgramList(weighted.words), size)
 
 
-def _own(model: LanguageModel, order: int, progress: bool) -> Listed:
+def _weighted(model: LanguageModel, order: int, progress: bool) -> Listed:
+    """Returns the unigrams, and the n-grams that the model has weights for, with their ln p."""
     words = len(model.vocabulary)
-    lists = [x.up_to(order) for x in (NgramList(np.arange(words)[:, None]), *model.own_ngrams())]
+    unigrams = NgramList(np.arange(words)[:, None])
+    lists = [x.up_to(order) for x in (unigrams, *model.weighted_ngrams())]
     index = index_listed(lists, words)[0]
     ngrams = index.spell(np.arange(sum(index.sizes))).words
 
@@ -85,7 +89,7 @@ def _own(model: LanguageModel, order: int, progress: bool) -> Listed:
 
 
 def _grown(model: LanguageModel, listed: Listed, n: int, size: int, progress: bool) -> list[Listed]:
-    """More n-grams of order `n`."""
+    """Returns more n-grams of order `n` that are worth listing."""
     is_shorter, words = listed.words[:, n - 1] == ABSENT, len(model.vocabulary)
     shorter = _backing_off(model, Listed(*(column[is_shorter] for column in listed)))
     span, log_joints = shorter.index.spans[n - 2], _figures(shorter).log_joints
@@ -99,15 +103,15 @@ def _grown(model: LanguageModel, listed: Listed, n: int, size: int, progress: bo
     least = LEAST_GAIN / size / np.exp(np.maximum(log_joints[numbers], -100))
 
     def found(start: int) -> Listed:
-        parts = []
+        pieces = []
         for which, tokens, ends in _as_texts(histories[start : start + HISTORIES_AT_ONCE], words):
             count = min(-(-len(ends) * words // CELLS_AT_ONCE), len(ends))
             both = (x.distributions(tokens, np.array_split(ends, count)) for x in (model, shorter))
             for some, *log_probs in zip(np.array_split(start + which, count), *both, strict=True):
                 row, word, log_prob = _worth_listing(least[some], *log_probs)
-                parts.append(Listed(histories[some[row]], log_prob))
-                parts[-1].words[:, 0] = word
-        return Listed.joined(parts)
+                pieces.append(Listed(histories[some[row]], log_prob))
+                pieces[-1].words[:, 0] = word
+        return Listed.joined(pieces)
 
     return _each(found, range(0, len(histories), HISTORIES_AT_ONCE), f"More {n}-grams", progress)
 
@@ -115,14 +119,12 @@ def _grown(model: LanguageModel, listed: Listed, n: int, size: int, progress: bo
 def _worth_listing(
     least: np.ndarray, true: np.ndarray, shorter: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The row, the word and ln p, wherever listing it would gain its row's `least`."""
+    """Returns the row, the word and ln p, wherever listing it would gain its row's `least`."""
     # A gain is rarely more than four times the larger of the two probabilities.
     large = np.flatnonzero(np.maximum(true, shorter) > np.log(least / 4, dtype=np.float32)[:, None])
-    (row, word), true, shorter = (
-        np.divmod(large, true.shape[1]),
-        true.flat[large],
-        shorter.flat[large],
-    )
+    (row, word) = np.divmod(large, true.shape[1])
+    true = true.flat[large]
+    shorter = shorter.flat[large]
     # The back-off weight is about what it would be if the words that rise most were listed.
     rises = true > shorter + 1
     left = (1 - np.bincount(row, np.exp(x) * rises, len(least)) for x in (true, shorter))
@@ -132,7 +134,7 @@ def _worth_listing(
 
 
 def _gains(true: np.ndarray, backed_off: np.ndarray) -> np.ndarray:
-    """How far the divergence after a history falls, if a word gets its true probability."""
+    """Returns how far the divergence after a history falls if a word gets its true probability."""
     return np.exp(true) * (true - backed_off - 1) + np.exp(backed_off)
 
 
@@ -156,13 +158,13 @@ def _figures(model: NgramModel) -> _Figures:
     return _Figures(log_probs, log_joints, prefixes, suffixes)
 
 
-def _pruned(model: NgramModel, own: NgramList, size: int) -> NgramModel:
+def _pruned(model: NgramModel, weighted: NgramList, size: int) -> NgramModel:
     if len(model.weights) <= size:
         return model
     log_probs, log_joints, *needs = _figures(model)
     gains = np.exp(log_joints - log_probs) * _gains(log_probs, log_probs - model.weights)
-    seen = model.index.features(model.index.history_numbers(own), own.ids).max(axis=1)
-    gains[seen] += RECURRING / len(own) * np.maximum(model.weights[seen], 0)
+    seen = model.index.features(model.index.history_numbers(weighted), weighted.ids).max(axis=1)
+    gains[seen] += RECURRING / len(weighted) * np.maximum(model.weights[seen], 0)
     gains[: len(model.vocabulary)] = np.inf
     for span in model.index.spans[:0:-1]:
         for needed in needs:  # a file must list both of these too
@@ -182,7 +184,7 @@ def _backing_off(like: LanguageModel, listed: Listed) -> NgramModel:
 
 
 def _as_texts(ngrams: np.ndarray, bos_id: int) -> Iterator[tuple[np.ndarray, Tokens, np.ndarray]]:
-    """Those that start with `<s>`, and the others: their rows, tokens, and where each ends."""
+    """Yields (rows, tokens, where each ends) for n-grams that start with `<s>`, and the rest."""
     starts = (ngrams == bos_id).any(axis=1)
     for bos in True, False:
         if len(which := np.flatnonzero(starts == bos)):

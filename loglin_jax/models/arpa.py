@@ -1,4 +1,4 @@
-"""A flat n-gram model as an ARPA back-off model, exactly.
+"""Writes a flat n-gram model as an ARPA back-off model, exactly.
 
 A word that has no feature with the history h scores as it does after the shorter history h', and
 only the normaliser differs. So p(w | h) = p(w | h') · Z(h') / Z(h), and that ratio is h's back-off
@@ -29,7 +29,7 @@ LINES_AT_ONCE = 1 << 18
 def spellings(
     vocabulary: Vocabulary, symbols: PathLike | None, spelling: str | None
 ) -> list[str | None]:
-    """How each word is written, or None if it is left out because the decoder lacks it."""
+    """Returns how each word is written, or None if the decoder lacks it."""
     table = read_word_list(os.fspath(symbols), Layout(), is_table=True) if symbols else None
     if "<UNK>" in vocabulary.ids:
         raise InputError(
@@ -71,21 +71,22 @@ def spellings(
 
 
 def _some(words: list[str]) -> str:
-    return " ".join(words[:3]) + f" and {len(words) - 3:,} more words" * (len(words) > 3)
+    more = f" and {len(words) - 3:,} more words" if len(words) > 3 else ""
+    return " ".join(words[:3]) + more
 
 
 def write(given: NgramModel, words: list[str | None], path: PathLike) -> list[int]:
-    """Gives the number of n-grams of each order."""
+    """Writes the file, and returns the number of n-grams of each order."""
     model = given.without_zeros().with_prefixes()
     names, listed = np.array([*words, BOS], object), np.arange(len(model.weights))
     if None in words:
         spelt = model.index.spell(listed).words
         listed = listed[(np.not_equal(names, None)[spelt] | (spelt == ABSENT)).all(axis=1)]  # type: ignore[call-overload]
-    orders = [part for span in model.index.spans if len(part := listed[span.holds(listed)])]
+    orders = [found for span in model.index.spans if len(found := listed[span.holds(listed)])]
     if len(orders) > KENLM_MAX_ORDER:
         warn(f"KenLM reads order {len(orders)} only if it is built with a higher KENLM_MAX_ORDER.")
-    # KenLM wants a section for bigrams, even if it is empty.
-    orders += [listed[:0]] * (len(orders) == 1)
+    if len(orders) == 1:  # KenLM wants a section for bigrams, even if it is empty
+        orders.append(listed[:0])
     counts = [len(numbers) + (n == 1) for n, numbers in enumerate(orders, 1)]
     with text_writer(path) as file:
         file.write("\\data\\\n")
@@ -114,7 +115,7 @@ def _lines(
 
 
 def _log10_backoffs(model: NgramModel, words: np.ndarray) -> list[float]:
-    """Of n-grams of one order, each taken as a history."""
+    """Returns log₁₀ γ of n-grams of one order, each taken as a history."""
     length = np.count_nonzero(words[0] != ABSENT)
     if length >= len(model.index.spans):
         return [0.0] * len(words)
@@ -125,7 +126,7 @@ def _log10_backoffs(model: NgramModel, words: np.ndarray) -> list[float]:
 
 
 def check_exportable(config: Config, part: str) -> None:
-    """`part` says which of a mixture's it is."""
+    """Refuses a model that ARPA cannot hold. `part` is its prefix, if it is in a mixture."""
     others = list(config.features.templates)[config.features.order :]
     obstacles = []
     if config.baseline.name == "kneser_ney_cache":
@@ -137,7 +138,7 @@ def check_exportable(config: Config, part: str) -> None:
     if config.has_dense():
         obstacles.append("a dense term")
     if not config.baseline.name and others:
-        more = f" and {len(others) - 5} more" * (len(others) > 5)
+        more = f" and {len(others) - 5} more" if len(others) > 5 else ""
         obstacles.append(f"templates other than n-grams ({', '.join(others[:5])}{more})")
     if obstacles:
         which = f"part {part[:-1]} of this mixture" if part else "this model"

@@ -1,4 +1,4 @@
-"""Anyone's back-off model, as a flat n-gram model with the very same scores.
+"""Reads anyone's back-off model as a flat n-gram model with the very same scores.
 
 It gives a listed n-gram its p(w | h), and any other word γ(h) p(w | h'). As in `smoothers.py`,
 
@@ -52,7 +52,7 @@ class BackoffModel(NgramModel):
         return cls(vocabulary, Tokenizer(), index, weights, log_normalisers)
 
     def check_tokenizer(self, tokenizer: Tokenizer, name: object) -> None:
-        """A file does not say how its text was cut, but its commonest words show how it was not."""
+        """Refuses a tokeniser that could never give most of the file's commonest words."""
         words = self.vocabulary.words[2:200]
         kept = sum(tokenizer(tokenizer.join([word]))[-1:] == [word] for word in words)
         if not tokenizer.sentencepiece and 2 * kept < len(words):
@@ -78,7 +78,7 @@ class BackoffModel(NgramModel):
 def _listed(
     words: list[str], sections: list[Section], path: PathLike
 ) -> tuple[Vocabulary, Section]:
-    """The n-grams of all orders as the rows of an `NgramList`, in the vocabulary's numbers."""
+    """Returns the vocabulary, and the n-grams of all orders as the rows of an `NgramList`."""
     words, spellings = _cleaned(words)
     if EOS not in words:
         raise InputError(f"{path} has no {EOS}. Give a model that was trained on sentences.")
@@ -118,7 +118,7 @@ def _cleaned(written: list[str]) -> tuple[list[str], dict[str, str]]:
 def _indexed(
     listed: Section, num_words: int, path: PathLike
 ) -> tuple[NgramIndex, "Tree", np.ndarray, np.ndarray]:
-    """With ln p of each n-gram, or NaN if it is not listed; and ln γ of each history."""
+    """Returns the index, its tree, each n-gram's ln p (NaN if unlisted) and each history's ln γ."""
     rows = listed.words.T
     # No text has anything before <s> or after </s>, and <s> is never predicted.
     is_real = ~((rows[:-1] == num_words) & (rows[1:] != ABSENT)).any(axis=0)
@@ -141,17 +141,13 @@ def _indexed(
 def _as_weights(
     index: NgramIndex, tree: "Tree", log_probs: np.ndarray, log_backoffs: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """θ, ln Z, and what each history's probabilities add up to."""
+    """Returns θ, ln Z, and what each history's probabilities add up to."""
     weights, log_z, masses = log_probs.copy(), -log_backoffs, np.zeros(len(log_backoffs))
-    masses[0], stops = (
-        np.exp(log_probs[: index.sizes[0]]).sum(),
-        np.cumsum(list(map(len, index.histories))),
-    )
+    masses[0] = np.exp(log_probs[: index.sizes[0]]).sum()
+    stops = np.cumsum(list(map(len, index.histories)))
     for span, start, stop in zip(index.spans[1:], stops, stops[1:], strict=False):
-        here, history = (
-            slice(span.start, span.stop),
-            np.asarray(tree.history[span.start : span.stop]),
-        )
+        here = slice(span.start, span.stop)
+        history = np.asarray(tree.history[span.start : span.stop])
         backed_off = log_backoffs[history] + log_probs[tree.ngrams.parent[here]]
         is_listed = ~np.isnan(log_probs[here])
         log_probs[here] = np.where(is_listed, log_probs[here], backed_off)

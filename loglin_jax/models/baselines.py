@@ -1,4 +1,4 @@
-"""Baselines as models."""
+"""Makes baselines into models."""
 
 import dataclasses
 import functools
@@ -17,7 +17,7 @@ from loglin_jax.text.vocabulary import Tokens
 
 
 class Counts:
-    """A corpus's n-grams, from which any baseline is a closed form."""
+    """Holds a corpus's n-grams, from which any baseline follows in closed form."""
 
     def __init__(self, corpus: Corpus, order: int) -> None:
         self.corpus, counted = corpus, corpus.counted

@@ -1,4 +1,4 @@
-"""N-grams mixed with a cache: (1 − share) p(w | h) + share · w's part of the recent text."""
+"""Mixes n-grams with a cache: (1 − share) p(w | h) + share · w's frequency in the recent text."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -36,7 +36,7 @@ class CacheModel(LanguageModel):
 
     @classmethod
     def tuned(cls, ngrams: NgramModel, valid: Tokens) -> Self:
-        """With the share and half-life that suit the validation text."""
+        """Returns the model with the share and half-life that suit the validation text."""
         p, tried = np.exp(ngrams.text_log_probs(valid)), []
         for half_life in HALF_LIVES:
             recent = _recent_share(valid, half_life, p)
@@ -82,7 +82,7 @@ class CacheModel(LanguageModel):
 
 
 def _recent_share(tokens: Tokens, half_life: float, when_empty: np.ndarray) -> np.ndarray:
-    """Each token's word's share of all earlier tokens in its file, which fade with distance."""
+    """Returns each word's share of the earlier tokens in its file, which fade with distance."""
     decay, here, time = 0.5 ** (1 / half_life), np.arange(len(tokens)), tokens.timeline.time
     link = tokens.visible(keys.previous_equal(tokens.ids))
     linked = (link != ABSENT) & (time - time[link] <= tokens.depth)

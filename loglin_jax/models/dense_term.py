@@ -1,4 +1,4 @@
-"""A trained dense term: what it adds to a text's scores, and its word vectors."""
+"""Holds a trained dense term: what it adds to a text's scores, and its word vectors."""
 
 import dataclasses
 import functools
@@ -58,20 +58,20 @@ class DenseTerm:
 
     @property
     def vectors(self) -> np.ndarray:
-        """[words, size]"""
+        """Returns the words' vectors, as [words, size]."""
         return self.params["words"]
 
     def scaled(self, scale: float) -> Self:
         return dataclasses.replace(self, params=self.params | {"scale": np.float32(scale)})
 
     def grown(self, outputs: Outputs) -> Self:
-        """Each new word gets the vector of `<unk>`, for which it stood so far."""
+        """Returns the term for more words. Each gets the vector of `<unk>`, which it was so far."""
         added = np.repeat(self.vectors[[UNK_ID]], len(outputs.word_in) - len(self.vectors), axis=0)
         params = self.params | {"words": np.concatenate([self.vectors, added])}
         return dataclasses.replace(self, outputs=outputs, params=params)
 
     def encode(self, tokens: Tokens, positions: np.ndarray) -> np.ndarray:
-        """[positions, size] g(h)"""
+        """Returns g(h) at these positions, as [positions, size]."""
         window, encoded = self.settings.window, np.empty((len(positions), self.settings.size), "f4")
         for first in range(0, len(positions), TOKENS_AT_ONCE):
             some = positions[first : first + TOKENS_AT_ONCE]
@@ -90,7 +90,7 @@ class DenseTerm:
     def offsets(
         self, tokens: Tokens, encoded: np.ndarray | None = None
     ) -> Callable[[UnpaddedChunk], np.ndarray]:
-        """What it adds to the cells of a chunk of this text, which may be `encoded` already."""
+        """Returns a function from a chunk of this text to what the term adds to its cells."""
 
         def of_chunk(chunk: UnpaddedChunk) -> np.ndarray:
             at = chunk.positions
@@ -100,7 +100,7 @@ class DenseTerm:
         return of_chunk
 
     def next_values(self, tokens: Tokens) -> dict[str, np.ndarray]:
-        """g(h)·e of every class and of every word, in the place of the last token."""
+        """Returns g(h)·e of every class and of every word, in the place of the last token."""
         (encoded,) = self.encode(tokens, np.array([len(tokens) - 1]))
         vectors = {"class": self.params["classes"], "word": self.vectors}
         return {name: (each @ encoded).astype(float) for name, each in vectors.items()}

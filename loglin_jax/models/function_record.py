@@ -1,4 +1,4 @@
-"""What a model remembers of its user's functions, so that a change to one cannot go unnoticed."""
+"""Records the user's functions that a model calls, so that a change to one is noticed."""
 
 import random
 import zlib
@@ -26,16 +26,16 @@ class FunctionRecord(NamedTuple):
     @classmethod
     def of(cls, config: Config, words: Sequence[str]) -> "FunctionRecord":
         answers = {key: list(_answers(x, words)) for key, x in called_functions(config).items()}
-        if _has_own_encoder(config):
+        if _has_user_encoder(config):
             from loglin_jax.models import named_encoders  # it imports JAX
 
             answers["dense.encoder"] = named_encoders.answers(config.dense)
         return cls(registry.checksums(config), answers)
 
     def check(self, config: Config, words: Sequence[str], path: object) -> None:
-        """Only the functions that scoring calls matter. The model holds the others' answers."""
+        """Refuses if a function that scoring calls has changed. The others' answers are stored."""
         called = {key: (x.kind, x.name) for key, x in called_functions(config).items()}
-        if _has_own_encoder(config):
+        if _has_user_encoder(config):
             called["dense.encoder"] = "encoder", config.dense.encoder
         now = self.of(config, words).answers if called else {}
         for key, (kind, name) in called.items():
@@ -65,7 +65,7 @@ def _edited(name: str, path: object) -> str:
     return f"{name} has been edited since {path} was trained, or what it uses has"
 
 
-def _has_own_encoder(config: Config) -> bool:
+def _has_user_encoder(config: Config) -> bool:
     return config.has_dense() and not config.mixture and config.dense.encoder not in ENCODERS
 
 
@@ -93,7 +93,7 @@ def called_functions(config: Config) -> dict[str, _Called]:
 
 
 def _answers(called: _Called, words: Sequence[str]) -> Iterator[float]:
-    """One number for each probe, which depends on the labels that fire and on their values."""
+    """Yields a number for each probe, which depends on the labels that fire and their values."""
     draw = random.Random(0).random  # Python promises the same numbers in every version
     for _ in range(PROBES):
         # Words are listed commonest first, so these follow Zipf's law. The last is predicted.

@@ -39,7 +39,7 @@ def load(path: PathLike) -> Model:
 
 
 def read_outline(path: PathLike) -> tuple[str, Config]:
-    """A model's kind and its config, without its weights."""
+    """Returns a model's kind and its config, without reading its weights."""
     with model_file.making_sense_of(path):
         if not _is_arpa(path):
             return model_file.read_kind(path), model_file.read_config(path)
@@ -47,7 +47,7 @@ def read_outline(path: PathLike) -> tuple[str, Config]:
 
 
 def _is_arpa(path: PathLike) -> bool:
-    """Ours are zip archives."""
+    """Returns whether to read the file as ARPA text. Our files are zip archives."""
     with open(path, "rb") as file:
         return not os.fspath(path).endswith(".npz") and file.read(4) != b"PK\3\4"
 

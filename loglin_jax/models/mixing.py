@@ -1,4 +1,4 @@
-"""Making one model of several."""
+"""Makes one model of several."""
 
 import dataclasses
 import os
@@ -29,7 +29,7 @@ def mix(
     allow_unknown: bool = False,
     **layout: Any,
 ) -> Model:
-    """The mixture under which a text is likeliest, or else the one with these `weights`."""
+    """Returns the mixture under which a text is likeliest, or the one with these `weights`."""
     if (weights is not None) == bool(text or sentences is not None):
         raise InputError("Give either a text to fit the weights on, or the weights themselves.")
     sources = sources_of(text, sentences, Layout(**layout)) if weights is None else []
@@ -83,7 +83,10 @@ def _checked(weights: Sequence[float], count: int) -> np.ndarray:
 
 
 def _with_the_tokenizer(models: list[Model], names: list[str]) -> Model:
-    """An ARPA file does not say how its text was cut, so it goes with any other model."""
+    """Returns the model whose tokeniser the mixture takes, and refuses any that disagree.
+
+    An ARPA file does not say how its text was cut, so it goes with any that suits its words.
+    """
     known = [(x, name) for x, name in zip(models, names, strict=True) if x.lm.knows_tokenizer]
     for model, name in known[1:]:
         if model.lm.tokenizer != known[0][0].lm.tokenizer:

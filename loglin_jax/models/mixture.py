@@ -1,4 +1,4 @@
-"""A weighted mean of several models' probabilities, over all the words that any of them knows.
+"""Takes a weighted mean of several models' probabilities, over all the words that any knows.
 
 A part that lacks some of those words shares its `<unk>` among them and `<unk>` itself, in
 proportion to their frequencies. So each part adds up to 1 over the same words, as their mean does.
@@ -24,7 +24,7 @@ from loglin_jax.text.vocabulary import UNK_ID, NgramList, Tokens, Vocabulary, re
 
 
 class Member(NamedTuple):
-    """One of the models, as the mixture's words meet it."""
+    """Translates between the mixture's words and those of one of its parts."""
 
     model: LanguageModel
     ids: np.ndarray  # [words] the model's own number for each
@@ -52,7 +52,7 @@ class Mixture(LanguageModel):
 
     @classmethod
     def of(cls, models: Sequence[LanguageModel], tokenizer: Tokenizer) -> Self:
-        """With equal weights. A word's frequency is the most that a part gives it alone."""
+        """Returns a mixture with equal weights. A word's frequency is the most a part gives it."""
         found: dict[str, float] = {}
         each = list(map(without_history, models))
         for model, log_probs in zip(models, each, strict=True):
@@ -73,7 +73,7 @@ class Mixture(LanguageModel):
 
     @classmethod
     def over(cls, vocabulary: Vocabulary, models: Sequence[LanguageModel]) -> Self:
-        """Of models that all have this vocabulary, whose order it keeps."""
+        """Returns a mixture of models that all have this vocabulary, whose order it keeps."""
         mixture = cls.of(models, models[0].tokenizer)
         frequencies = mixture.log_frequencies[mixture.vocabulary.number(vocabulary.words)]
         return dataclasses.replace(mixture, vocabulary=vocabulary, log_frequencies=frequencies)
@@ -121,22 +121,22 @@ class Mixture(LanguageModel):
     def for_fragments(self) -> Self:
         return dataclasses.replace(self, models=tuple(x.for_fragments() for x in self.models))
 
-    def own_ngrams(self) -> list[NgramList]:
+    def weighted_ngrams(self) -> list[NgramList]:
         lists = []
         for model in self.models:
             ids = np.append(
                 self.vocabulary.number(model.vocabulary.words), [len(self.vocabulary), ABSENT]
             )
-            lists += [NgramList(ids[ngrams.words]) for ngrams in model.own_ngrams()]
+            lists += [NgramList(ids[ngrams.words]) for ngrams in model.weighted_ngrams()]
         return lists
 
     def mean(self, log_probs: Sequence[np.ndarray]) -> np.ndarray:
-        """Of the probabilities that each member gives, as a logarithm too."""
+        """Returns ln of the weighted mean of the probabilities whose logarithms the parts give."""
         terms = (math.log(w) + x for w, x in zip(self.weights, log_probs, strict=True) if w)
         return functools.reduce(np.logaddexp, terms)
 
     def fitted(self, tokens: Tokens) -> Self:
-        """With the weights under which this text is likeliest."""
+        """Returns the mixture with the weights under which this text is likeliest."""
         import scipy.optimize
 
         log_probs = np.column_stack([member.text_log_probs(tokens) for member in self.members])
@@ -144,7 +144,7 @@ class Mixture(LanguageModel):
         p = np.exp(log_probs - top)[top[:, 0] > IMPOSSIBLE]
 
         def cost(weights: np.ndarray) -> tuple[float, np.ndarray]:
-            """Its least is where the weights add up to 1, so they need only be positive."""
+            """Returns a cost and its slope. The weights add up to 1 at its minimum."""
             mixed = p @ weights
             return weights.sum() - np.log(mixed).mean(), 1 - (1 / mixed) @ p / len(p)
 

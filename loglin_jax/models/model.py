@@ -1,4 +1,4 @@
-"""A trained model, as users meet it: a method for each thing that can be asked of it."""
+"""Defines a trained model as users meet it, with a method for each thing that can be asked."""
 
 import dataclasses
 import itertools
@@ -47,7 +47,7 @@ FEATURES_AT_ONCE = 1 << 17
 
 
 class Part(NamedTuple):
-    """Of a mixture."""
+    """Holds one of the models in a mixture."""
 
     name: str
     weight: float
@@ -56,7 +56,7 @@ class Part(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """Get one from `train`, `load` or `mix`. `docs/python.md` describes its methods.
+    """Answers questions about text. Get one from `train`, `load` or `mix`; see `docs/python.md`.
 
     Text is cut into words as the training text was. A `context` is text that starts a sentence,
     or a state. `bos=False` leaves out the `<s>` before a text, and `eos=False` the `</s>` after it.
@@ -77,7 +77,7 @@ class Model:
         return word in self.lm
 
     def with_lm(self, lm: Any) -> "Model":
-        """Not public."""
+        """Returns a copy whose probabilities come from `lm`. Not public."""
         return dataclasses.replace(self, lm=lm)
 
     @property
@@ -86,12 +86,12 @@ class Model:
 
     @property
     def weights(self) -> np.ndarray:
-        """They cannot be written to. `with_weights` makes a model with others."""
+        """Returns the weights, read-only. `with_weights` makes a model with others."""
         return np.asarray(np.ascontiguousarray(self.log_linear.weights).data.toreadonly())
 
     @property
     def params(self) -> "Params":
-        """A copy of the weights, as a task takes them."""
+        """Returns a copy of the weights, as a task takes them."""
         import jax
 
         dense: Any = self.log_linear.dense
@@ -100,14 +100,14 @@ class Model:
 
     @property
     def vectors(self) -> np.ndarray:
-        """A copy of the dense term's vector for each of `vocabulary.words`."""
+        """Returns a copy of the dense term's vector for each of `vocabulary.words`."""
         if not (dense := self.log_linear.dense):
             raise InputError("This model has no word vectors. Train it with a dense.size.")
         return np.array(dense.vectors)
 
     @property
     def log_linear(self) -> "NgramModel | TemplateModel":
-        """The part that has the weights. Not public."""
+        """Returns the language model that has the weights. Not public."""
         return self.lm.log_linear
 
     def unmixed(self, prefix: str = "") -> "list[tuple[str, Model]]":
@@ -126,7 +126,7 @@ class Model:
         return files + [path for part in self.parts for path in part.model.inputs()]
 
     def with_weights(self, weights: ArrayLike) -> "Model":
-        """A model with the same features and these weights, exactly normalised."""
+        """Returns a model with the same features and these weights, exactly normalised."""
         checked = checked_weights(weights, len(self.weights))
         return self.with_lm(self.lm.with_weights(checked))  # type: ignore[union-attr]
 
@@ -141,7 +141,7 @@ class Model:
         allow_unknown: bool = False,
         **layout: Any,
     ) -> Evaluation:
-        """The perplexity of one file or several, or of `sentences` in memory.
+        """Returns the perplexity of one file or several, or of `sentences` in memory.
 
         `layout` is the files' `encoding`, `format`, `column` and `group`.
         """
@@ -157,7 +157,7 @@ class Model:
         allow_unknown: bool = False,
         **layout: Any,
     ) -> comparison.Comparison:
-        """How it differs from another model on a text, with the `top` words that differ most."""
+        """Returns how it differs from another model on a text, and the `top` words that do."""
         _check_counts(top=top)
         sources = [
             (name, list(lines)) for name, lines in sources_of(text, sentences, Layout(**layout))
@@ -165,19 +165,19 @@ class Model:
         return comparison.compare([self.lm, other.lm], sources, top, allow_unknown)
 
     def score(self, sentence: str, bos: bool = True, eos: bool = True) -> float:
-        """log₁₀ p of one sentence."""
+        """Returns log₁₀ p of one sentence."""
         return float(self.score_batch([sentence], bos, eos)[0])
 
     def full_scores(
         self, sentence: str, bos: bool = True, eos: bool = True
     ) -> list[scoring.WordScore]:
-        """The score of each of its words, and of `</s>`."""
+        """Returns the score of each of the sentence's words, and of `</s>`."""
         return next(self.score_stream([sentence], bos, eos))
 
     def score_batch(
         self, lines: Iterable[str], bos: bool = True, eos: bool = True, *, one_text: bool = False
     ) -> np.ndarray:
-        """log₁₀ p of each line. Each starts afresh, unless they are `one_text`."""
+        """Returns log₁₀ p of each line. Each starts afresh, unless they are `one_text`."""
         blocks = scoring.score_lines(
             self.lm, checked_lines(lines), bos=bos, eos=eos, one_text=one_text
         )
@@ -186,27 +186,27 @@ class Model:
     def score_stream(
         self, lines: Iterable[str], bos: bool = True, eos: bool = True, *, one_text: bool = False
     ) -> Iterator[list[scoring.WordScore]]:
-        """`full_scores` of each line, reading only a few blocks of them ahead."""
+        """Yields `full_scores` of each line, reading only a few blocks of them ahead."""
         sentences = self.lm.sentences(lines)
         blocks = scoring.score_sentences(self.lm, sentences, bos=bos, eos=eos, one_text=one_text)
         return itertools.chain.from_iterable(block.by_word() for block in blocks)
 
     def begin(self, context: str = "", bos: bool = True) -> State:
-        """The state at the start of a sentence, or after these first words of one."""
+        """Returns the state at the start of a sentence, or after these first words of one."""
         return state_of(self.lm, context, bos)
 
     def advance(self, state: State, word: str) -> tuple[float, State]:
-        """log₁₀ p(word | state), and the state after it. `</s>` ends a sentence."""
+        """Returns log₁₀ p(word | state), and the state after it. `</s>` ends a sentence."""
         return decoding.advance(self.lm, state, word)
 
     def advance_batch(
         self, states: Iterable[State], words: Iterable[str]
     ) -> tuple[np.ndarray, list[State]]:
-        """`advance` for each state and its word: an array of log₁₀ p, and a list of states."""
+        """Advances each state by its word. Returns an array of log₁₀ p, and a list of states."""
         return decoding.advance_batch(self.lm, states, words)
 
     def distribution(self, context: str | State = "") -> np.ndarray:
-        """The probability that each of `vocabulary.words` comes next."""
+        """Returns the probability that each of `vocabulary.words` comes next."""
         return np.exp(self.lm.next_log_probs(state_of(self.lm, context).before_next(self.lm)))
 
     def predict(
@@ -218,7 +218,7 @@ class Model:
         after: str | None = None,
         eos: bool = True,
     ) -> list[prediction.Prediction]:
-        """The `top` next words, or all the `candidates`, best first.
+        """Returns the `top` next words, or all the `candidates`, best first.
 
         With the text `after` the blank, they are ranked by the whole sentence.
         """
@@ -229,7 +229,7 @@ class Model:
     def explain(
         self, context: str | State, word: str, *, instead_of: str | None = None
     ) -> explanation.Explanation:
-        """The features that fire for `word`, or those that set it apart from another."""
+        """Returns the features that fire for `word`, or those that set it apart from another."""
         state, word = state_of(self.lm, context), one_word(self.lm, word)
         rival = None if instead_of is None else one_word(self.lm, instead_of)
         if found := self._explain(state, word, rival):
@@ -266,7 +266,7 @@ class Model:
         max_words: int = 100,
         seed: int = 0,
     ) -> list[str]:
-        """Sentences that go on from the prompt."""
+        """Returns sampled sentences that go on from the prompt."""
         _check_counts(count=count, top=top, max_words=max_words)
         sentences = generation.sentences(self.lm, prompt, temperature, top, max_words, seed)
         return list(itertools.islice(sentences, count))
@@ -292,7 +292,7 @@ class Model:
         return Nbest(self.lm, rows, score_weights or {}, one_text, allow_unknown)
 
     def inspect(self, top: int = 5) -> list[inspection.TemplateSummary]:
-        """Each template's size, and its `top` weights in each direction."""
+        """Returns each template's size, and its `top` weights in each direction."""
         _check_counts(top=top)
         return [
             summary
@@ -301,13 +301,13 @@ class Model:
         ]
 
     def inspect_word(self, word: str, top: int | None = None) -> inspection.WordSummary:
-        """The word's attributes, and the non-zero features that name it."""
+        """Returns the word's attributes, and the non-zero features that name it."""
         _check_counts(top=top)
         parts = {prefix: model.log_linear for prefix, model in self.unmixed()}
         return inspection.summarise_word(parts, one_word(self.lm, word), top)
 
     def features(self, numbers: Iterable[int] | None = None) -> Iterator[Feature]:
-        """The weights with these places in `weights`, or else all, named in words."""
+        """Yields the weights with these places in `weights`, or else all, named in words."""
         every = range(len(self.weights))
         chosen = iter(every) if numbers is None else map(every.__getitem__, numbers)
         while len(some := np.fromiter(itertools.islice(chosen, FEATURES_AT_ONCE), int)):
@@ -338,14 +338,14 @@ class Model:
                 print(word, *(f"{x:.7g}" for x in vector.tolist()), file=file)
 
     def check_exportable(self) -> None:
-        """Not public."""
+        """Refuses a model that an ARPA file cannot hold. Not public."""
         for prefix, model in self.unmixed():
             arpa.check_exportable(model.config, prefix)
 
     def approximate(
         self, order: int | None = None, max_ngrams: int | None = None, *, progress: bool = False
     ) -> "Model":
-        """The model of n-grams alone, of this order and at most this size, that is most like it."""
+        """Returns the closest model of n-grams alone, of this order and at most this size."""
         _check_counts(order=order, max_ngrams=max_ngrams)
         lm = approximation.approximate(self.lm, order, max_ngrams, progress)
         config = self.config.outline(lm.lookback + 1)
@@ -373,7 +373,7 @@ class Model:
 
 
 def checked_weights(weights: ArrayLike, size: int) -> np.ndarray:
-    """A copy, so that the caller cannot change a model through its own array."""
+    """Returns a checked copy, so that the caller's array cannot change a model."""
     given = np.asarray(weights)
     if given.shape != (size,) or given.dtype.kind not in "iuf":
         raise InputError(f"Give the weights as one array of {size:,} numbers.")

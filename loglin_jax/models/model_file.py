@@ -1,4 +1,4 @@
-"""The model file: named arrays and a JSON header in one `.npz`, with no pickle."""
+"""Reads and writes the model file: named arrays and a JSON header in one `.npz`, with no pickle."""
 
 import contextlib
 import json
@@ -47,7 +47,7 @@ def write(path: PathLike, stored: Mapping[str, Any]) -> None:
 
 @contextlib.contextmanager
 def making_sense_of(path: PathLike) -> Iterator[None]:
-    """Whatever goes wrong in reading the file's parts, or in putting them together, is damage."""
+    """Reports as damage whatever goes wrong in reading the file or in making a model of it."""
     try:
         yield
     except InputError:
@@ -103,22 +103,22 @@ def read_kind(path: PathLike) -> str:
 
 
 def checksums(path: PathLike) -> dict[str, int]:
-    """Those that the archive keeps of its arrays, which takes no time to read."""
+    """Returns the checksums that the archive lists for its arrays, without reading those."""
     with making_sense_of(path), zipfile.ZipFile(path) as archive:
         return {member.filename: member.CRC for member in archive.infolist()}
 
 
 def is_whole(path: PathLike) -> bool:
-    """Whether its arrays have those checksums, which takes reading them all."""
+    """Returns whether the arrays have their checksums, which takes reading them all."""
     with contextlib.suppress(*_DAMAGE), zipfile.ZipFile(path) as archive:
         return archive.testzip() is None
     return False
 
 
 def require(*conditions: object) -> None:
-    """For the parts of a model, within `making_sense_of`."""
+    """Raises, for `making_sense_of` to report as damage, unless all the conditions hold."""
     if not all(conditions):
-        raise ValueError("The parts do not fit together.")
+        raise ValueError("The stored arrays do not fit together.")
 
 
 def _require_finite_weights(name: str, array: np.ndarray) -> None:

@@ -1,4 +1,4 @@
-"""The encoder that a config names, found, given its arguments, and held to its window."""
+"""Finds the encoder that a config names, gives it its arguments, and holds it to its window."""
 
 import functools
 import inspect
@@ -24,7 +24,7 @@ MOST = {"hidden": 1 << 14, "layers": 16}
 
 
 def encoder_of(settings: Dense) -> Encoder:
-    """Each of `dense.args` goes to whichever of its two functions has such an argument."""
+    """Returns the encoder. Each of `dense.args` goes to whichever of its functions takes it."""
     name, label = settings.encoder, f"encoder {settings.encoder}"
     found = BUILT_IN.get(name) or registry.find("encoder", name, ENCODERS)
     assert found.init
@@ -49,10 +49,8 @@ def check_encoder(settings: Dense) -> None:
     if settings.encoder not in BUILT_IN:
         label = f"encoder {settings.encoder}"
         check_reach(encoder, settings.size, label)
-        zeros, encoded = (
-            np.zeros((2, settings.size), "f4"),
-            _with_made_up_params(encoder, settings.size),
-        )
+        zeros = np.zeros((2, settings.size), "f4")
+        encoded = _with_made_up_params(encoder, settings.size)
         if settings.dropout and not np.isfinite(encoded(zeros, np.arange(2))).all():
             raise InputError(
                 f"The {label} is not finite for a vector of zeros, which dropout makes. "
@@ -61,7 +59,7 @@ def check_encoder(settings: Dense) -> None:
 
 
 def check_reach(encoder: Encoder, size: int, label: str) -> None:
-    """One that saw a later word would give a perplexity that is too good, and no sign of it."""
+    """Refuses an encoder that sees outside its window, and so would give too low a perplexity."""
     window, encoded = encoder.window, _with_made_up_params(encoder, size)
     row, places = 2 * window + 3, np.arange(4 * window + 7)
     vectors = _random(len(places), size)
@@ -88,14 +86,14 @@ def check_reach(encoder: Encoder, size: int, label: str) -> None:
 
 
 def answers(settings: Dense) -> list[float]:
-    """What it makes of some made-up words, by which a change to a user's encoder shows."""
+    """Returns figures of the encoding of made-up words, by which a change to an encoder shows."""
     rows, encoded = settings.window + 1, _with_made_up_params(encoder_of(settings), settings.size)
     found = encoded(_random(rows, settings.size), np.arange(rows))
     return [float(np.mean(found[-1] ** 2) ** 0.5), float(np.mean(np.abs(found + 0.1)))]
 
 
 def _with_made_up_params(encoder: Encoder, size: int) -> Callable[..., np.ndarray]:
-    """(vectors, depth) → g. The parameters that it starts from may be zeros that hide a fault."""
+    """Returns (vectors, depth) → g with random parameters, since zeros could hide a fault."""
     init = functools.partial(encoder.init, jax.random.key(0), size, encoder.window)
     leaves, structure = jax.tree.flatten(jax.eval_shape(init))
     if not all(jnp.issubdtype(leaf.dtype, jnp.floating) for leaf in leaves):

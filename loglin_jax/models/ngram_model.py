@@ -1,4 +1,4 @@
-"""A flat n-gram model, whose normalisers are all known beforehand."""
+"""Defines a flat n-gram model, whose normalisers are all known beforehand."""
 
 import dataclasses
 import functools
@@ -37,7 +37,7 @@ _HASHING = threading.Lock()
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class NgramModel(LogLinearModel):
-    """Make one with `of`, which finds the normalisers that go with the weights."""
+    """Scores by n-grams alone. Make one with `of`, which finds the weights' normalisers."""
 
     index: NgramIndex
     log_normalisers: np.ndarray  # ln Z of every history, order by order
@@ -74,7 +74,7 @@ class NgramModel(LogLinearModel):
         return self
 
     def grown(self, corpus: Corpus, cost: float) -> "NgramModel":
-        """With the corpus's new words, each `cost` nats less likely than `<unk>`.
+        """Returns the model with the corpus's new words, `cost` nats less likely than `<unk>`.
 
         A cost below zero says that `<unk>` was impossible. It then becomes as likely as they are.
         """
@@ -88,18 +88,16 @@ class NgramModel(LogLinearModel):
         return listing(self.vocabulary, self.tokenizer, self.index.spell(kept), self.weights[kept])
 
     def with_prefixes(self) -> "NgramModel":
-        """The same model, with the prefix of every n-gram listed too, if need be at 0."""
+        """Returns the same model with the prefix of every n-gram listed too, if need be at 0."""
         if not len(lacking := np.flatnonzero(self.index.prefixes() == ABSENT)):
             return self
         ngrams = self.index.spell(np.arange(len(self.weights))).words
         more = np.pad(ngrams[lacking, 1:], [(0, 0), (0, 1)], constant_values=ABSENT)
-        both, weights = (
-            NgramList(np.concatenate([ngrams, more])),
-            np.pad(self.weights, (0, len(more))),
-        )
+        both = NgramList(np.concatenate([ngrams, more]))
+        weights = np.pad(self.weights, (0, len(more)))
         return listing(self.vocabulary, self.tokenizer, both, weights).with_prefixes()
 
-    def own_ngrams(self) -> list[NgramList]:
+    def weighted_ngrams(self) -> list[NgramList]:
         return [self.index.spell(np.flatnonzero(self.weights))]
 
     def log_probs(self, tokens: Tokens | NgramList, positions: np.ndarray) -> np.ndarray:
@@ -117,7 +115,7 @@ class NgramModel(LogLinearModel):
         return self._hashed.log_prob_after
 
     def _repays_hashing(self, tokens: int) -> bool:
-        """Whether these tokens, with all that it has scored before, are enough."""
+        """Returns whether these tokens, with all that it has scored before, are enough."""
         enough = HASHED_FROM + len(self.weights) // WEIGHTS_PER_TOKEN
         return "_hashed" in vars(self) or vars(self).get("scored", 0) + tokens >= enough
 
@@ -138,7 +136,10 @@ class NgramModel(LogLinearModel):
         return (self._after(every[positions], np.float32) for positions in groups)
 
     def _after(self, histories: np.ndarray, kind: type) -> np.ndarray:
-        """[tokens, words] ln p"""
+        """Returns ln p of every word after each token's histories, as [tokens, words].
+
+        By the definition, in `factors`, generating takes 2.4 times as long.
+        """
         unigrams: np.ndarray = self.weights[: len(self.vocabulary)].astype(kind)
         found = unigrams - self.log_normalisers[histories.max(axis=1), None].astype(kind)
         for rows, words, numbers in self.index.after(histories):
@@ -152,10 +153,8 @@ class NgramModel(LogLinearModel):
         return (is_listed * np.arange(1, indices.shape[1] + 1)).max(axis=1, initial=1)
 
     def factors(self, tokens: Tokens) -> dict[str, Factor]:
-        factor, history = (
-            super().factors(tokens)["word"],
-            self.index.history_numbers(tokens)[-1].max(),
-        )
+        factor = super().factors(tokens)["word"]
+        history = self.index.history_numbers(tokens)[-1].max()
         known = np.full(len(factor.scores), self.log_normalisers[history])
         return {"word": factor._replace(log_normalisers=known)}
 
@@ -187,7 +186,7 @@ class NgramModel(LogLinearModel):
     def restore(
         cls, config: Config, vocabulary: Vocabulary, tokenizer: Tokenizer, stored: Mapping[str, Any]
     ) -> Self:
-        """The normalisers are found again unless the file shows that they go with its weights."""
+        """Returns the stored model, with new normalisers unless they go with its weights."""
         index, weights = NgramIndex.restore(stored), stored["weights"]
         require(weights.shape == (sum(index.sizes),), index.sizes[0] == len(vocabulary))
         require(stored["log_normalisers"].shape == (sum(map(len, index.histories)),))
@@ -200,7 +199,7 @@ class NgramModel(LogLinearModel):
 def listing(
     vocabulary: Vocabulary, tokenizer: Tokenizer, ngrams: NgramList, weights: np.ndarray
 ) -> NgramModel:
-    """The model in which these n-grams have these weights, and any that they need have 0."""
+    """Returns the model in which these n-grams have these weights, and their suffixes have 0."""
     index, tree, (numbers,) = index_listed([ngrams], len(vocabulary))
     placed = np.bincount(numbers, weights, sum(index.sizes))
     return NgramModel.of(vocabulary, tokenizer, index, placed, tree)

@@ -1,4 +1,4 @@
-"""Smoothed n-gram models, written as log-linear weights.
+"""Writes smoothed n-gram models as log-linear weights.
 
 Each gives a seen n-gram some p(w | h), and any other word γ(h) p(w | h'). With the weights
 
@@ -38,20 +38,20 @@ class Estimate(NamedTuple):
 
 
 class Overall(NamedTuple):
-    """What Kneser-Ney needs to know of a whole text, if a tree has only some of its histories."""
+    """Holds what Kneser-Ney needs of a whole text, if a tree has only some of its histories."""
 
     unigrams: np.ndarray  # [words] their adjusted counts
     counts_of_counts: np.ndarray  # [orders, 4] how many adjusted counts are 1, 2, 3 and 4
 
 
 def adjusted_counts(tree: Tree) -> np.ndarray:
-    """How many words precede an n-gram; its plain count at the top order and after `<s>`."""
+    """Returns how many words precede each n-gram, or its count at the top order and after `<s>`."""
     preceded = _extensions(tree)
     return np.where(preceded > 0, preceded, tree.ngram_count)
 
 
 def kneser_ney(tree: Tree, sizes: list[int], overall: Overall | None = None) -> Estimate:
-    """Interpolated modified Kneser-Ney. `sizes` are the numbers of n-grams of each order."""
+    """Returns interpolated modified Kneser-Ney. `sizes` count the n-grams of each order."""
     fallbacks, adjusted = [], adjusted_counts(tree)
     if overall:
         adjusted[: sizes[0]] = overall.unigrams
@@ -69,7 +69,7 @@ def kneser_ney(tree: Tree, sizes: list[int], overall: Overall | None = None) -> 
 
 
 def absolute_discounting(tree: Tree, sizes: list[int], discount: float | None) -> Estimate:
-    """Every count gives up the same amount: `discount`, or else n₁ / (n₁ + 2 n₂) for each order."""
+    """Returns the estimate in which each count gives up `discount`, or else n₁ / (n₁ + 2 n₂)."""
 
     def rule(n: int, counts: np.ndarray, history: np.ndarray, lower: np.ndarray) -> tuple:
         once, twice = counts_of_counts(counts, 2)
@@ -80,12 +80,12 @@ def absolute_discounting(tree: Tree, sizes: list[int], discount: float | None) -
 
 
 def additive(tree: Tree, delta: float) -> Estimate:
-    """(count + δ) / (total + δ V) after the longest history; uniform if that was never seen."""
+    """Returns (count + δ) / (total + δ V) after the longest history, or uniform if it is unseen."""
     return Estimate(np.where(_extensions(tree) == 0, np.log1p(tree.ngram_count / delta), 0))
 
 
 def katz(tree: Tree, sizes: list[int]) -> Estimate:
-    """Back-off with Good-Turing discounts for counts up to 5."""
+    """Returns back-off with Good-Turing discounts for counts up to 5."""
     fallbacks = []
 
     def rule(n: int, counts: np.ndarray, history: np.ndarray, lower: np.ndarray) -> tuple:
@@ -107,7 +107,7 @@ def katz(tree: Tree, sizes: list[int]) -> Estimate:
 
 
 def interpolation(tree: Tree, index: NgramIndex, shares: np.ndarray) -> Estimate:
-    """Jelinek-Mercer: λ · relative frequency + (1 − λ) p(w | h'), with each bucket's λ."""
+    """Returns Jelinek-Mercer: λ · relative frequency + (1 − λ) p(w | h'), with each bucket's λ."""
     starts, bucket = np.cumsum([0, *map(len, index.histories)]), _buckets(tree, index)
 
     def rule(n: int, counts: np.ndarray, history: np.ndarray, lower: np.ndarray) -> tuple:
@@ -138,7 +138,7 @@ def _buckets(tree: Tree, index: NgramIndex) -> np.ndarray:
 
 
 def backing_off(tree: Tree, sizes: list[int], probabilities: np.ndarray) -> np.ndarray:
-    """The weights that give n-grams these probabilities. One with 0 backs off, as if unlisted."""
+    """Returns the weights that give n-grams these probabilities. One with 0 backs off."""
 
     def rule(n: int, given: np.ndarray, history: np.ndarray, lower: np.ndarray) -> tuple:
         left, unlisted = (1 - np.bincount(history, x * (given > 0)) for x in (given, lower))
@@ -151,7 +151,7 @@ def backing_off(tree: Tree, sizes: list[int], probabilities: np.ndarray) -> np.n
 def _fit_shares(
     frequency: np.ndarray, known: np.ndarray, bucket: np.ndarray, size: int, uniform: float
 ) -> np.ndarray:
-    """EM over [tokens, orders]. A made-up half token each way keeps λ clear of 0 and 1."""
+    """Fits λ by EM over [tokens, orders]. Half a token each way keeps it clear of 0 and 1."""
     shares = np.full(size, 0.5)
     for _ in range(50):
         share = np.where(known, shares[bucket], 0)
@@ -184,7 +184,7 @@ def _as_weights(tree: Tree, sizes: list[int], counts: np.ndarray, rule: Rule) ->
 def _interpolated(
     counts: np.ndarray, taken: np.ndarray, history: np.ndarray, lower: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """What is taken from the counts is shared out as the order below would."""
+    """Returns p(w | h) and γ, when what is `taken` from the counts is shared out as `lower` is."""
     total = np.bincount(history, counts)
     gamma = np.bincount(history, taken) / total
     return (counts - taken) / total[history] + gamma[history] * lower, gamma
@@ -199,7 +199,7 @@ def counts_of_counts(counts: np.ndarray, up_to: int) -> np.ndarray:
 
 
 def _modified_discounts(seen: np.ndarray) -> np.ndarray | None:
-    """What counts of 0, 1, 2 and more give up, if the counts of counts allow an estimate."""
+    """Returns what counts of 0, 1, 2 and more give up, if the counts of counts can tell."""
     if not seen[:3].all():
         return None
     k = np.arange(1, 4)
@@ -208,7 +208,7 @@ def _modified_discounts(seen: np.ndarray) -> np.ndarray | None:
 
 
 def _good_turing(counts: np.ndarray) -> np.ndarray | None:
-    """The discounted counts, if the counts of counts give discounts between 0 and 1."""
+    """Returns the discounted counts, if the counts of counts give discounts between 0 and 1."""
     seen = counts_of_counts(counts, KATZ_TRUSTS_ABOVE + 1)
     mass = seen * np.arange(1, len(seen) + 1)
     if not seen.all() or mass[-1] >= mass[0]:

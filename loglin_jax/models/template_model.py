@@ -1,4 +1,4 @@
-"""A model with any templates, flat or factored, which sums over each token's rivals as it goes."""
+"""Defines a model with any templates, flat or factored, which sums over each token's rivals."""
 
 import dataclasses
 import functools
@@ -47,13 +47,13 @@ class TemplateModel(LogLinearModel):
 
     @functools.cached_property
     def flat_ngrams(self) -> NgramModel | None:
-        """The same model in that form, if it has one."""
+        """Returns the same model as an `NgramModel`, or None if it has no such form."""
         if self.dense or self.index.classes or not self.index.config.features.only_ngrams():
             return None
         ngrams, numbers = self.index.ngrams(np.flatnonzero(self.weights))
         return listing(self.vocabulary, self.tokenizer, ngrams, self.weights[numbers])
 
-    def own_ngrams(self) -> list[NgramList]:
+    def weighted_ngrams(self) -> list[NgramList]:
         return [self.index.ngrams(np.flatnonzero(self.weights))[0]]
 
     def matched_orders(self, tokens: Tokens, positions: np.ndarray) -> np.ndarray | None:
@@ -63,7 +63,7 @@ class TemplateModel(LogLinearModel):
         return dataclasses.replace(self, weights=weights)
 
     def grown(self, corpus: Corpus, cost: float) -> "TemplateModel":
-        """With the corpus's new words, each `cost` nats less likely than `<unk>`."""
+        """Returns the model with the corpus's new words, `cost` nats less likely than `<unk>`."""
         index, weights = self.index.grown(self.weights, corpus, cost)
         dense = self.dense and self.dense.grown(index.outputs)
         return TemplateModel(corpus.vocabulary, corpus.tokenizer, index, weights, dense=dense)
@@ -114,7 +114,7 @@ class TemplateModel(LogLinearModel):
     def _chunk(
         self, tokens: Tokens, positions: np.ndarray, every_word: bool = False
     ) -> UnpaddedChunk:
-        """With no features yet but the dense term."""
+        """Returns a chunk that has any dense term's scores, and no features yet."""
         chunk = UnpaddedChunk(tokens, positions, self.index.outputs, len(positions), every_word)
         if self.dense:
             chunk.offsets = self.dense.offsets(tokens)(chunk)

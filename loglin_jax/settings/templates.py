@@ -1,4 +1,4 @@
-"""The section `features` of a config: templates, and which of their fields go together."""
+"""Defines the section `features` of a config: templates, and which of their fields go together."""
 
 import dataclasses
 import re
@@ -16,7 +16,7 @@ KINDS_BY_FLAG = "pairs", "cache", "function"
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Template(Settings):
-    """A family of features. `docs/features.md` shows how the fields combine."""
+    """Describes a family of features. `docs/features.md` shows how the fields combine."""
 
     context: tuple[tuple[str, int], ...] | Sequence[tuple[str, int]] = ()  # (attribute, offset)
     target: str = "word"
@@ -57,16 +57,16 @@ class Template(Settings):
         return any((self.bag, self.cache, self.history, self.function, self.kind))
 
     def lookback(self) -> int:
-        """How many tokens back it can see."""
+        """Returns how many tokens back it can see."""
         furthest = max((offset for _, offset in self.context), default=0)
         return furthest + self.window if self.has_window() else furthest
 
     def fits_in(self, order: int) -> bool:
-        """Whether an n-gram of that order holds all that it looks at."""
+        """Returns whether an n-gram of that order holds all that it looks at."""
         return not self.has_window() and all(offset < order for _, offset in self.context)
 
     def fault(self) -> str | None:
-        """Why its fields cannot go together, if they cannot."""
+        """Returns why its fields cannot go together, or None if they can."""
         offsets = [offset for _, offset in self.context]
         if min(offsets, default=1) < 1:
             return f"offset {min(offsets)} would see the predicted word. The word before it is 1."

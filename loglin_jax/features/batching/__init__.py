@@ -1,1 +1,1 @@
-"""From the features that fire for some tokens to padded arrays."""
+"""Turns the features that fire for some tokens into padded arrays."""

@@ -1,4 +1,4 @@
-"""The scores of an unpadded chunk's cells, and its tokens' log probabilities, on the host.
+"""Computes the scores of an unpadded chunk's cells, and log probabilities, on the host.
 
 Where no gradient is wanted, this spares padding the chunk and compiling for its shape. Tests hold
 it equal to the definition. Each loop is compiled because of the benchmark's `score_rich`: in NumPy,
@@ -16,7 +16,7 @@ ENTRIES_AHEAD, ROWS_AHEAD = 96, 4
 
 
 def scores(unpadded: UnpaddedChunk, weights: np.ndarray) -> np.ndarray:
-    """θ·f of each cell, plus any offsets, in the weights' precision."""
+    """Returns θ·f of each cell, plus any offsets, in the weights' precision."""
     weights = np.asarray(np.ascontiguousarray(weights).data.toreadonly())  # one type to compile for
     cells = np.zeros(unpadded.first_word_cell + unpadded.word_cells, weights.dtype)
     if unpadded.offsets is not None:

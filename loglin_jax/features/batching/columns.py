@@ -1,4 +1,4 @@
-"""Arrays that tables fill in place, and that JAX can then use without a copy."""
+"""Holds arrays that tables fill in place, and that JAX can then use without a copy."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ Arrays = tuple[np.ndarray, ...]
 
 
 class Columns:
-    """Arrays of one length, which grow at their ends.
+    """Holds arrays of one length, which grow at their ends.
 
     It gives out views, which are good only until more places are asked for.
     """
@@ -27,7 +27,7 @@ class Columns:
         return tuple(array[: self._size] for array in self._arrays)
 
     def reserve(self, count: int) -> Arrays:
-        """Exactly so many places after those that are filled. None counts until it is kept."""
+        """Returns so many places after those that are filled. None counts until it is kept."""
         needed = self._size + count
         return tuple(array[self._size :] for array in self.at_length(needed, spare=needed))
 
@@ -35,13 +35,13 @@ class Columns:
         self._size += count
 
     def add(self, count: int) -> Arrays:
-        """The next places, all of which must be written."""
+        """Returns the next places, all of which the caller must write."""
         places = self.reserve(count)
         self.keep(count)
         return places
 
     def at_length(self, length: int, spare: int = 0) -> Arrays:
-        """What is filled, and after it whatever the memory held."""
+        """Returns what is filled, followed up to this length by uninitialised memory."""
         if length > len(self._arrays[0]):
             filled = self.filled
             self._arrays = tuple(aligned((length + spare,), kind) for kind in self._kinds)
@@ -51,6 +51,6 @@ class Columns:
 
 
 def aligned(shape: tuple[int, ...], kind: Any) -> np.ndarray:
-    """JAX uses an array without copying it if it starts at a multiple of 64."""
+    """Returns an empty array that starts at a multiple of 64 bytes, so JAX need not copy it."""
     spare = np.empty(math.prod(shape) * np.dtype(kind).itemsize + 64, np.uint8)
     return np.ndarray(shape, kind, spare, -spare.ctypes.data % 64)

@@ -1,4 +1,4 @@
-"""g(h)·e for each cell of an unpadded chunk, on the host, once the dense term has been trained.
+"""Computes g(h)·e for each cell of an unpadded chunk, once the dense term has been trained.
 
 Tests hold it equal to `core.dense.cell_scores`, which can be differentiated and is slower. NumPy
 takes four times as long, which adds 20 ms to a chunk whose sparse features take 45 ms.
@@ -15,7 +15,7 @@ from loglin_jax.runtime.compiled import compiled
 def scores(
     unpadded: UnpaddedChunk, encoded: np.ndarray, by_class: np.ndarray, by_slot: np.ndarray
 ) -> np.ndarray:
-    """From g(h) for each of its tokens, and the vectors of the classes and of the words."""
+    """Returns each cell's g(h)·e, from each token's g(h) and the classes' and words' vectors."""
     cells = np.zeros(unpadded.first_word_cell + unpadded.word_cells, np.float32)
     tokens, classes = np.arange(len(encoded), dtype=np.int32), unpadded.classes
     _products(cells, tokens * classes, 0 * tokens, 0 * tokens + classes, encoded, by_class, tokens)

@@ -1,4 +1,4 @@
-"""What the dense term needs to know of some tokens: their histories, and their rivals."""
+"""Lays out what the dense term needs to know of some tokens: their histories and their rivals."""
 
 import numpy as np
 
@@ -22,7 +22,7 @@ def padded(
     packer: Packer,
     rows: int | None = None,
 ) -> Inputs:
-    """For the tokens of that chunk. Unless it is given, the number of `rows` grows as needed."""
+    """Returns the inputs for the chunk's tokens. Unless `rows` is given, it grows as needed."""
     read = stretches(tokens, positions, settings.window, settings.across_lines)
     cover = tiles(tokens.ids[positions], outputs, packer.chunk_size)
     rows = rows or packer.padded_length("dense rows", len(read.words), 1.2)
@@ -38,7 +38,7 @@ def _filled(array: Array, size: int) -> np.ndarray:
 
 
 def stretches(tokens: Tokens, positions: np.ndarray, window: int, across_lines: bool) -> Stretches:
-    """Neighbouring positions share their rows. `</s>` stands for `<s>` too."""
+    """Returns the words that the encoder reads, with `</s>` for `<s>`. Neighbours share rows."""
     reach = np.minimum(tokens.reach(across_lines)[positions], window - 1)
     follows = np.diff(positions, prepend=-2) == 1
     if tokens.aside is not None:
@@ -54,7 +54,7 @@ def stretches(tokens: Tokens, positions: np.ndarray, window: int, across_lines: 
 
 
 def tiles(words: np.ndarray, outputs: Outputs, chunk_size: int) -> Tiles:
-    """With the tokens and the words both sorted by class, the cells lie along a staircase."""
+    """Returns tiles that cover the cells, which form a staircase when sorted by class."""
     height, width = TILE_HEIGHT, TILE_WIDTH
     if outputs.classes == 1:
         height, width = chunk_size, len(outputs.word_in)

@@ -14,7 +14,7 @@ class Fired(NamedTuple):
     value: np.ndarray
 
     def signatures(self, tokens: int, bounds: np.ndarray, counted: np.ndarray) -> np.ndarray:
-        """For each token, a sum of scrambled features: equal for equal sets, else all but never.
+        """Returns a hash of each token's features, which is equal for equal sets of them.
 
         The weights from bounds[k] up to bounds[k + 1] are in it if counted[k].
         """
@@ -29,12 +29,12 @@ def fired(unpadded: UnpaddedChunk) -> Fired:
     token_at[real * unpadded.classes + observed_class] = token_at[unpadded.observed_cell] = real
     weight, cell, value = unpadded.entries.filled
     hit = _with_token(token_at, cell)
-    parts = [(token_at.take(cell.take(hit)), weight.take(hit), value.take(hit))]
+    pieces = [(token_at.take(cell.take(hit)), weight.take(hit), value.take(hit))]
     first, token, value = unpadded.rows.filled
-    parts.append((token, first + observed_class.take(token), value))
+    pieces.append((token, first + observed_class.take(token), value))
     for first, values in zip(*unpadded.caches.filled, strict=True):
-        parts.append((real, first + observed_class, values[real, observed_class]))
-    columns = zip(zip(*parts, strict=True), (np.int32, np.int32, np.float32), strict=True)
+        pieces.append((real, first + observed_class, values[real, observed_class]))
+    columns = zip(zip(*pieces, strict=True), (np.int32, np.int32, np.float32), strict=True)
     return Fired(*(np.concatenate(x, dtype=kind, casting="same_kind") for x, kind in columns))
 
 

@@ -1,4 +1,4 @@
-"""Putting chunks into padded arrays of few shapes."""
+"""Puts chunks into padded arrays of few shapes."""
 
 import math
 import threading
@@ -23,7 +23,7 @@ class Packer:
     """Pads chunks to sizes that only grow, so that few shapes are ever compiled."""
 
     def __init__(self, chunk_size: int, slack: float = 1.15) -> None:
-        """A chunk holds `chunk_size` tokens. A size grows to `slack` times what is needed."""
+        """Makes a packer of `chunk_size` tokens, whose sizes grow to `slack` times the need."""
         self.chunk_size, self._slack, self._lock = chunk_size, slack, threading.Lock()
         self._sizes: dict[str, int] = {}
         self.capacities = Capacities()  # with which a chunk will seldom have to be copied
@@ -36,7 +36,7 @@ class Packer:
         return cls(int(np.clip(2 ** round(math.log2(fitting)), 1, most)), slack=1.3)
 
     def pack(self, unpadded_chunks: Sequence[UnpaddedChunk]) -> list[Chunk]:
-        """Chunks of one shape. They take over the memory of the unpadded ones."""
+        """Returns chunks of one shape, which take over the memory of the unpadded ones."""
         packs = [self._packs_by_token(unpadded) for unpadded in unpadded_chunks]
         cells, entries = np.max(
             [(x.word_cells, len(x.entries)) for x in unpadded_chunks], 0
@@ -47,15 +47,15 @@ class Packer:
             row_shape = self._shape("rows", max(map(np.sum, packs)), block_size(PACKS_IN_GROUP), 2)
         self.expect(Capacities(entries=math.prod(entry_shape)))
         chunks = []
-        for unpadded, own_packs in zip(unpadded_chunks, packs, strict=True):
+        for unpadded, by_token in zip(unpadded_chunks, packs, strict=True):
             owner = np.repeat(
                 np.arange(len(unpadded.low), dtype=np.int32), unpadded.high - unpadded.low
             )
-            used = len(unpadded.entries), own_packs.sum()
+            used = len(unpadded.entries), by_token.sum()
             cache_first_weight, cache_values = unpadded.caches.filled
             chunk = Chunk(
                 Entries(*_grouped(unpadded.entries, entry_shape)),
-                _in_packs(unpadded.rows, own_packs, row_shape),
+                _in_packs(unpadded.rows, by_token, row_shape),
                 (-(-np.array(used) // [entry_shape[1], row_shape[1]])).astype(np.int32),
                 cache_first_weight,
                 cache_values,
@@ -71,11 +71,11 @@ class Packer:
         return chunks
 
     def expect(self, needed: Capacities) -> None:
-        """Later chunks start with at least this much room."""
+        """Makes later chunks start with at least this much room."""
         self.capacities = Capacities(*map(max, self.capacities, needed))
 
     def padded_length(self, name: str, needed: int, slack: float) -> int:
-        """Of some other array that goes with the chunks."""
+        """Returns the length to which to pad the named array that goes with the chunks."""
         with self._lock:
             if needed > self._sizes.get(name, 0):
                 self._sizes[name] = math.ceil(needed * slack)
@@ -85,7 +85,7 @@ class Packer:
         return -(-np.bincount(unpadded.rows.filled[1], minlength=self.chunk_size) // ROWS_IN_PACK)
 
     def _shape(self, name: str, needed: int, group: int, spare: float) -> tuple[int, int]:
-        """[groups, their size]. No loop visits unused groups, so there may be many to `spare`."""
+        """Returns (groups, their size). No loop visits unused groups, so many may be `spare`."""
         if max(needed, 1) > self._sizes.get(name, 0):
             self._sizes[name] = 1 << 6
             while self._sizes[name] < needed * self._slack * spare:
@@ -103,7 +103,7 @@ def with_clean_padding(chunk: Chunk) -> Chunk:
 
 
 def _in_packs(rows: Columns, packs: np.ndarray, shape: tuple[int, int]) -> Rows:
-    """Each token's rows, ROWS_IN_PACK at a time. It has so many `packs`."""
+    """Returns each token's rows in its number of `packs`, which hold ROWS_IN_PACK each."""
     packed = Columns(
         ((np.int32, ROWS_IN_PACK), np.int32, (np.float32, ROWS_IN_PACK)), math.prod(shape)
     )
@@ -130,7 +130,7 @@ def _place(
 
 
 def _grouped(columns: Columns, shape: tuple[int, int]) -> list[np.ndarray]:
-    """With zeros to the end of their last group. The rest is never read."""
+    """Returns the columns in groups, with zeros to the end of the last group that is used."""
     arrays, end = columns.at_length(math.prod(shape)), len(columns)
     for array in arrays:
         array[end : end + -end % shape[1]] = 0

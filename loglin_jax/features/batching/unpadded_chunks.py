@@ -1,4 +1,4 @@
-"""The features that fire for some tokens, as the tables list them."""
+"""Holds the features that fire for some tokens, as the tables list them."""
 
 import functools
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from loglin_jax.text.vocabulary import Tokens, count_within
 
 
 class Outputs(NamedTuple):
-    """The vocabulary laid out class by class. A word's place in that order is its *slot*."""
+    """Lays out the vocabulary class by class. A word's place in that order is its *slot*."""
 
     class_of: np.ndarray  # [words]
     slot_of: np.ndarray  # [words]
@@ -30,7 +30,7 @@ class Outputs(NamedTuple):
 
 
 class Capacities(NamedTuple):
-    """How many of each a chunk can hold before it must grow."""
+    """Says how many of each a chunk can hold before it must grow."""
 
     entries: int = 0
     rows: int = 0
@@ -38,7 +38,7 @@ class Capacities(NamedTuple):
 
 
 class UnpaddedChunk:
-    """A chunk in the making, to which each table adds the features that fire."""
+    """Holds a *cell* for each score of some tokens. Each table adds the features that fire."""
 
     def __init__(
         self,
@@ -49,7 +49,7 @@ class UnpaddedChunk:
         every_word: bool = False,
         capacities: Capacities = Capacities(),  # noqa: B008
     ) -> None:
-        """A token's rivals are the words of its class, or else `every_word`."""
+        """Makes an empty chunk. A token's rivals are the words of its class, or `every_word`."""
         self.positions, self.chunk_size, self.every_word = positions, chunk_size, every_word
         self.classes = outputs.classes
         words = tokens.ids[positions]
@@ -60,10 +60,8 @@ class UnpaddedChunk:
         self.high = outputs.first_slot[self.observed_class + 1]
         if every_word:
             self.low[:], self.high[:] = 0, len(outputs.slot_of)
-        self.first_word_cell, self.word_cells = (
-            chunk_size * self.classes,
-            int(np.sum(self.high - self.low)),
-        )
+        self.first_word_cell = chunk_size * self.classes
+        self.word_cells = int(np.sum(self.high - self.low))
         self.base = (self.first_word_cell + np.cumsum(self.high - self.low) - self.high).astype(
             np.int32
         )
@@ -75,23 +73,23 @@ class UnpaddedChunk:
 
     @functools.cached_property
     def entries(self) -> Columns:
-        """Weight, cell and value."""
+        """Returns the single features, as columns of weight, cell and value."""
         return Columns((np.int32, np.int32, np.float32), self._capacities.entries)
 
     @functools.cached_property
     def rows(self) -> Columns:
-        """First weight, token and value."""
+        """Returns the features that cover every class, as first weight, token and value."""
         return Columns((np.int32, np.int32, np.float32), self._capacities.rows)
 
     @functools.cached_property
     def caches(self) -> Columns:
-        """First weight, and [tokens, classes] values."""
+        """Returns the caches of classes, as first weight and [tokens, classes] values."""
         values = np.float32, (self.chunk_size, self.classes)
         return Columns((np.int32, values), self._capacities.caches)
 
 
 def options(unpadded: UnpaddedChunk, outputs: Outputs) -> dict[str, OutputFeatures]:
-    """An unpadded chunk of one token and every word, in the definition's layout."""
+    """Returns the features of a chunk of one token and every word, in the definition's layout."""
     classes, columns = np.arange(unpadded.classes), [unpadded.entries.filled]
     for first, _, value in zip(*unpadded.rows.filled, strict=True):
         columns.append((first + classes, classes, np.full(len(classes), value)))

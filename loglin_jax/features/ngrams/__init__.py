@@ -1,1 +1,1 @@
-"""The index of a flat n-gram model, for the nested path."""
+"""Indexes a flat n-gram model, for the nested path."""

@@ -1,4 +1,4 @@
-"""Finding and counting the n-grams of a text."""
+"""Finds and counts the n-grams of a text."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -21,7 +21,7 @@ Note = Callable[[Rows, np.ndarray, np.ndarray], None]
 
 
 class _Level(NamedTuple):
-    """The histories of one order."""
+    """Holds the histories of one order."""
 
     rows: Rows  # the tokens that may have one
     live: Rows  # their places among those of the order below

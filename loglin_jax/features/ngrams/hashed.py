@@ -1,4 +1,4 @@
-"""An n-gram model as one hash table, which compiled loops score from.
+"""Keeps an n-gram model as one hash table, from which compiled loops score.
 
 Read backwards, the n-grams and the histories make one tree: a node is its parent with one older
 word. It holds the score of the longest n-gram that it ends in, and ln Z of the longest history.
@@ -50,7 +50,7 @@ class HashedNgrams:
 
     @functools.cached_property
     def log_prob_after(self) -> Callable[[tuple[int, ...], bool, int], float]:
-        """Of one word after the words of its line, before which `<s>` stands if `bos`."""
+        """Returns a function of (the line so far, whether `<s>` starts it, a word) to ln p."""
         # For these types alone, since telling them takes longer than the loop does.
         types = tuple(map(numba.typeof, (*self._model, array.array("i"), True, 0)))
         step = functools.partial(_log_prob_after.compile(types), *self._model)
@@ -59,14 +59,12 @@ class HashedNgrams:
     def _filled(
         self, index: NgramIndex, weights: np.ndarray, log_normalisers: np.ndarray, nodes: int
     ) -> bool:
-        """Makes the table, unless it needs more nodes than that."""
+        """Makes the table, and returns whether so many nodes were enough."""
         words, slots = self._words, min(int(SLOTS_PER_NODE * nodes) + 8, 0xFFFFFFFF)
         keys = self._keys = np.zeros(slots, np.int64)
         values = self._values = np.zeros((words + 1 + slots, 2))
-        values[:words, SCORE], values[: words + 1, LOG_NORMALISER] = (
-            weights[:words],
-            log_normalisers[0],
-        )
+        values[:words, SCORE] = weights[:words]
+        values[: words + 1, LOG_NORMALISER] = log_normalisers[0]
         ngram_nodes, scores = np.arange(words), np.array(weights[:words], np.float64)
         first_ngram, first_history, free = words, 1, np.array([int(MOST_FILLED * slots)])
         add, history_nodes = functools.partial(_add, keys, values, words, free), ngram_nodes
@@ -90,7 +88,10 @@ def _add(
     parents: np.ndarray,
     oldest: np.ndarray,
 ) -> np.ndarray:
-    """Their nodes, while there are `free` slots. A new one starts with its parent's values."""
+    """Returns the n-grams' nodes, adding any new ones while there are `free` slots.
+
+    A new node starts with its parent's values.
+    """
     nodes, new = np.zeros(len(parents), np.int64), np.zeros(len(parents), np.bool_)
     for start in range(0, len(nodes), TOKENS_IN_BLOCK):
         stop = min(start + TOKENS_IN_BLOCK, len(nodes))
@@ -120,7 +121,10 @@ def _log_probs(
     found: np.ndarray,
     scratch: Any,
 ) -> None:
-    """Of the tokens from the `first`. A block goes one order at a time, so that reads overlap."""
+    """Fills `found` with ln p of the tokens from the `first` on.
+
+    A block goes one order at a time, so that its reads from memory overlap.
+    """
     (ids, place, depth, bos), (nodes, live, wanted) = text, scratch
     for start in range(first, first + len(found), TOKENS_IN_BLOCK):
         before, stop = max(start - 1, 0), min(start + TOKENS_IN_BLOCK, first + len(found))
@@ -178,7 +182,7 @@ def _log_prob_after(
 
 @inlined
 def _deepest(keys: np.ndarray, words: int, node: int, ids: Any, count: int, bos: bool) -> int:
-    """From a root, back through the first `count` of the `ids`."""
+    """Returns the last node on the way from a root back through the first `count` `ids`."""
     for k in range(count - 1, -1 - bos, -1):
         slot = _slot(keys, _key(node, ids[k] if k >= 0 else words, words))
         if keys[slot] == _EMPTY:
@@ -199,7 +203,7 @@ def _key(parent: int, oldest: int, words: int) -> int:
 
 @inlined
 def _slot(keys: np.ndarray, key: int) -> Any:
-    """Where the key is, or else where it would go."""
+    """Returns the slot where the key is, or else where it would go."""
     slot = _home(key, len(keys))
     while (keys[slot] != key) & (keys[slot] != _EMPTY):
         slot = slot + np.uint64(1) if np.int64(slot) + 1 < len(keys) else np.uint64(0)

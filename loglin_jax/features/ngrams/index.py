@@ -1,4 +1,4 @@
-"""The index of an n-gram model: which histories and n-grams exist, and their numbers.
+"""Indexes an n-gram model: says which histories and n-grams exist, and numbers them.
 
 A history's key pairs the number of its shorter history with its oldest word. An n-gram's key
 pairs the number of its history with the predicted word. So keys stay small at any order.
@@ -44,7 +44,7 @@ class NgramIndex:
         return Span.end_to_end((f"ngram{n}", "word", size) for n, size in enumerate(self.sizes, 1))
 
     def history_numbers(self, tokens: Tokens | NgramList) -> np.ndarray:
-        """[tokens, order] each token's histories, numbered across all orders, or ABSENT."""
+        """Returns [tokens, order] each token's histories, numbered across orders, or ABSENT."""
         numbers = np.full((len(self.histories), len(tokens)), ABSENT, np.int32)
         numbers[0] = 0
         # Only a history that was found can be the end of a longer one.
@@ -56,7 +56,7 @@ class NgramIndex:
         return numbers.T
 
     def features(self, histories: np.ndarray, words: np.ndarray) -> np.ndarray:
-        """[tokens, order] the weights that fire for each history and word, padded with ABSENT."""
+        """Returns [tokens, order] the weights that fire for each history and word, or ABSENT."""
         numbers = np.full(histories.T.shape, ABSENT, np.int32)
         numbers[0] = words
         live, history_starts = np.arange(len(words)), _starts(self.histories)
@@ -70,7 +70,7 @@ class NgramIndex:
         return numbers.T
 
     def after(self, histories: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """For each order above 1, the (token, word, weight) of all that follow the histories."""
+        """Yields for each order above 1 the (token, word, weight) that follow the histories."""
         size, history_starts = self.sizes[0], _starts(self.histories)
         for n, start in list(enumerate(_starts(self.ngrams)))[1:]:
             # An ABSENT history's keys would be below zero, so it finds none.
@@ -81,7 +81,7 @@ class NgramIndex:
             yield tokens, self.ngrams[n][places] - first[tokens], places + start
 
     def following(self, histories: np.ndarray) -> np.ndarray:
-        """[words, order] the weights that fire for every word, after one token's histories."""
+        """Returns [words, order] the weights that fire for each word after one token's history."""
         numbers = np.full((self.sizes[0], len(histories)), ABSENT, np.int32)
         numbers[:, 0] = np.arange(self.sizes[0])
         for n, (_, words, weights) in enumerate(self.after(histories[None]), 1):
@@ -102,7 +102,7 @@ class NgramIndex:
         return NgramList(words)
 
     def prefixes(self) -> np.ndarray:
-        """The number of each n-gram less its newest word, or ABSENT if that is not listed.
+        """Returns the number of each n-gram less its newest word, or ABSENT if that has none.
 
         `</s>` stands in for `<s>`, and for the nothing before a unigram.
         """
@@ -133,7 +133,7 @@ class NgramIndex:
         return Mentions({}, np.flatnonzero(is_word[:, 0]), np.flatnonzero(is_word[:, 1:].any(1)))
 
     def grown(self, size: int) -> "NgramIndex":
-        """For a vocabulary that has more words after these. Only the unigrams gain any."""
+        """Returns the index for a vocabulary with more words after these, which gain unigrams."""
         before = self.sizes[0]
         histories, ngrams = self.histories[:1], [np.arange(size)]
         for table in self.histories[1:]:
@@ -151,16 +151,16 @@ class NgramIndex:
     @classmethod
     def restore(cls, stored: Mapping[str, Any]) -> "NgramIndex":
         orders = range(1, 1 + sum(name.endswith(".features") for name in stored))
-        parts = "histories", "features"
-        return cls(*([stored[f"ngram{n}.{part}"] for n in orders] for part in parts))
+        histories = [stored[f"ngram{n}.histories"] for n in orders]
+        return cls(histories, [stored[f"ngram{n}.features"] for n in orders])
 
     def tree(self) -> "Tree":
-        """Its n-grams, linked for the nested path, with counts of zero."""
+        """Returns the n-grams, linked for the nested path, with counts of zero."""
         counts = (np.zeros(sum(map(len, x)), np.int32) for x in (self.ngrams, self.histories))
         return link(self, self.suffixes(), *counts)
 
     def suffixes(self) -> list[np.ndarray]:
-        """For each order, the place of each n-gram's suffix in the order below."""
+        """Returns for each order the place of each n-gram's suffix in the order below."""
         words = self.sizes[0]
 
         def of_order(n: int) -> np.ndarray:
@@ -171,7 +171,7 @@ class NgramIndex:
         return [np.zeros(words, np.int32), *threads.ahead(of_order, range(1, len(self.ngrams)))]
 
     def counted(self, tree: "Tree", tokens: Tokens | NgramList) -> "Tree":
-        """The tree, with this text's counts."""
+        """Returns the tree with this text's counts."""
         sizes = len(tree.ngram_count), len(tree.history_count), len(tree.history_count)
         totals: list[Any] = [0, 0, 0]
         for piece in _in_pieces(tokens, len(self.ngrams)):
@@ -185,7 +185,7 @@ class NgramIndex:
 
 
 def _in_pieces(tokens: Tokens | NgramList, order: int) -> Iterator[Tokens | NgramList]:
-    """So that a long text needs no arrays as long as itself."""
+    """Yields the text in pieces, so that a long one needs no arrays as long as itself."""
     if isinstance(tokens, NgramList) or len(tokens) <= TOKENS_IN_PART:
         yield tokens
         return
@@ -201,7 +201,7 @@ def link(
     ngram_count: np.ndarray,
     history_count: np.ndarray,
 ) -> "Tree":
-    """With the `suffixes` as the index would give them."""
+    """Returns the tree of the index, given its `suffixes` and its counts."""
     from loglin_jax.core.nested import Tree
 
     words = index.sizes[0]
@@ -214,7 +214,7 @@ def link(
 
 
 def _forest(levels: list[np.ndarray]) -> "Forest":
-    """From each node's parent's place in the level before. The first level holds the roots."""
+    """Returns a forest, given each parent's place in the level before. The roots come first."""
     from loglin_jax.core.forest import Forest, block_width
 
     starts = _starts(levels)
@@ -230,5 +230,5 @@ def _forest(levels: list[np.ndarray]) -> "Forest":
     return Forest(parent, np.array(blocks, np.int32).reshape(-1, 2))
 
 
-def _starts(parts: list[np.ndarray]) -> np.ndarray:
-    return np.cumsum([0, *map(len, parts[:-1])], dtype=np.int32)
+def _starts(tables: list[np.ndarray]) -> np.ndarray:
+    return np.cumsum([0, *map(len, tables[:-1])], dtype=np.int32)

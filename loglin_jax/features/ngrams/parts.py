@@ -1,8 +1,8 @@
-"""Counting a long text a part at a time, and keeping only some of its n-grams.
+"""Counts a long text a shard at a time, and keeps only some of its n-grams.
 
-A part is the tokens that follow some range of words. All the histories that end in those words are
-its own, with all their n-grams, so above unigrams no count is split between parts. Histories are
-sorted by their newest word first, so the parts' tables need only be laid end to end.
+A shard is the tokens that follow some range of words. It has all the histories that end in those
+words, with all their n-grams, so above unigrams no count is split between shards. Histories are
+sorted by their newest word first, so the shards' tables need only be laid end to end.
 """
 
 import itertools
@@ -15,15 +15,15 @@ from loglin_jax.core.nested import Tree
 from loglin_jax.features.ngrams.index import TOKENS_IN_PART, NgramIndex, link
 from loglin_jax.text.vocabulary import Tokens
 
-Columns = list[tuple[Any, ...]]  # some arrays from each part
+Columns = list[tuple[Any, ...]]  # some arrays from each shard
 
 
 def ranges_of(tokens: Tokens) -> list[range]:
-    """Of words, and then `<s>`. One that is commoner than a part is long makes a longer part."""
+    """Returns each shard's range of words, with `<s>` last. A very common word makes a long one."""
     counts = np.zeros(tokens.bos_id + 1, np.int64)
     np.add.at(counts, tokens.back(1), 1)
-    part = (np.cumsum(counts) - counts) // TOKENS_IN_PART
-    cuts = [0, *(np.flatnonzero(np.diff(part)) + 1).tolist(), len(counts)]
+    shard = (np.cumsum(counts) - counts) // TOKENS_IN_PART
+    cuts = [0, *(np.flatnonzero(np.diff(shard)) + 1).tolist(), len(counts)]
     return list(itertools.starmap(range, itertools.pairwise(cuts)))
 
 
@@ -33,7 +33,7 @@ def positions_in(tokens: Tokens, ranges: list[range]) -> Iterator[np.ndarray]:
 
 
 class Joined:
-    """An index of the n-grams that are chosen from each part in turn, with their true counts."""
+    """Builds an index of the n-grams chosen from each shard in turn, with their true counts."""
 
     def __init__(self, words: int, order: int) -> None:
         self._words = words
@@ -42,7 +42,7 @@ class Joined:
         self._histories: list[Columns] = [[] for _ in range(order - 1)]
 
     def add(self, index: NgramIndex, tree: Tree, chosen: np.ndarray, values: np.ndarray) -> None:
-        """Each n-gram's suffix must be `chosen` if it is. The `values` go along with them."""
+        """Adds a shard's `chosen` n-grams, with their `values`. Their suffixes must be chosen."""
         words, first_history, first_below = self._words, 1, 0
         history_below, ngram_below = np.zeros(1, np.int64), np.arange(words)
         for n, span in enumerate(index.spans[1:]):
@@ -61,7 +61,7 @@ class Joined:
             first_history, first_below = first_history + len(history_below), span.start
 
     def finish(self, counts: np.ndarray, values: np.ndarray) -> tuple[NgramIndex, Tree, np.ndarray]:
-        """With the unigrams' counts and values. It lets go of the parts."""
+        """Returns the index, tree and values, given those of the unigrams. It frees the shards."""
         unigrams = np.arange(self._words), np.zeros(self._words, np.int32), counts, values
         keys, suffixes, ngram_counts, every = zip(unigrams, *_end_to_end(self._ngrams), strict=True)
         empty = np.zeros(1, np.int64), counts.sum(keepdims=True)

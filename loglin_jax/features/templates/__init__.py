@@ -1,1 +1,1 @@
-"""The index of any templates, for the general path: attributes, contexts and tables."""
+"""Indexes the features of any templates, for the general path."""

@@ -1,4 +1,4 @@
-"""Attributes: what templates may ask about a word. Each is a table over the vocabulary."""
+"""Builds attributes, which templates may ask of a word. Each is a table over the vocabulary."""
 
 import concurrent.futures
 import contextlib
@@ -43,12 +43,12 @@ Attributes = Mapping[str, Attribute]
 
 
 def names_words(attribute: str) -> bool:
-    """Whether its labels are the words themselves."""
+    """Returns whether the attribute's labels are the words themselves."""
     return bool(re.fullmatch(r"word|rare\d+", attribute))
 
 
 def spell(labels: Sequence[str], numbers: np.ndarray, pattern: str) -> np.ndarray:
-    """The numbered labels as an array of strings, which + joins. An empty one takes no space."""
+    """Returns the numbered labels as an array of strings. An empty label takes no space."""
     distinct, places = np.unique(numbers, return_inverse=True)
     bare = pattern.replace(" {}", "{}")
     texts = ((pattern if labels[k] else bare).format(labels[k]) for k in distinct.tolist())
@@ -93,7 +93,7 @@ def _parse(name: str) -> tuple[str | None, int]:
 
 
 def build_attributes(config: Config, corpus: Corpus) -> Attributes:
-    """The attributes that the templates name, and the output classes under the name `class`."""
+    """Returns the attributes that the templates name, and the output classes under `class`."""
     with pending_attributes(config, corpus) as finish:
         return finish()
 
@@ -139,7 +139,10 @@ def _build(name: str, corpus: Corpus) -> Attribute:
 def grown_attribute(
     name: str, old: Attribute, words: Sequence[str], lexicon: Mapping[str, Sequence[str]]
 ) -> Attribute:
-    """`words` start with the old ones. A label that none of those has is left out."""
+    """Returns the attribute for `words`, which start with the old ones.
+
+    It gains no labels. The exception is an attribute whose labels are the words themselves.
+    """
     before = len(old.of.ids) - 1
     if names_words(name):
         ids = np.append(old.of.ids[:-1], np.arange(before, len(words) + 1)).astype(np.int32)
@@ -187,7 +190,7 @@ def _answers(
 
 
 def _clusters(corpus: Corpus, size: int, rival_price: float = 0.0) -> Attribute:
-    """Each class is named after its commonest words."""
+    """Returns an attribute of so many clusters, each named after its commonest words."""
     from loglin_jax.features.templates.clustering import exchange_clusters
 
     words = corpus.vocabulary.words
@@ -197,6 +200,6 @@ def _clusters(corpus: Corpus, size: int, rival_price: float = 0.0) -> Attribute:
     members: list[list[str]] = [[] for _ in range(classes.max() + 1)]
     for word in np.argsort(-np.bincount(corpus.train.ids, minlength=len(words)), kind="stable"):
         members[classes[word]].append(words[word])
-    labels = [" ".join(group[:3]) + " …" * (len(group) > 3) for group in members]
+    labels = [" ".join(group[:3]) + (" …" if len(group) > 3 else "") for group in members]
     ids = np.append(classes, len(labels)).astype(np.int32)
     return Attribute([*labels, BOS], LabelIds(ids[:, None]))

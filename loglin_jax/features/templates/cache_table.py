@@ -1,4 +1,4 @@
-"""Caches: real-valued features that say how much a word, or a class, has been used of late.
+"""Implements caches, whose values say how much a word, or a class, has been used of late.
 
     value = ln(1 + scale · recent / expected ** rarity)
 
@@ -30,7 +30,7 @@ WINDOW_FOR_ROW = 1 / 8
 
 
 class CacheTable(Table):
-    """A weight for each label of the target, shared by the words that have it."""
+    """Has a weight for each label of the target, shared by the words that have that label."""
 
     def __len__(self) -> int:
         return self.outputs.classes if self.level == "class" else len(self.target.labels)
@@ -113,7 +113,7 @@ class CacheTable(Table):
         return emit
 
     def weight_of_item(self) -> np.ndarray:
-        """For each class, or each slot; ABSENT if it has none."""
+        """Returns the weight of each class, or of each slot; ABSENT if it has none."""
         if self.level == "word":
             return self.target.of.ids[self.outputs.word_in, 0]
         return np.arange(self._num_items, dtype=np.int32)
@@ -125,7 +125,7 @@ class CacheTable(Table):
         return predicted + f" seen{after} within {self.template.window}"
 
     def _links(self, tokens: Tokens, within_class: bool) -> np.ndarray:
-        """From each token to the last one that had the same context, and perhaps the same class."""
+        """Returns for each token the last one with the same context, and perhaps the same class."""
         # A context that training never saw can still repeat, so these are numbered afresh.
         group = np.zeros(len(tokens), np.int32)
         for name, offset in self.template.context:
@@ -141,7 +141,7 @@ class CacheTable(Table):
         return self.outputs.classes if self.level == "class" else len(self.outputs.slot_of)
 
     def _items(self, tokens: Tokens) -> np.ndarray:
-        """What is counted: each token's class, or its word's slot."""
+        """Returns what is counted: each token's class, or its word's slot."""
         return (self.outputs.class_of if self.level == "class" else self.outputs.slot_of)[
             tokens.ids
         ]
@@ -161,7 +161,7 @@ def _recent(
     fade: np.ndarray,
     num_items: int,
 ) -> Arrays:
-    """(token, item, faded count) over the earlier tokens of each one's group.
+    """Returns (token, item, faded count) over the earlier tokens of each token's group.
 
     `time` is empty if it is the same as position. Unsigned indices spare a check.
     """
@@ -200,7 +200,7 @@ def _as_entries(
     boost: np.ndarray,
     out: Arrays,
 ) -> None:
-    """From what `_recent` found. The values still lack their logarithm."""
+    """Writes what `_recent` found as entries, whose values still lack their logarithm."""
     (token, items, recent), (weight, cell, value) = found, out
     for k, item in enumerate(items):
         weight[k], cell[k] = first + max(weight_of[item], 0), base[token[k]] + item
@@ -218,7 +218,7 @@ def _count_classes(
     boost: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """1 + boost × faded count for every class. The window slides where positions run on."""
+    """Writes 1 + boost × faded count for every class, sliding the window where it can."""
     recent, window = np.zeros(len(boost)), len(fade)
     decay = fade[1] if window > 1 else 1.0
     place, time, _ = timeline

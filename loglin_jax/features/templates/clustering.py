@@ -1,4 +1,4 @@
-"""Word classes by exchange clustering (Kneser and Ney 1993).
+"""Finds word classes by exchange clustering (Kneser and Ney 1993).
 
 Each word in turn moves to the class that most raises the likelihood of the training text under
 p(class | previous class) · p(word | class). With f(n) = n ln n, that likelihood is, but for a
@@ -19,17 +19,15 @@ MAX_ROUNDS = 12
 def exchange_clusters(
     stream: np.ndarray, num_words: int, num_classes: int, rival_price: float = 0.0
 ) -> np.ndarray:
-    """Each word's class, numbered without gaps. There is no randomness."""
+    """Returns each word's class, numbered without gaps. There is no randomness."""
     counts = np.bincount(stream, minlength=num_words)
     by_count = np.argsort(-counts, kind="stable")
     num_classes = min(num_classes, num_words)
     classes = np.empty(num_words, np.int32)
     classes[by_count] = np.arange(num_words) % num_classes
     following = np.roll(stream, -1)
-    after, before = (
-        _neighbours(stream, following, num_words),
-        _neighbours(following, stream, num_words),
-    )
+    after = _neighbours(stream, following, num_words)
+    before = _neighbours(following, stream, num_words)
     tallied = np.bincount(
         classes[stream] * num_classes + classes[following], minlength=num_classes**2
     )
@@ -46,7 +44,7 @@ def exchange_clusters(
 
 
 def _neighbours(words: np.ndarray, others: np.ndarray, num_words: int) -> tuple[np.ndarray, ...]:
-    """Where each word's run starts, and in it the words beside it and how often."""
+    """Returns where each word's run starts, and in the runs its neighbours and their counts."""
     found, counts = keys.tally(keys.pair(words, others, num_words))
     return np.searchsorted(found, np.arange(num_words + 1) * num_words), found % num_words, counts
 
@@ -62,7 +60,7 @@ def _exchange(
     f: np.ndarray,
     rival_price: float,
 ) -> int:
-    """One round, in place. Returns how many words moved."""
+    """Makes one round of moves, in place, and returns how many words moved."""
     size = len(pairs)
     flipped = pairs.T.copy()  # so that columns can be read in order too
     totals, members = np.zeros(size, np.int64), np.zeros(size, np.int64)
@@ -111,7 +109,7 @@ def _add_gains(gain: np.ndarray, counts: np.ndarray, extra: int, f: np.ndarray) 
 def _count_by_class(
     word: int, neighbours: tuple[np.ndarray, ...], classes: np.ndarray, out: np.ndarray
 ) -> int:
-    """Fills `out` with the word's other neighbours. Returns how often it is its own."""
+    """Counts the word's other neighbours in `out`, and returns how often it is beside itself."""
     starts, others, counts = neighbours
     out[:] = 0
     repeats = 0

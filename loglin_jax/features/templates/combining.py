@@ -1,4 +1,4 @@
-"""Making one general index from chosen features of others: for caps, shrinking and adapting."""
+"""Makes one general index from chosen features of others, for caps, shrinking and adapting."""
 
 from collections.abc import Sequence
 
@@ -32,7 +32,7 @@ def combine(
 
 
 def _used_contexts(selections: Sequence[Selection]) -> Chosen:
-    """Those of the features, and the shorter ones that they are built on."""
+    """Returns the features' contexts, and the shorter ones that those are built on."""
     marks: dict[Chain, np.ndarray] = {}
     for table, _, numbers in selections:
         chain, contexts = table.chain, table.contexts

@@ -1,4 +1,4 @@
-"""Contexts: the part of a feature that looks at the history.
+"""Numbers contexts, which are what features ask of the history.
 
 A context is a chain of questions. Its number after each question is the place, in a sorted table,
 of the key (its number so far, the answer). Templates that begin alike share their tables.
@@ -44,19 +44,19 @@ def chain_of(template: Template) -> Chain:
 
 
 def chain_name(chain: Chain) -> str:
-    """Its name in a model file."""
+    """Returns the chain's name in a model file."""
     return ",".join(":".join(map(str, question)) for question in chain)
 
 
 def fading(window: int, half_life: float | None) -> np.ndarray:
-    """What a word counts for at each distance from 1 to `window`."""
+    """Returns what a word counts for at each distance from 1 to `window`."""
     return 0.5 ** (np.arange(window) / (half_life or np.inf))
 
 
 def histories(
     tokens: Tokens, positions: np.ndarray, words: Sequence[str], window: int, across_lines: bool
 ) -> Iterator[tuple[str, ...]]:
-    """What a user's function sees: the latest words, after `<s>` if they are all there are."""
+    """Yields what a user's function sees: the latest words, after `<s>` if there are no more."""
     reach = tokens.reach(across_lines)
     for position in positions.tolist():
         recent = tokens.ids[
@@ -77,7 +77,7 @@ class Contexts:
         return len(self.tables[chain_name(chain)]) if chain else 1
 
     def number(self, chain: Chain, tokens: Tokens, known: dict[Any, Any]) -> LabelIds:
-        """[tokens, alternatives] each token's contexts. The first text to ask fills the table.
+        """Returns [tokens, alternatives] each token's contexts. The first text fills the table.
 
         `known` keeps the answers for this text.
         """
@@ -96,14 +96,15 @@ class Contexts:
     def finder(
         self, chain: Chain, tokens: Tokens, known: dict[Any, Any]
     ) -> Callable[[np.ndarray], LabelIds]:
-        """Positions → what `number` gives for them. A bag is too large to keep for a whole text."""
+        """Returns a function from positions to their contexts, as `number` gives them.
+
+        A bag's contexts are found on demand, since they are too many to keep for a whole text.
+        """
         if not (chain and chain[-1].kind == "bag"):
             return self.number(chain, tokens, known).take
-        name, size, so_far = (
-            chain_name(chain),
-            self.radix(chain),
-            self.number(chain[:-1], tokens, known),
-        )
+        name = chain_name(chain)
+        size = self.radix(chain)
+        so_far = self.number(chain[:-1], tokens, known)
         labels = self.attributes[chain[-1].name].of
 
         def wanted(positions: np.ndarray) -> LabelIds:
@@ -141,7 +142,7 @@ class Contexts:
         return Contexts(attributes, self.functions, tables, self.labels)
 
     def answers(self, chain: Chain, numbers: np.ndarray) -> Iterator[tuple[Chain, np.ndarray]]:
-        """From the last question to the first: the chain up to it, and these contexts' answers."""
+        """Yields, from the last question back, the chain up to it and these contexts' answers."""
         for length in range(len(chain), 0, -1):
             start = chain[:length]
             numbers, labels = np.divmod(self.tables[chain_name(start)][numbers], self.radix(start))
@@ -156,7 +157,7 @@ class Contexts:
         return marks
 
     def describe(self, chain: Chain, numbers: np.ndarray) -> np.ndarray:
-        """Contexts as they stand in text, with `_` for a word that is skipped, and a last space."""
+        """Returns contexts as they stand in text, with `_` for a skipped word, and a last space."""
         places: dict[int, np.ndarray] = {}
         spelt = np.full(len(numbers), "", object)
         for start, labels in self.answers(chain, numbers):
@@ -175,7 +176,7 @@ class Contexts:
         return spelt
 
     def radix(self, chain: Chain) -> int:
-        """How many answers the chain's last question has."""
+        """Returns how many answers the chain's last question has."""
         kind, name, *_ = chain[-1]
         labels = (
             self.labels[chain_name(chain)] if kind == "history" else self.attributes[name].labels
@@ -200,7 +201,7 @@ class Contexts:
 
 
 def cross(first: LabelIds, second: LabelIds, second_size: int) -> LabelIds:
-    """The keys of all pairs of each token's alternatives, with the products of their values."""
+    """Returns the keys of all pairs of each token's alternatives, with their values' products."""
     shape = len(first.ids), first.ids.shape[1] * second.ids.shape[1]
     paired = keys.pair(first.ids[:, :, None], second.ids[:, None, :], second_size).reshape(shape)
     if first.values is None and (second.values is None or first.ids.shape[1] == 1):
@@ -212,7 +213,7 @@ def cross(first: LabelIds, second: LabelIds, second_size: int) -> LabelIds:
 def _bag(
     labels: LabelIds, num_labels: int, tokens: Tokens, positions: np.ndarray, question: Question
 ) -> LabelIds:
-    """The labels of the last few tokens. Each counts once, where it last stood."""
+    """Returns the labels of the last few tokens. Each counts once, where it last stood."""
     shape = len(positions), question.distance, labels.ids.shape[1]
     ids, no_values = np.empty(shape, np.int32), np.zeros((0, 0), np.float32)
     values = np.ones(shape if labels.values is not None else (0, 0, 0), np.float32)

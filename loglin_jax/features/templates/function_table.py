@@ -1,4 +1,4 @@
-"""Tables for users' functions of both the history and the word."""
+"""Implements templates that call a user's function of both the history and the word."""
 
 import collections
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ from loglin_jax.text.vocabulary import Tokens
 
 
 class FunctionTable(Table):
-    """A weight for each label that the function gave to a pair in the training text."""
+    """Has a weight for each label that the function gave to a pair in the training text."""
 
     def __len__(self) -> int:
         return len(self.stored["labels"])

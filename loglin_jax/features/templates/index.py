@@ -1,4 +1,4 @@
-"""The index of a model with any templates: its tables, end to end."""
+"""Indexes a model with any templates, by laying its tables end to end."""
 
 import dataclasses
 import functools
@@ -68,7 +68,7 @@ class TemplateIndex:
     def combined(
         cls, sources: Sequence[tuple["TemplateIndex", np.ndarray]]
     ) -> tuple["TemplateIndex", list[np.ndarray]]:
-        """An index of these sorted features of each source, and their numbers in it."""
+        """Returns an index of these sorted features of each source, and their numbers in it."""
         first = sources[0][0]
         contexts = Contexts(first.contexts.attributes, first.contexts.functions)
         index = cls.empty(first.config, contexts, first.word_counts)
@@ -105,7 +105,10 @@ class TemplateIndex:
         return index, np.concatenate(by_table)
 
     def each(self, work: Callable[[Any], Any], items: Sequence[Any], tokens: Tokens) -> list[Any]:
-        """On threads, if the text is long. A user's Python could not be interrupted there."""
+        """Maps `work` over the items, on threads if the text is long and no user's code runs.
+
+        A user's Python could not be interrupted on another thread.
+        """
         if self.calls_user or len(tokens) < 10_000:
             return list(map(work, items))
         return list(threads.ahead(work, items, lead=len(items)))
@@ -142,7 +145,7 @@ class TemplateIndex:
 
     @functools.cached_property
     def calls_user(self) -> bool:
-        """Whether scoring calls a function of the user's."""
+        """Returns whether scoring calls a function of the user's."""
         return any(table.template.history or table.template.function for table in self.tables)
 
     @property
@@ -152,13 +155,13 @@ class TemplateIndex:
 
     @functools.cached_property
     def packer(self) -> "Packer":
-        """Shared by all the texts, so that they share compiled shapes too."""
+        """Returns the packer that all texts share, so that they share compiled shapes too."""
         from loglin_jax.features.batching.packing import Packer
 
         return Packer.suited_to(self.outputs, self.word_counts)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy makes its own packer, since that holds a lock."""
+        """Leaves the packer out of a copy, since it holds a lock."""
         return {name: value for name, value in vars(self).items() if name != "packer"}
 
     def describe(self, span: Span, numbers: np.ndarray, words: Sequence[str]) -> np.ndarray:
@@ -179,7 +182,7 @@ class TemplateIndex:
         return Mentions(attributes, np.concatenate(predicting), np.concatenate(conditioning))
 
     def context_numbers(self) -> np.ndarray:
-        """Each weight's context, numbered across the tables. A cache or a function has one."""
+        """Returns each weight's context, numbered across tables. A cache or a function has one."""
         by_table, first = [], 0
         for table in self.tables:
             numbers = table.contexts_of(np.arange(len(table)))
@@ -188,7 +191,7 @@ class TemplateIndex:
         return np.concatenate(by_table, dtype=np.int32)
 
     def suffixes(self) -> np.ndarray:
-        """For an n-gram, the longest shorter one that it ends in. Any other weight has itself."""
+        """Returns each n-gram's longest listed suffix. Any other weight is given itself."""
         suffix = np.arange(self.spans[-1].stop, dtype=np.int32)
         shorter: dict[tuple[Chain, str], tuple[np.ndarray, int]] = {}
         for table, span in zip(self.tables, self.spans, strict=True):
@@ -210,7 +213,7 @@ class TemplateIndex:
         return suffix
 
     def ngrams(self, chosen: np.ndarray) -> tuple[NgramList, np.ndarray]:
-        """Those of these sorted features that are n-grams of words, and their numbers."""
+        """Returns those of these sorted features that are n-grams of words, and their numbers."""
         rows, numbers = [], []
         for (table, features, contexts), span in zip(
             self._selections(chosen), self.spans, strict=True
@@ -225,7 +228,7 @@ class TemplateIndex:
         return NgramList(np.concatenate(rows)), np.concatenate(numbers)
 
     def stored(self) -> dict[str, Any]:
-        """Arrays and lists of text, by name."""
+        """Returns its arrays and lists of text, by name."""
         stored: dict[str, Any] = {"word_counts": self.word_counts}
         for name, (labels, (ids, values)) in self.contexts.attributes.items():
             stored |= {f"attribute/{name}/labels": list(labels), f"attribute/{name}/ids": ids}

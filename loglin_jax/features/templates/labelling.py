@@ -1,4 +1,4 @@
-"""What users' feature functions answer, as labels and as numbers."""
+"""Turns the answers of users' feature functions into labels and numbers."""
 
 import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -14,7 +14,7 @@ MAX_VALUE = 1e6
 
 
 class Labeller(NamedTuple):
-    """A feature function, with its answer put as the value of each label that fires."""
+    """Calls a feature function, and gives its answer as the value of each label that fires."""
 
     name: str
     function: Callable[..., Any]
@@ -48,7 +48,7 @@ def as_labels(answer: Any) -> Labels:
 
 
 class LabelIds(NamedTuple):
-    """The labels of many things, as numbers."""
+    """Holds the labels of many things, as numbers."""
 
     ids: np.ndarray  # [things, most labels], padded with −1
     values: np.ndarray | None = None  # broadcasts to the same shape; None means 1

@@ -1,4 +1,4 @@
-"""The compiled loops that list which features of a pair table fire, as (weight, cell, value).
+"""Lists which features of a pair table fire, as (weight, cell, value), in compiled loops.
 
 A table is far larger than the processor's cache, so the loops ask for what they will read well
 before they read it. Their indices are unsigned, which spares the check for negative ones.
@@ -19,7 +19,7 @@ Runs = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 @compiled
 def runs_of(contexts: np.ndarray, values: np.ndarray, starts: np.ndarray) -> Runs:
-    """`contexts` and `values` are [tokens, alternatives]."""
+    """Returns the runs of these `contexts` and `values`, which are [tokens, alternatives]."""
     token, context = np.empty(contexts.size, np.int32), np.empty(contexts.size, np.int32)
     value, size = np.empty(contexts.size, np.float32), np.uint64(0)
     for i in range(len(contexts)):
@@ -51,7 +51,7 @@ def take_rows(runs: Runs, first: int, classes: int, out: Arrays) -> int:
 
 @compiled
 def narrow_to_rivals(runs: Runs, targets: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
-    """Of each run, only the features of the token's rivals fire."""
+    """Narrows each run, in place, to the features of its token's rivals."""
     token, _, start, stop = runs
     for block in range(0, len(token), SEARCHES_AT_ONCE):
         some = slice(block, block + SEARCHES_AT_ONCE)
@@ -100,7 +100,7 @@ def of_labels(
     num_labels: int,
     out: Arrays,
 ) -> int:
-    """Many words may share a label, so each rival looks its own up.
+    """Lists the features whose targets are labels, by looking up each rival's labels.
 
     `out` needs a place for each label of each rival of each run. Returns how many fire.
     """
@@ -141,10 +141,10 @@ def spell_out(runs: Runs, targets: np.ndarray, first: int, base: np.ndarray, out
     (weight, cell, value), size = out, np.uint64(0)
     for run in range(len(token)):
         _fetch_ahead(targets, start, stop, run)
-        shift, own = base[np.uint32(token[run])], amount[run]
+        shift, run_value = base[np.uint32(token[run])], amount[run]
         for feature in range(np.uint64(start[run]), np.uint64(stop[run])):
             weight[size], cell[size] = first + np.int64(feature), shift + targets[feature]
-            value[size] = own
+            value[size] = run_value
             size += np.uint64(1)
 
 

@@ -1,4 +1,4 @@
-"""Tables with a weight for each (context, target) that training saw: n-grams, skips, triggers."""
+"""Implements n-grams, skips and triggers: a weight for each (context, target) that training saw."""
 
 from collections.abc import Callable, Sequence
 from typing import Self
@@ -24,7 +24,7 @@ WELL_FILLED = 1 / 8
 
 
 class PairTable(Table):
-    """Context c owns the features from starts[c] up to starts[c + 1], sorted by `targets`."""
+    """Gives context c the features from starts[c] up to starts[c + 1], sorted by `targets`."""
 
     def __len__(self) -> int:
         return len(self.stored["targets"])
@@ -151,7 +151,7 @@ def _common_pairs(
     size: int,
     least: int,
 ) -> keys.Tally:
-    """The keys of (context, label) that occur so often. Many are counted a few labels at a time."""
+    """Counts the keys of (context, label) that occur `least` times, in rounds if they are many."""
     pairs = len(words) * find(np.zeros(1, int)).ids.size * labels.shape[1]
     rounds, tallies = min(pairs // PAIRS_AT_ONCE + 1, size), []
     for turn in range(max(rounds, 1)):

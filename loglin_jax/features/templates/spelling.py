@@ -1,4 +1,4 @@
-"""What can be told from a word's letters. Add an attribute here and every template can use it."""
+"""Tells what it can from a word's letters. Add an attribute here and every template can use it."""
 
 import itertools
 import unicodedata
@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 
 def shape(word: str) -> str:
-    """`Mr.` gives `Aa.`, `1,500` gives `0,0`, and letters without case give `x`."""
+    """Returns `Aa.` for `Mr.`, `0,0` for `1,500`, and `x` for letters without case."""
 
     def kind(letter: str) -> str:
         if letter.isalpha():

@@ -1,8 +1,9 @@
-"""The scores of a few tokens, straight from the tables, in one compiled loop.
+"""Scores a few tokens straight from the tables, in one compiled loop.
 
-A chunk costs some calls of NumPy for each table, however few its tokens. A decoder cannot wait for
-that, so here the tables are described as data, and a loop goes through them token by token. Tests
-hold the two equal.
+A chunk costs some calls of NumPy for each table, however few its tokens. So here the tables are
+described as data, and a loop goes through them token by token. Tests hold the two equal. Without
+this loop, the benchmark's `score_rich` takes 57 times as long for `advance`, 4 times for
+`advance_batch` and 15 times for `generate`.
 """
 
 from typing import Any
@@ -41,7 +42,7 @@ _QUESTION, _PAIRS, _CACHE = (
 
 
 class TokenScorer:
-    """For an index that calls no function of the user's."""
+    """Scores by an index whose tables all have a `token_loop`."""
 
     def __init__(self, index: TemplateIndex, weights: np.ndarray) -> None:
         self._index, self._arrays = index, list[np.ndarray]()
@@ -64,17 +65,15 @@ class TokenScorer:
         )
 
     def scores(self, tokens: Tokens, chunk: UnpaddedChunk) -> np.ndarray:
-        """θ·f of each of the chunk's cells, plus any offsets."""
+        """Returns θ·f of each of the chunk's cells, plus any offsets."""
         cells = np.zeros(chunk.first_word_cell + chunk.word_cells)
         if chunk.offsets is not None:
             cells += chunk.offsets
         text = tokens.ids, tokens.place, tokens.depth, tokens.bos, tokens.bos_id
         rivals = chunk.positions, chunk.low, chunk.high, chunk.base, chunk.classes
         most = self._most_contexts * min(len(chunk.positions), TOKENS_TOGETHER)
-        bounds, (owners, contexts, places) = (
-            np.zeros(len(self._questions) + 1, int),
-            np.empty((3, most), int),
-        )
+        bounds = np.zeros(len(self._questions) + 1, int)
+        (owners, contexts, places) = np.empty((3, most), int)
         listed = bounds, owners, contexts, np.empty(most), places
         _add_scores(*self._model, text, rivals, cells, listed, np.zeros(self._most_labels + 1))
         return cells
@@ -89,7 +88,7 @@ class TokenScorer:
         return self._add(of.ids, np.int32), self._add(of.full_values(), np.float32), of.ids.shape[1]
 
     def _question(self, chain: Chain) -> int:
-        """The number of the chain's last question, which comes after those of the others."""
+        """Returns the number of the chain's last question, adding any questions that are new."""
         if chain not in self._questions:
             before, contexts = self._question(chain[:-1]), self._index.contexts
             kind, name, distance, across_lines, half_life = chain[-1]
@@ -140,7 +139,7 @@ def _add_scores(
     listed: Any,
     amounts: np.ndarray,
 ) -> None:
-    """A few tokens go through each table together, so that their reads from memory overlap.
+    """Adds θ·f to the cells. A few tokens go through a table together, so their reads overlap.
 
     The contexts of question q are `listed` from bounds[q] up to bounds[q + 1]. `amounts` stays 0.
     """
@@ -192,7 +191,7 @@ def _ask(
     end: int,
     is_taken: np.ndarray,
 ) -> int:
-    """Lists from `end` on the key of each context so far with each answer. Gives the new end."""
+    """Lists from `end` on the key of each context so far with each answer. Returns the end."""
     (ids, place, depth, _, _), (bounds, tokens, keys, values, _) = text, listed
     labels = array_at(arrays, question.labels, np.int32)
     label_values = array_at(arrays, question.values, np.float32)
@@ -206,10 +205,8 @@ def _ask(
             for k in range(word * question.width, (word + 1) * question.width):
                 if word != ABSENT and labels[k] != ABSENT and not is_taken[labels[k]]:
                     is_taken[labels[k]] = question.is_bag  # a bag has each where it last stood
-                    tokens[end], keys[end] = (
-                        tokens[before],
-                        keys[before] * question.radix + labels[k],
-                    )
+                    tokens[end] = tokens[before]
+                    keys[end] = keys[before] * question.radix + labels[k]
                     values[end] = values[before] * label_values[k] * fade[back]
                     end += 1
         for back in range(seen if question.is_bag else 0):
@@ -220,7 +217,7 @@ def _ask(
 
 @without_allocation
 def _keep_known(table: np.ndarray, listed: Any, start: int, end: int) -> int:
-    """Turns those keys into their places in the table, and drops any others. Gives the new end."""
+    """Turns those keys into their places in the table, and drops any others. Returns the end."""
     (_, tokens, keys, values, places), left = listed, len(table)
     wanted, found = keys[start:end], places[start:end]
     found[:] = 0
@@ -239,7 +236,7 @@ def _keep_known(table: np.ndarray, listed: Any, start: int, end: int) -> int:
 
 @inlined
 def _back(text: Any, at: int, offset: int) -> int:
-    """As `Tokens.back`."""
+    """Returns the word so far before a token, as `Tokens.back` does."""
     ids, place, depth, bos, bos_id = text
     if place[at] >= offset:
         return ids[at - offset]
@@ -250,7 +247,7 @@ def _back(text: Any, at: int, offset: int) -> int:
 def _add_run(
     scores: np.ndarray, low: int, targets: np.ndarray, weights: np.ndarray, value: float
 ) -> None:
-    """The `scores` are those of the targets from `low` on."""
+    """Adds a run's weights to the `scores`, which are those of the targets from `low` on."""
     start = first_at_least(targets, 0, len(targets), low) if low else 0
     last = start + len(scores) - 1
     if last < len(targets) and targets[last] == low + len(scores) - 1:  # it has them all
@@ -303,10 +300,8 @@ def _add_cache(
     recent: np.ndarray,
 ) -> None:
     ids, place, depth, _, _ = text
-    fade, context = (
-        array_at(arrays, cache.fade, np.float64),
-        array_at(arrays, cache.context, np.int64),
-    )
+    fade = array_at(arrays, cache.fade, np.float64)
+    context = array_at(arrays, cache.context, np.int64)
     for back in range(min(depth[at] if cache.across_lines else place[at], len(fade))):
         earlier = at - 1 - back
         seen = np.uint32(item_of[np.uint32(ids[np.uint64(earlier)])] - low)

@@ -18,7 +18,6 @@ from loglin_jax.core import general
 from loglin_jax.features.batching.packing import Packer
 from loglin_jax.features.templates import cache_table
 from loglin_jax.features.templates.indexed_text import IndexedText
-from loglin_jax.models import template_model
 from loglin_jax.settings import registry
 
 NEW_TEXT = [*sample.lines(3, 6), "<unk> Oslo <unk> Oslo"]
@@ -70,13 +69,6 @@ def test_a_cache_of_classes_is_the_same_as_a_row_and_one_by_one(model, has_aside
     (as_rows,) = model.lm.distributions(tokens, groups)
     monkeypatch.setattr(cache_table, "WINDOW_FOR_ROW", 100)
     assert_allclose(next(model.lm.distributions(tokens, groups)), as_rows, atol=1e-5)
-
-
-def test_scoring_on_several_threads_changes_nothing(model, monkeypatch):
-    alone = log_probs(model, NEW_TEXT[:3])
-    monkeypatch.setattr(template_model, "LEAST_FOR_THREAD", 1)
-    monkeypatch.setattr(template_model.threads, "cores", lambda: 3)
-    assert_array_equal(log_probs(model, NEW_TEXT[:3]), alone)
 
 
 def test_the_features_are_those_that_training_saw_often_enough(run):

@@ -17,6 +17,7 @@ import loglin_jax as ll
 from loglin_jax.features.ngrams.hashed import HashedNgrams
 from loglin_jax.formats.markers import ABSENT
 from loglin_jax.models import ngram_model, template_model
+from loglin_jax.runtime import threads
 from loglin_jax.text import numbering, splitting
 from loglin_jax.text.tokenizers import Tokenizer
 from loglin_jax.text.vocabulary import NgramList, Tokens
@@ -125,21 +126,35 @@ def test_a_long_text_gets_the_figures_of_a_short_one(folder, request, monkeypatc
     assert_allclose(figures(), expected, rtol=1e-6)
 
 
-@pytest.mark.parametrize("classes", [1, 3])
-def test_going_token_by_token_gives_what_chunks_do(classes, tmp_path, monkeypatch):
+@pytest.fixture(scope="module", params=[1, 3], ids=["flat", "factored"])
+def without_functions(request, tmp_path_factory):
+    """A model with random weights, and every template that can go token by token."""
     templates = {k: x for k, x in sample.TEMPLATES.items() if not (x.history or x.function)}
-    task = ll.prepare(sample.config(tmp_path, classes, templates))
-    weights = np.random.default_rng(0).normal(0, 0.3, len(task.features))
-    lm = task.model({"sparse": weights}).lm
+    task = ll.prepare(sample.config(tmp_path_factory.mktemp("text"), request.param, templates))
+    return task.model({"sparse": np.random.default_rng(0).normal(0, 0.3, len(task.features))})
+
+
+@pytest.mark.parametrize("bos", [True, False])
+def test_going_token_by_token_gives_what_chunks_do(without_functions, bos):
+    lm = without_functions.lm
     ids = samples.encode([*sample.TRAIN, *sample.lines(3, 9), "<unk> Ann"], lm.vocabulary)[1].ids
-    for bos in True, False:
-        tokens = Tokens.of(ids, np.array([3, len(ids) - 3]), len(lm.vocabulary), bos)
-        by_token, every = lm.text_log_probs(tokens), lm.next_log_probs(tokens.part(3, 40))
-        assert "_scorer" in vars(lm)
-        with monkeypatch.context() as patch:
-            patch.setattr(template_model.TemplateModel, "_goes_by_token", lambda *_: False)
-            assert_allclose(by_token, lm.text_log_probs(tokens), atol=1e-6)
-            assert_allclose(every, lm.next_log_probs(tokens.part(3, 40)), atol=1e-6)
+    # Each file starts afresh. One copy of the two is short enough to go by token, and many are not.
+    copies, sizes = template_model.FEW_TOKENS // len(ids) + 1, [3, len(ids) - 3]
+    few, many = (
+        Tokens.of(np.tile(ids, k), np.tile(sizes, k), len(lm.vocabulary), bos) for k in (1, copies)
+    )
+    assert copies > 1
+    assert_allclose(lm.text_log_probs(few), lm.text_log_probs(many)[: len(ids)], atol=1e-6)
+    (by_chunk,) = lm.distributions(few, [np.array([39])])
+    assert_allclose(lm.next_log_probs(few.part(3, 40)), by_chunk[0], atol=1e-5)
+
+
+def test_scoring_on_several_threads_changes_nothing(without_functions, monkeypatch):
+    model, lines = without_functions, sample.lines(5, 4 * template_model.LEAST_FOR_THREAD)
+    states, words = list(map(model.begin, lines)), [line.split()[0] for line in lines]
+    monkeypatch.setattr(threads, "cores", lambda: 3)
+    one_by_one = [score for score, _ in map(model.advance, states, words)]
+    assert_allclose(model.advance_batch(states, words)[0], one_by_one, rtol=0, atol=1e-12)
 
 
 @pytest.mark.parametrize("folder", [NGRAMS, RICH], ids=["ngrams", "rich"])

@@ -33,11 +33,11 @@ def test_every_way_of_asking_agrees(model):
 
 
 @pytest.mark.parametrize("path", sorted(STORED.rglob("*.npz")), ids=lambda x: x.parent.name)
-def test_a_model_that_has_been_used_can_be_pickled_with_its_states(path, monkeypatch):
-    monkeypatch.setattr(template_model, "FEW_TOKENS", 1)  # so that a short text goes by chunks
+def test_a_model_that_has_been_used_can_be_pickled_with_its_states(path):
+    lines = LINES * template_model.FEW_TOKENS  # so many that they go by chunks
 
     def answers(model, state):
-        return model.score_batch(LINES).tolist(), model.advance(state, "w2"), model.predict(state)
+        return model.score_batch(lines).tolist(), model.advance(state, "w2"), model.predict(state)
 
     model = ll.load(path)
     state = model.begin("w1")

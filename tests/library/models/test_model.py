@@ -68,13 +68,11 @@ def test_a_failed_save_leaves_the_old_file(model, tmp_path, monkeypatch):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
-def test_bad_model_files_say_what_they_are(model, tmp_path, monkeypatch):
+def test_bad_model_files_say_what_they_are(model, tmp_path):
     model.save(tmp_path / "whole")
     (tmp_path / "truncated").write_bytes((tmp_path / "whole").read_bytes()[:-200])
     (tmp_path / "not a loglin").write_text("plain text")
-    with monkeypatch.context() as patch:
-        patch.setattr(model_file, "VERSION", model_file.VERSION + 1)
-        model.save(tmp_path / "newer")
+    model_file.write(tmp_path / "newer", {"version": model_file.VERSION + 1})
     for kind in ("truncated", "not a loglin", "newer", "does not exist"):
         with pytest.raises(ll.InputError, match=f"{kind} .*{kind}"):
             ll.load(tmp_path / kind)
