@@ -1,16 +1,16 @@
-"""A language model whose scores are sums of named weights, so that they can be explained."""
+"""Defines a language model whose scores are sums of named weights, and so can be explained."""
 
 import abc
 import collections
 import dataclasses
 import functools
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Protocol, Self
 
 import numpy as np
 
 from loglin_jax.features.interface import FeatureIndex, OutputFeatures
 from loglin_jax.formats.markers import ABSENT
-from loglin_jax.inference.language_model import LanguageModel
+from loglin_jax.inference.language_model import Factor, LanguageModel
 from loglin_jax.text.vocabulary import Tokens
 
 if TYPE_CHECKING:  # n-grams are scored without it
@@ -21,7 +21,7 @@ DENSE = "dense term"  # in the place of a template's name, which cannot have a s
 
 
 class DenseTerm(Protocol):
-    """It adds scale × g(h)·e to each score."""
+    """A dense term adds scale × g(h)·e to each score."""
 
     @property
     def scale(self) -> float: ...
@@ -30,21 +30,7 @@ class DenseTerm(Protocol):
     def vectors(self) -> np.ndarray: ...
 
     def next_values(self, tokens: Tokens) -> dict[str, np.ndarray]:
-        """g(h)·e of each output of each softmax, in the place of the last token."""
-
-
-class Factor(NamedTuple):
-    """One softmax, as each word meets it. A flat model has one factor, and a factored one two."""
-
-    options: OutputFeatures
-    output: np.ndarray  # [words] the output that stands for the word: its class, or itself
-    scores: np.ndarray  # [words] θ·f of that output, plus any dense term
-    log_normalisers: np.ndarray  # [words] ln Z over that output's rivals
-    dense_values: np.ndarray | None  # [words] g(h)·e of that output
-
-    @property
-    def log_probs(self) -> np.ndarray:
-        return self.scores - self.log_normalisers
+        """Returns g(h)·e of each output of each softmax, in the place of the last token."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -55,19 +41,24 @@ class LogLinearModel(LanguageModel):
 
     @abc.abstractmethod
     def options(self, tokens: Tokens) -> dict[str, OutputFeatures]:
-        """For the last token's place: of the `word` softmax, and of `class` if there is one."""
+        """Returns the features in the last token's place: of `word`, and of any `class` softmax."""
 
     @abc.abstractmethod
     def mixed_gradient(
         self, tokens: Tokens, scales: np.ndarray, shares: np.ndarray
     ) -> tuple[np.ndarray, float]:
-        """Σ share × the gradient of the text's loss where the scores are so scaled.
+        """Returns Σ share × the gradient of the text's loss where the scores are so scaled.
 
         It is with respect to the weights, and then to a factor on the dense term.
         """
 
+    @property
+    def log_linear(self) -> Self:
+        """Returns the model that has the weights, which is this one."""
+        return self
+
     def savings(self, tokens: Tokens) -> dict[str, float]:
-        """How many nats each template saves on this text. They add up to what all the weights save.
+        """Returns how many nats each template saves on this text, which add up to the whole.
 
         As the weights grow together from zero, each is credited with the fall in loss that its own
         growth brings (Aumann and Shapley 1974). The integral is taken by Gauss's rule.
@@ -91,11 +82,8 @@ class LogLinearModel(LanguageModel):
         with jax.enable_x64(True):
             return jax.device_put(self.weights)
 
-    def next_log_probs(self, tokens: Tokens) -> np.ndarray:
-        return np.sum([factor.log_probs for factor in self.factors(tokens).values()], axis=0)
-
     def factors(self, tokens: Tokens) -> dict[str, Factor]:
-        """Each softmax in the last token's place, straight from the definition."""
+        """Returns each softmax in the last token's place, straight from the definition."""
         words, classes = np.arange(len(self.vocabulary)), self.index.classes
         class_of = classes.of_word if classes else np.zeros_like(words)
         found, dense = {}, self.dense.next_values(tokens) if self.dense else {}
@@ -108,12 +96,13 @@ class LogLinearModel(LanguageModel):
             rivals = np.zeros(len(scores), int) if name == "class" else class_of
             log_z = _log_sums(scores, rivals)[output]
             values = dense[name][output] if dense else None
-            found[name] = Factor(options, output, scores[output], log_z, values)
+            names = classes.names if classes and name == "class" else ()
+            found[name] = Factor(options, output, scores[output], log_z, values, names)
         return found
 
 
 def _log_sums(scores: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """ln Σ exp over each score's group."""
+    """Returns ln Σ exp over each score's group."""
     top = np.full(groups.max() + 1, -np.inf)
     np.maximum.at(top, groups, scores)
     return (top + np.log(np.bincount(groups, np.exp(scores - top[groups]))))[groups]

@@ -1,11 +1,11 @@
-"""A trained model, as users meet it: a method for each thing that can be asked of it."""
+"""Defines a trained model as users meet it, with a method for each thing that can be asked."""
 
 import dataclasses
 import itertools
 import os
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -32,7 +32,6 @@ from loglin_jax.models.mixture import Mixture
 from loglin_jax.models.ngram_model import NgramModel
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.runtime.files import PathLike, refuse_overwriting, text_writer
-from loglin_jax.runtime.mapped_file import MappedFile
 from loglin_jax.settings.config import Config, Paths
 from loglin_jax.text import named_corpora
 from loglin_jax.text.vocabulary import UNK_ID, Vocabulary
@@ -48,7 +47,7 @@ FEATURES_AT_ONCE = 1 << 17
 
 
 class Part(NamedTuple):
-    """Of a mixture."""
+    """Holds one of the models in a mixture."""
 
     name: str
     weight: float
@@ -57,55 +56,42 @@ class Part(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """Get one from `train`, `load` or `mix`. `docs/python.md` describes its methods.
+    """Answers questions about text. Get one from `train`, `load` or `mix`; see `docs/python.md`.
 
     Text is cut into words as the training text was. A `context` is text that starts a sentence,
     or a state. `bos=False` leaves out the `<s>` before a text, and `eos=False` the `</s>` after it.
     """
 
     config: Config
-    _lm: Kind
+    lm: Kind  # what gives the probabilities; not public
     functions: FunctionRecord
     parts: tuple[Part, ...] = ()  # if it is a mixture
-    file: MappedFile | None = None  # if its arrays lie in one
     source: str | None = None  # the file that it was loaded from
     made_from: tuple[str, ...] = ()  # the files behind it that its config does not name
 
-    def __post_init__(self) -> None:
-        self._lm.watch([self.file] if self.file else [])
-        for part in self.parts:
-            self._lm.watch(part.model.lm.mapped_files)
-
     def __repr__(self) -> str:
-        lm = self._lm.ngrams if isinstance(self._lm, CacheModel) else self._lm
-        size = f"{len(self.parts)} parts" if self.parts else f"{len(lm.weights):,} weights"
+        size = f"{len(self.parts)} parts" if self.parts else f"{len(self.weights):,} weights"
         return f"<Model of {len(self.vocabulary):,} words and {size}>"
 
     def __contains__(self, word: object) -> bool:
-        return word in self._lm
-
-    @property
-    def lm(self) -> Kind:
-        """What gives the probabilities. Not public."""
-        self._lm.require_unchanged()
-        return self._lm
+        return word in self.lm
 
     def with_lm(self, lm: Any) -> "Model":
-        """Not public."""
-        return dataclasses.replace(self, _lm=lm)
+        """Returns a copy whose probabilities come from `lm`. Not public."""
+        return dataclasses.replace(self, lm=lm)
 
     @property
     def vocabulary(self) -> Vocabulary:
-        return self._lm.vocabulary
+        return self.lm.vocabulary
 
     @property
     def weights(self) -> np.ndarray:
-        """They cannot be written to. `with_weights` makes a model with others."""
+        """Returns the weights, read-only. `with_weights` makes a model with others."""
         return np.asarray(np.ascontiguousarray(self.log_linear.weights).data.toreadonly())
 
     @property
     def params(self) -> "Params":
-        """A copy of the weights, as a task takes them."""
+        """Returns a copy of the weights, as a task takes them."""
         import jax
 
         dense: Any = self.log_linear.dense
@@ -114,37 +100,33 @@ class Model:
 
     @property
     def vectors(self) -> np.ndarray:
-        """A copy of the dense term's vector for each of `vocabulary.words`."""
+        """Returns a copy of the dense term's vector for each of `vocabulary.words`."""
         if not (dense := self.log_linear.dense):
             raise InputError("This model has no word vectors. Train it with a dense.size.")
         return np.array(dense.vectors)
 
     @property
     def log_linear(self) -> "NgramModel | TemplateModel":
-        """The part that has the weights. Not public."""
-        if isinstance(self.lm, Mixture):
-            raise InputError("Each part of a mixture has its own features. Ask one of model.parts.")
-        return self.lm.ngrams if isinstance(self.lm, CacheModel) else self.lm
+        """Returns the language model that has the weights. Not public."""
+        return self.lm.log_linear
 
-    def unmixed(self, start: str = "") -> "list[tuple[str, Model]]":
-        """Itself, or else its parts, each with a prefix such as `2/`. Not public."""
+    def unmixed(self, prefix: str = "") -> "list[tuple[str, Model]]":
+        """Returns itself, or else its parts, each with a prefix such as `2/`. Not public."""
+        if not self.parts:
+            return [(prefix, self)]
         numbered = enumerate(self.parts, 1)
-        return [x for k, part in numbered for x in part.model.unmixed(f"{start}{k}/")] or [
-            (start, self)
-        ]
+        return [x for k, part in numbered for x in part.model.unmixed(f"{prefix}{k}/")]
 
     def inputs(self) -> list[str]:
         """Returns the files that it was made from, over which no output may go. Not public."""
-        own = [path for paths in self.config.paths().values() for path in paths]
-        own += [
-            *named_corpora.local_files(self.config.data.name),
-            *self.made_from,
-            self.source or "",
-        ]
-        return [*filter(None, own), *(x for part in self.parts for x in part.model.inputs())]
+        files = [path for paths in self.config.paths().values() for path in paths]
+        files += [*named_corpora.local_files(self.config.data.name), *self.made_from]
+        if self.source:
+            files.append(self.source)
+        return files + [path for part in self.parts for path in part.model.inputs()]
 
     def with_weights(self, weights: ArrayLike) -> "Model":
-        """A model with the same features and these weights, exactly normalised."""
+        """Returns a model with the same features and these weights, exactly normalised."""
         checked = checked_weights(weights, len(self.weights))
         return self.with_lm(self.lm.with_weights(checked))  # type: ignore[union-attr]
 
@@ -159,7 +141,7 @@ class Model:
         allow_unknown: bool = False,
         **layout: Any,
     ) -> Evaluation:
-        """The perplexity of one file or several, or of `sentences` in memory.
+        """Returns the perplexity of one file or several, or of `sentences` in memory.
 
         `layout` is the files' `encoding`, `format`, `column` and `group`.
         """
@@ -175,7 +157,7 @@ class Model:
         allow_unknown: bool = False,
         **layout: Any,
     ) -> comparison.Comparison:
-        """How it differs from another model on a text, with the `top` words that differ most."""
+        """Returns how it differs from another model on a text, and the `top` words that do."""
         _check_counts(top=top)
         sources = [
             (name, list(lines)) for name, lines in sources_of(text, sentences, Layout(**layout))
@@ -183,19 +165,19 @@ class Model:
         return comparison.compare([self.lm, other.lm], sources, top, allow_unknown)
 
     def score(self, sentence: str, bos: bool = True, eos: bool = True) -> float:
-        """log₁₀ p of one sentence."""
+        """Returns log₁₀ p of one sentence."""
         return float(self.score_batch([sentence], bos, eos)[0])
 
     def full_scores(
         self, sentence: str, bos: bool = True, eos: bool = True
     ) -> list[scoring.WordScore]:
-        """The score of each of its words, and of `</s>`."""
+        """Returns the score of each of the sentence's words, and of `</s>`."""
         return next(self.score_stream([sentence], bos, eos))
 
     def score_batch(
         self, lines: Iterable[str], bos: bool = True, eos: bool = True, *, one_text: bool = False
     ) -> np.ndarray:
-        """log₁₀ p of each line. Each starts afresh, unless they are `one_text`."""
+        """Returns log₁₀ p of each line. Each starts afresh, unless they are `one_text`."""
         blocks = scoring.score_lines(
             self.lm, checked_lines(lines), bos=bos, eos=eos, one_text=one_text
         )
@@ -204,27 +186,27 @@ class Model:
     def score_stream(
         self, lines: Iterable[str], bos: bool = True, eos: bool = True, *, one_text: bool = False
     ) -> Iterator[list[scoring.WordScore]]:
-        """`full_scores` of each line, reading only a few blocks of them ahead."""
+        """Yields `full_scores` of each line, reading only a few blocks of them ahead."""
         sentences = self.lm.sentences(lines)
         blocks = scoring.score_sentences(self.lm, sentences, bos=bos, eos=eos, one_text=one_text)
         return itertools.chain.from_iterable(block.by_word() for block in blocks)
 
     def begin(self, context: str = "", bos: bool = True) -> State:
-        """The state at the start of a sentence, or after these first words of one."""
+        """Returns the state at the start of a sentence, or after these first words of one."""
         return state_of(self.lm, context, bos)
 
     def advance(self, state: State, word: str) -> tuple[float, State]:
-        """log₁₀ p(word | state), and the state after it. `</s>` ends a sentence."""
+        """Returns log₁₀ p(word | state), and the state after it. `</s>` ends a sentence."""
         return decoding.advance(self.lm, state, word)
 
     def advance_batch(
         self, states: Iterable[State], words: Iterable[str]
     ) -> tuple[np.ndarray, list[State]]:
-        """`advance` for each state and its word: an array of log₁₀ p, and a list of states."""
+        """Advances each state by its word. Returns an array of log₁₀ p, and a list of states."""
         return decoding.advance_batch(self.lm, states, words)
 
     def distribution(self, context: str | State = "") -> np.ndarray:
-        """The probability that each of `vocabulary.words` comes next."""
+        """Returns the probability that each of `vocabulary.words` comes next."""
         return np.exp(self.lm.next_log_probs(state_of(self.lm, context).before_next(self.lm)))
 
     def predict(
@@ -236,7 +218,7 @@ class Model:
         after: str | None = None,
         eos: bool = True,
     ) -> list[prediction.Prediction]:
-        """The `top` next words, or all the `candidates`, best first.
+        """Returns the `top` next words, or all the `candidates`, best first.
 
         With the text `after` the blank, they are ranked by the whole sentence.
         """
@@ -247,28 +229,32 @@ class Model:
     def explain(
         self, context: str | State, word: str, *, instead_of: str | None = None
     ) -> explanation.Explanation:
-        """The features that fire for `word`, or those that set it apart from another."""
-        if isinstance(self.lm, CacheModel):
-            raise InputError(NOT_LOG_LINEAR)
+        """Returns the features that fire for `word`, or those that set it apart from another."""
         state, word = state_of(self.lm, context), one_word(self.lm, word)
         rival = None if instead_of is None else one_word(self.lm, instead_of)
-        if not isinstance(self.lm, Mixture):
-            return explanation.explain(self.lm, state, word, rival)
-        words, members = [word] if rival is None else [word, rival], self.lm.members
+        if found := self._explain(state, word, rival):
+            return found
+        raise InputError(NOT_LOG_LINEAR)
+
+    def _explain(
+        self, state: State, word: str, rival: str | None
+    ) -> explanation.Explanation | None:
+        """Returns the explanation, or None if the model has neither features nor parts."""
+        tokens = state.before_next(self.lm)
+        if not self.parts:
+            factors = self.lm.factors(tokens)
+            return explanation.explain(self.log_linear, factors, word, rival) if factors else None
+        words = [word] if rival is None else [word, rival]
         ids = [self.vocabulary.ids.get(each, UNK_ID) for each in words]
-        log_probs = [member.next_log_probs(state.before_next(self.lm))[ids] for member in members]
-        each = []
+        by_part, log_probs = [], []
+        members = cast(Mixture, self.lm).members
         for (name, weight, model), member in zip(self.parts, members, strict=True):
-            asked, other = (x if x is None or x in model else UNK for x in (word, rival))
-            is_told = not isinstance(model.lm, CacheModel)
-            found = (
-                model.explain(member.state(state), asked or UNK, instead_of=other)
-                if is_told
-                else None
-            )
-            each.append((name, weight, found))
+            its_word = word if word in model else UNK
+            its_rival = rival if rival is None or rival in model else UNK
+            by_part.append((name, weight, model._explain(member.state(state), its_word, its_rival)))
+            log_probs.append(member.next_log_probs(tokens)[ids])
         unknown = [x for x in words if x not in self]
-        return explanation.of_mixture(word, rival, unknown, each, np.array(log_probs))
+        return explanation.of_mixture(word, rival, unknown, by_part, np.array(log_probs))
 
     def generate(
         self,
@@ -280,7 +266,7 @@ class Model:
         max_words: int = 100,
         seed: int = 0,
     ) -> list[str]:
-        """Sentences that go on from the prompt."""
+        """Returns sampled sentences that go on from the prompt."""
         _check_counts(count=count, top=top, max_words=max_words)
         sentences = generation.sentences(self.lm, prompt, temperature, top, max_words, seed)
         return list(itertools.islice(sentences, count))
@@ -306,22 +292,22 @@ class Model:
         return Nbest(self.lm, rows, score_weights or {}, one_text, allow_unknown)
 
     def inspect(self, top: int = 5) -> list[inspection.TemplateSummary]:
-        """Each template's size, and its `top` weights in each direction."""
+        """Returns each template's size, and its `top` weights in each direction."""
         _check_counts(top=top)
         return [
             summary
-            for start, model in self.unmixed()
-            for summary in inspection.summarise_templates(model.log_linear, top, start)
+            for prefix, model in self.unmixed()
+            for summary in inspection.summarise_templates(model.log_linear, top, prefix)
         ]
 
     def inspect_word(self, word: str, top: int | None = None) -> inspection.WordSummary:
-        """The word's attributes, and the non-zero features that name it."""
+        """Returns the word's attributes, and the non-zero features that name it."""
         _check_counts(top=top)
-        parts = {start: model.log_linear for start, model in self.unmixed()}
+        parts = {prefix: model.log_linear for prefix, model in self.unmixed()}
         return inspection.summarise_word(parts, one_word(self.lm, word), top)
 
     def features(self, numbers: Iterable[int] | None = None) -> Iterator[Feature]:
-        """The weights with these places in `weights`, or else all, named in words."""
+        """Yields the weights with these places in `weights`, or else all, named in words."""
         every = range(len(self.weights))
         chosen = iter(every) if numbers is None else map(every.__getitem__, numbers)
         while len(some := np.fromiter(itertools.islice(chosen, FEATURES_AT_ONCE), int)):
@@ -337,8 +323,7 @@ class Model:
         refuse_overwriting(path, [*self.inputs(), symbols])
         names = arpa.spellings(self.vocabulary, symbols, unknown)
         self.check_exportable()
-        with self.lm.unchanged():
-            arpa.write(approximation.as_ngrams(self.lm), names, path)
+        arpa.write(approximation.as_ngrams(self.lm), names, path)
 
     def export_vectors(self, path: PathLike) -> None:
         """Writes them in word2vec's text format. A mixture gives its heaviest dense part's."""
@@ -353,17 +338,16 @@ class Model:
                 print(word, *(f"{x:.7g}" for x in vector.tolist()), file=file)
 
     def check_exportable(self) -> None:
-        """Not public."""
-        for start, model in self.unmixed():
-            arpa.check_exportable(model.config, start)
+        """Refuses a model that an ARPA file cannot hold. Not public."""
+        for prefix, model in self.unmixed():
+            arpa.check_exportable(model.config, prefix)
 
     def approximate(
         self, order: int | None = None, max_ngrams: int | None = None, *, progress: bool = False
     ) -> "Model":
-        """The model of n-grams alone, of this order and at most this size, that is most like it."""
+        """Returns the closest model of n-grams alone, of this order and at most this size."""
         _check_counts(order=order, max_ngrams=max_ngrams)
-        with self.lm.unchanged():
-            lm = approximation.approximate(self.lm, order, max_ngrams, progress)
+        lm = approximation.approximate(self.lm, order, max_ngrams, progress)
         config = self.config.outline(lm.lookback + 1)
         record = FunctionRecord.of(config, lm.vocabulary.words)
         return Model(config, lm, record, made_from=tuple(self.inputs()))
@@ -375,26 +359,21 @@ class Model:
         refuse_overwriting(
             path, dataclasses.replace(self, source=None).inputs() if is_back else self.inputs()
         )
-        model_file.write(path, self._stored(), self.lm.require_unchanged)
+        model_file.write(path, self._stored())
 
     def _stored(self) -> dict[str, Any]:
-        stored: dict[str, Any] = {"config": self.config.to_dict(), "words": self.vocabulary.words}
+        stored: dict[str, Any] = {"config": self.config.to_dict()}
         stored |= {"functions": self.functions.checksums, "answers": self.functions.answers}
-        stored["unknown_symbol"] = self.vocabulary.unknown_symbol
-        stored["left_out"] = self.vocabulary.left_out
-        stored["spellings"] = self.vocabulary.spellings
         if self.made_from:
             stored["made_from"] = self.made_from
-        if pieces := self.lm.tokenizer.sentencepiece:
-            stored["sentencepiece"] = np.frombuffer(pieces, np.uint8)
         for k, part in enumerate(self.parts):
             stored.setdefault("parts", []).append(part.name)
             stored |= {f"part{k}/{name}": x for name, x in part.model._stored().items()}
-        return stored | self.lm.stored()
+        return stored | self.lm.to_stored()
 
 
 def checked_weights(weights: ArrayLike, size: int) -> np.ndarray:
-    """A copy, so that the caller cannot change a model through its own array."""
+    """Returns a checked copy, so that the caller's array cannot change a model."""
     given = np.asarray(weights)
     if given.shape != (size,) or given.dtype.kind not in "iuf":
         raise InputError(f"Give the weights as one array of {size:,} numbers.")

@@ -1,4 +1,4 @@
-"""A flat n-gram model, whose normalisers are all known beforehand."""
+"""Defines a flat n-gram model, whose normalisers are all known beforehand."""
 
 import dataclasses
 import functools
@@ -12,10 +12,12 @@ from loglin_jax.features.interface import OutputFeatures
 from loglin_jax.features.ngrams.counting import index_listed
 from loglin_jax.features.ngrams.index import NgramIndex
 from loglin_jax.formats.markers import ABSENT
-from loglin_jax.inference.log_linear import Factor, LogLinearModel
+from loglin_jax.inference.language_model import Factor
+from loglin_jax.inference.log_linear import LogLinearModel
 from loglin_jax.models.archives import checksum
 from loglin_jax.models.model_file import require
 from loglin_jax.runtime.errors import InputError
+from loglin_jax.settings.config import Config
 from loglin_jax.text.corpus import Corpus
 from loglin_jax.text.tokenizers import Tokenizer
 from loglin_jax.text.vocabulary import UNK_ID, NgramList, Tokens, Vocabulary
@@ -25,6 +27,7 @@ if TYPE_CHECKING:  # scoring a few lines should wait for neither JAX nor numba
     from loglin_jax.features.ngrams.hashed import HashedNgrams
 
 # The hash table repays its making after so many tokens, and one more for every so many weights.
+# Without it, the benchmark's `score` takes 3.5 times as long, and `advance` 12 times.
 HASHED_FROM, WEIGHTS_PER_TOKEN = 400_000, 5
 COST_OF_CALL = 500  # in tokens, without that table
 # Z(h) is a correction to the Z below it. If it is this much smaller, in nats, rounding shows.
@@ -34,7 +37,7 @@ _HASHING = threading.Lock()
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class NgramModel(LogLinearModel):
-    """Make one with `of`, which finds the normalisers that go with the weights."""
+    """Scores by n-grams alone. Make one with `of`, which finds the weights' normalisers."""
 
     index: NgramIndex
     log_normalisers: np.ndarray  # ln Z of every history, order by order
@@ -71,7 +74,7 @@ class NgramModel(LogLinearModel):
         return self
 
     def grown(self, corpus: Corpus, cost: float) -> "NgramModel":
-        """With the corpus's new words, each `cost` nats less likely than `<unk>`.
+        """Returns the model with the corpus's new words, `cost` nats less likely than `<unk>`.
 
         A cost below zero says that `<unk>` was impossible. It then becomes as likely as they are.
         """
@@ -85,18 +88,16 @@ class NgramModel(LogLinearModel):
         return listing(self.vocabulary, self.tokenizer, self.index.spell(kept), self.weights[kept])
 
     def with_prefixes(self) -> "NgramModel":
-        """The same model, with the prefix of every n-gram listed too, if need be at 0."""
+        """Returns the same model with the prefix of every n-gram listed too, if need be at 0."""
         if not len(lacking := np.flatnonzero(self.index.prefixes() == ABSENT)):
             return self
         ngrams = self.index.spell(np.arange(len(self.weights))).words
         more = np.pad(ngrams[lacking, 1:], [(0, 0), (0, 1)], constant_values=ABSENT)
-        both, weights = (
-            NgramList(np.concatenate([ngrams, more])),
-            np.pad(self.weights, (0, len(more))),
-        )
+        both = NgramList(np.concatenate([ngrams, more]))
+        weights = np.pad(self.weights, (0, len(more)))
         return listing(self.vocabulary, self.tokenizer, both, weights).with_prefixes()
 
-    def own_ngrams(self) -> list[NgramList]:
+    def weighted_ngrams(self) -> list[NgramList]:
         return [self.index.spell(np.flatnonzero(self.weights))]
 
     def log_probs(self, tokens: Tokens | NgramList, positions: np.ndarray) -> np.ndarray:
@@ -109,17 +110,12 @@ class NgramModel(LogLinearModel):
             scores += np.where(numbers == ABSENT, 0, self.weights[numbers])
         return scores - self.log_normalisers[histories.max(axis=1)]
 
-    def text_log_probs(self, tokens: Tokens, positions: np.ndarray | None = None) -> np.ndarray:
-        if not self._repays_hashing(len(tokens)):
-            return super().text_log_probs(tokens, positions)
-        return self._hashed.log_probs(tokens)[slice(None) if positions is None else positions]
-
     @functools.cached_property
     def log_prob_after(self) -> Callable[[tuple[int, ...], bool, int], float]:  # type: ignore[override]
         return self._hashed.log_prob_after
 
     def _repays_hashing(self, tokens: int) -> bool:
-        """Whether these tokens, with all that it has scored before, are enough."""
+        """Returns whether these tokens, with all that it has scored before, are enough."""
         enough = HASHED_FROM + len(self.weights) // WEIGHTS_PER_TOKEN
         return "_hashed" in vars(self) or vars(self).get("scored", 0) + tokens >= enough
 
@@ -140,7 +136,10 @@ class NgramModel(LogLinearModel):
         return (self._after(every[positions], np.float32) for positions in groups)
 
     def _after(self, histories: np.ndarray, kind: type) -> np.ndarray:
-        """[tokens, words] ln p"""
+        """Returns ln p of every word after each token's histories, as [tokens, words].
+
+        By the definition, in `factors`, generating takes 2.4 times as long.
+        """
         unigrams: np.ndarray = self.weights[: len(self.vocabulary)].astype(kind)
         found = unigrams - self.log_normalisers[histories.max(axis=1), None].astype(kind)
         for rows, words, numbers in self.index.after(histories):
@@ -154,10 +153,8 @@ class NgramModel(LogLinearModel):
         return (is_listed * np.arange(1, indices.shape[1] + 1)).max(axis=1, initial=1)
 
     def factors(self, tokens: Tokens) -> dict[str, Factor]:
-        factor, history = (
-            super().factors(tokens)["word"],
-            self.index.history_numbers(tokens)[-1].max(),
-        )
+        factor = super().factors(tokens)["word"]
+        history = self.index.history_numbers(tokens)[-1].max()
         known = np.full(len(factor.scores), self.log_normalisers[history])
         return {"word": factor._replace(log_normalisers=known)}
 
@@ -187,22 +184,22 @@ class NgramModel(LogLinearModel):
 
     @classmethod
     def restore(
-        cls, vocabulary: Vocabulary, tokenizer: Tokenizer, stored: Mapping[str, Any]
+        cls, config: Config, vocabulary: Vocabulary, tokenizer: Tokenizer, stored: Mapping[str, Any]
     ) -> Self:
-        """The normalisers are found again unless the file shows that they go with its weights."""
+        """Returns the stored model, with new normalisers unless they go with its weights."""
         index, weights = NgramIndex.restore(stored), stored["weights"]
         require(weights.shape == (sum(index.sizes),), index.sizes[0] == len(vocabulary))
         require(stored["log_normalisers"].shape == (sum(map(len, index.histories)),))
-        parts = vocabulary, tokenizer, index, weights
+        fields = vocabulary, tokenizer, index, weights
         if stored.get("weights_crc") == stored["weights.crc"]:
-            return cls(*parts, stored["log_normalisers"])
-        return cls.of(*parts)
+            return cls(*fields, stored["log_normalisers"])
+        return cls.of(*fields)
 
 
 def listing(
     vocabulary: Vocabulary, tokenizer: Tokenizer, ngrams: NgramList, weights: np.ndarray
 ) -> NgramModel:
-    """The model in which these n-grams have these weights, and any that they need have 0."""
+    """Returns the model in which these n-grams have these weights, and their suffixes have 0."""
     index, tree, (numbers,) = index_listed([ngrams], len(vocabulary))
     placed = np.bincount(numbers, weights, sum(index.sizes))
     return NgramModel.of(vocabulary, tokenizer, index, placed, tree)

@@ -1,4 +1,4 @@
-"""Tables for users' functions of both the history and the word."""
+"""Implements templates that call a user's function of both the history and the word."""
 
 import collections
 from collections.abc import Iterator, Sequence
@@ -8,12 +8,12 @@ import numpy as np
 from loglin_jax.features.batching.unpadded_chunks import UnpaddedChunk
 from loglin_jax.features.templates.attributes import spell
 from loglin_jax.features.templates.contexts import histories
-from loglin_jax.features.templates.table import Emitter, Table, TablePart, TokenContexts
+from loglin_jax.features.templates.table import Emitter, Selection, Table, TokenContexts
 from loglin_jax.text.vocabulary import Tokens
 
 
 class FunctionTable(Table):
-    """A weight for each label that the function gave to a pair in the training text."""
+    """Has a weight for each label that the function gave to a pair in the training text."""
 
     def __len__(self) -> int:
         return len(self.stored["labels"])
@@ -26,8 +26,10 @@ class FunctionTable(Table):
         self.stored["labels"] = labels
         return np.array([counts[label] for label in labels], np.int32)
 
-    def gather(self, parts: Sequence[TablePart]) -> list[np.ndarray]:
-        wanted = [[table.stored["labels"][k] for k in features] for table, features, _ in parts]
+    def gather(self, selections: Sequence[Selection]) -> list[np.ndarray]:
+        wanted = [
+            [table.stored["labels"][k] for k in features] for table, features, _ in selections
+        ]
         self.stored["labels"] = sorted(set().union(*wanted))
         number = {label: k for k, label in enumerate(self.stored["labels"])}
         return [np.array([number[label] for label in labels], int) for labels in wanted]

@@ -68,13 +68,11 @@ def test_a_failed_save_leaves_the_old_file(model, tmp_path, monkeypatch):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
-def test_bad_model_files_say_what_they_are(model, tmp_path, monkeypatch):
+def test_bad_model_files_say_what_they_are(model, tmp_path):
     model.save(tmp_path / "whole")
     (tmp_path / "truncated").write_bytes((tmp_path / "whole").read_bytes()[:-200])
     (tmp_path / "not a loglin").write_text("plain text")
-    with monkeypatch.context() as patch:
-        patch.setattr(model_file, "VERSION", model_file.VERSION + 1)
-        model.save(tmp_path / "newer")
+    model_file.write(tmp_path / "newer", {"version": model_file.VERSION + 1})
     for kind in ("truncated", "not a loglin", "newer", "does not exist"):
         with pytest.raises(ll.InputError, match=f"{kind} .*{kind}"):
             ll.load(tmp_path / kind)
@@ -104,7 +102,7 @@ def test_other_weights_are_normalised_afresh_and_stay_so(model, tmp_path, x64):
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_file_with_stale_normalisers_scores_by_its_weights(model, tmp_path, version, x64):
     model.save(tmp_path / "model")
-    stored, _ = model_file.read(tmp_path / "model")
+    stored = model_file.read(tmp_path / "model")
     stored["weights"][-1] += 1
     if version == 1:
         del stored["weights_crc"], stored["kind"]
