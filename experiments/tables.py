@@ -1,4 +1,4 @@
-"""Rows as aligned text, Markdown, LaTeX and CSV."""
+"""Writes rows as aligned text, Markdown, LaTeX and CSV."""
 
 import csv
 import io
@@ -24,7 +24,7 @@ _LATEX = str.maketrans(
 
 
 def as_setting(value: Any) -> str:
-    """A config value as it would be typed."""
+    """Returns a config value as it would be typed."""
     if value is None:
         return "none"
     if isinstance(value, tuple | list) and len(value) == 1 and isinstance(value[0], str):
@@ -37,7 +37,7 @@ def as_setting(value: Any) -> str:
 
 
 def as_text(rows: Sequence[Mapping[str, str]], left: Container[str] = ()) -> str:
-    """The first column and those named are set to the left, and the others to the right."""
+    """Returns aligned text. The first column and those named are set to the left."""
     lines = [list(rows[0]), *(list(row.values()) for row in rows)]
     widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
 
@@ -59,7 +59,7 @@ def is_number(value: Any) -> bool:
 def _lines(
     rows: Sequence[Mapping[str, str]], escape: Callable[[str], str], bold: Cells, emphasis: str
 ) -> list[list[str]]:
-    """The heading and then the rows."""
+    """Returns the escaped cells of the heading and then of each row."""
     return [list(map(escape, rows[0]))] + [
         [(emphasis if (k, c) in bold else "%s") % escape(cell) for c, cell in row.items()]
         for k, row in enumerate(rows)
@@ -81,14 +81,17 @@ def _latex_lines(rows: Sequence[Mapping[str, str]], bold: Cells = ()) -> list[st
 
 
 def as_latex(rows: Sequence[Mapping[str, str]]) -> str:
-    """A `tabular` that needs no package."""
+    """Returns a `tabular` that needs no package."""
     head, *body = _latex_lines(rows)
     begin = rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}"
     return "\n".join([begin, r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}", ""])
 
 
 def as_booktabs(rows: Sequence[Mapping[str, str]], bold: Cells, names: int, note: str) -> str:
-    """The first `names` columns name the rows. All but the last of those head a block of rows."""
+    """Returns a `tabular` for the package booktabs, with any note at its foot.
+
+    The first `names` columns name the rows. All but the last of those head a block of rows.
+    """
     columns = list(rows[0])
     blocks = [[row[column] for column in columns[: names - 1]] for row in rows]
     starts = [k == 0 or block != blocks[k - 1] for k, block in enumerate(blocks)]
@@ -101,9 +104,10 @@ def as_booktabs(rows: Sequence[Mapping[str, str]], bold: Cells, names: int, note
         head,
     ]
     for line, start in zip(body, starts, strict=True):
-        lines += [r"\midrule"] * start + [line]
+        lines += [r"\midrule", line] if start else [line]
     foot = rf"\multicolumn{{{len(columns)}}}{{l}}{{\footnotesize {note.translate(_LATEX)}}} \\"
-    return "\n".join([*lines, r"\bottomrule", *[foot] * bool(note), r"\end{tabular}", ""])
+    lines += [r"\bottomrule", foot] if note else [r"\bottomrule"]
+    return "\n".join([*lines, r"\end{tabular}", ""])
 
 
 def as_csv(rows: Sequence[Mapping[str, Any]]) -> str:
@@ -114,7 +118,7 @@ def as_csv(rows: Sequence[Mapping[str, Any]]) -> str:
 
 
 def write_sheet(path: str, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
-    """With commas if the file's name says CSV, and otherwise with tabs."""
+    """Writes a table, with commas if the file's name says CSV, and otherwise with tabs."""
     if {".json", ".jsonl", ".xlsx"} & set(Path(path.lower()).suffixes):
         raise InputError(f"{path} would hold CSV or TSV. Name it .csv or .tsv.")
     delimiter = "," if ".csv" in Path(path.lower()).suffixes else "\t"

@@ -1,4 +1,4 @@
-"""`sweep` and `report`."""
+"""Defines the commands `sweep` and `report`."""
 
 from pathlib import Path
 from typing import Any
@@ -7,10 +7,11 @@ from loglin_jax.runtime.errors import InputError
 
 from .. import tables
 from ..config_files import load_config
-from ..reports import reporting, summaries
+from ..reports import reporting
 from ..reports.findings import findings
 from ..reports.pivots import pivot
 from ..reports.ranking import Ranking
+from ..reports.settings_table import settings_table
 from ..reports.views import View
 from ..runs import run_files
 from ..runs.sweep_folder import SweepFolder
@@ -75,14 +76,15 @@ def report(given: Given, changes: Changes) -> int:
 def show_sweep(
     given: Given, rows: list[dict[str, Any]], y: str | None = None, **keys: str | None
 ) -> None:
-    """The table of the keys that were asked for, or else that of every setting."""
+    """Prints the table by the keys that were asked for, or of every setting, and the findings."""
     ranking = Ranking.of(SweepFolder.open(Path(given.workdir)))
     view = View.chosen(ranking, *(keys.get(name) for name in ("x", "hue", "facet")), y=y)
-    table, parts = summaries.sweep_table(ranking), []
+    table, parts = settings_table(ranking), []
     if not (view.asked or y):
         parts.append(tables.as_text(table[:MOST_ROWS]))
-        parts += [f"results.md has all {len(table):,} rows."] * (len(table) > MOST_ROWS)
-    if ranking.settings and (view.asked or y or len(table) > MOST_ROWS):
+        if len(table) > MOST_ROWS:
+            parts.append(f"results.md has all {len(table):,} rows.")
+    if ranking.groups and (view.asked or y or len(table) > MOST_ROWS):
         parts.append(tables.as_text(pivot(view.pooled).shown))
     page = f"Report: {Path(given.workdir, run_files.PAGE)}"
     show(given, rows, "\n".join(["\n\n".join(parts), "", *findings(view), page]))

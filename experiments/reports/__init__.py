@@ -1,1 +1,1 @@
-"""Tables, plots and pages."""
+"""Makes the tables, plots and pages that show results."""

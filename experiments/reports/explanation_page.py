@@ -1,4 +1,4 @@
-"""A page that colours a text by surprisal, and shows each word's features."""
+"""Writes a page that colours a text by surprisal, and shows each word's features."""
 
 import collections
 import math
@@ -28,7 +28,7 @@ def write_page(
     one_text: bool,
     allow_unknown: bool,
 ) -> None:
-    """`marked` says that the lines are sentences, with `<s>` and `</s>`."""
+    """Writes the page. `marked` says that the lines are sentences, with `<s>` and `</s>`."""
     from loglin_jax.inference.scoring import check_one_text
 
     check_one_text(one_text, marked)
@@ -38,7 +38,7 @@ def write_page(
         for words in sentences:
             lines.append([])
             state = state if one_text else start
-            for word in words + [EOS] * marked:
+            for word in [*words, EOS] if marked else words:
                 found = model.explain(state, word if word in model else UNK)
                 lines[-1].append(_shown(found) | {"word": word, "unknown": word not in model})
                 state = state.after(model.lm, model.vocabulary.number([word]).tolist())

@@ -1,4 +1,4 @@
-"""Drawing and saving plots, for reports and studies alike."""
+"""Lays out, styles and saves figures, for reports and studies alike."""
 
 import contextlib
 import io
@@ -37,27 +37,33 @@ Points = Iterable[tuple[Any, Any]]
 
 
 @contextlib.contextmanager
-def drawing(
-    stem: Path, panels: int = 1, legend_title: str = "", columns: int = 0
-) -> Iterator[list[Axes]]:
-    """Axes to draw on. The figure then gets one legend, and is saved as SVG and as PDF."""
+def canvas(
+    panels: int = 1, legend_title: str = "", first: Sequence[str] = (), columns: int = 0
+) -> Iterator[tuple[Figure, list[Axes]]]:
+    """Yields a figure and its axes. It then gets one legend, which starts with `first`."""
     columns = columns or (2 if panels == 4 else min(panels, 3))
     rows = math.ceil(panels / columns)
     with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=([6, 8, 9.6][columns - 1], 0.3 + 3 * rows), layout="constrained")
         axes = [figure.add_subplot(rows, columns, k + 1) for k in range(panels)]
+        yield figure, axes
+        _add_legend(figure, legend_title, first)
+
+
+@contextlib.contextmanager
+def drawing(stem: Path, panels: int = 1) -> Iterator[list[Axes]]:
+    """Yields the axes of a new figure, and then saves it."""
+    with canvas(panels) as (figure, axes):
         yield axes
-        _add_legend(figure, axes, legend_title)
-        _save(figure, stem)
+    save(figure, stem)
 
 
-def _add_legend(figure: Figure, axes: list[Axes], title: str) -> None:
-    pairs = (zip(*each.get_legend_handles_labels(), strict=True) for each in axes)
+def _add_legend(figure: Figure, title: str, first: Sequence[str]) -> None:
+    pairs = (zip(*axes.get_legend_handles_labels(), strict=True) for axes in figure.axes)
     marks = {label: mark for each in pairs for mark, label in each}
     if not marks:
         return
-    # Lines first, and then what explains them.
-    order = sorted(marks, key=lambda label: getattr(marks[label], "legend_place", 0))
+    order = [label for label in dict.fromkeys([*map(as_label, first), *marks]) if label in marks]
     width, height = figure.get_size_inches()
     fitting = max(int(width / (0.7 + 0.075 * max(map(len, marks)))), 1)
     rows = math.ceil(len(marks) / fitting)
@@ -66,7 +72,9 @@ def _add_legend(figure: Figure, axes: list[Axes], title: str) -> None:
     figure.legend([marks[k] for k in order], order, loc="outside lower center", **options)
 
 
-def _save(figure: Figure, stem: Path) -> None:
+@matplotlib.rc_context(STYLE)
+def save(figure: Figure, stem: Path) -> None:
+    """Writes a figure as SVG and as PDF, with the same bytes each time."""
     texts = figure.findobj(Text)
     families = fonts.families_for("".join(text.get_text() for text in texts))
     if len(families) > 1:
@@ -85,7 +93,7 @@ def _save(figure: Figure, stem: Path) -> None:
 
 
 def styles(names: Sequence[str]) -> dict[str, dict[str, Any]]:
-    """A colour and a marker for each. Many lines go from dark to light."""
+    """Returns a colour and a marker for each name. Many lines go from dark to light."""
     shades = matplotlib.colormaps["viridis"](np.linspace(0, 0.9, len(names)))
     colours: Any = COLOURS if len(names) <= len(COLOURS) else shades
     return {
@@ -95,22 +103,24 @@ def styles(names: Sequence[str]) -> dict[str, dict[str, Any]]:
 
 
 def as_label(name: str) -> str:
-    """Matplotlib would leave out of the legend a name that starts with an underscore."""
-    return "\u200b" * name.startswith("_") + name
+    """Returns a name that the legend will show, even if it starts with an underscore."""
+    return f"\u200b{name}" if name.startswith("_") else name
 
 
 def draw_lines(axes: Axes, lines: Mapping[str, Points], style: str = "o-", **labels: str) -> None:
-    """`style` has a line if it ends in -, and markers if it starts with o.
+    """Draws named points, joined if `style` ends in -, and with large markers if it has an o.
 
-    `labels` are those of `Axes.set`, such as `xlabel` and `yscale`.
+    The `labels` are those of `Axes.set`, such as `xlabel` and `yscale`.
     """
     for (name, points), look in zip(lines.items(), styles(list(lines)).values(), strict=True):
-        look |= {"linestyle": "-" * style.endswith("-"), "markersize": 4.5 if "o" in style else 2.5}
+        look["linestyle"] = "-" if style.endswith("-") else ""
+        look["markersize"] = 4.5 if "o" in style else 2.5
         axes.plot(*zip(*points, strict=True), label=as_label(name), **look)
     finish(axes, **labels)
 
 
 def finish(axes: Axes, **labels: str) -> None:
+    """Sets the labels, and adds a grid and plain numbers for the ticks."""
     axes.set(**labels)
     axes.grid(alpha=0.25)
     for axis in axes.xaxis, axes.yaxis:

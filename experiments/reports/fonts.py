@@ -1,4 +1,4 @@
-"""Finding installed fonts for letters that matplotlib's own lacks, such as Chinese."""
+"""Finds installed fonts for letters that matplotlib's usual font lacks, such as Chinese."""
 
 import contextlib
 import functools
@@ -11,7 +11,7 @@ USUAL = "DejaVu Sans"
 
 
 def families_for(text: str) -> list[str]:
-    """The usual font, and then those that it needs for this text."""
+    """Returns the usual font, and then the others that this text needs."""
     lacking = {ord(x) for x in text if not x.isspace()} - _letters(font_manager.findfont(USUAL))
     families = [USUAL]
     # Matplotlib's own list of fonts would miss any that were installed after it first ran.

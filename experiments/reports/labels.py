@@ -1,10 +1,11 @@
-"""Short names for keys and values, for plots and papers' tables."""
+"""Gives keys and values the short names that plots and papers' tables show."""
 
 import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from .. import tables
+from .metrics import BASELINES
 
 if TYPE_CHECKING:
     from loglin_jax.inference.inspection import Feature
@@ -28,22 +29,24 @@ _NONE = {"data.max_words": "all", "baseline.name": "log-linear"}
 
 
 def of_key(key: str) -> str:
+    """Returns the label of a config key, or of a column of `results.csv`."""
     if key.startswith("features.templates."):
         return key.removeprefix("features.templates.")
-    name = key.rpartition(".")[2].replace("kneser_ney", "Kneser-Ney").replace("_", " ")
-    return _NAMES.get(key, name.replace("valid ", "validation "))
+    name = key.rpartition(".")[2]
+    for baseline in BASELINES:
+        name = name.replace(baseline.field, baseline.label)
+    return _NAMES.get(key, name.replace("_", " ").replace("valid ", "validation "))
 
 
-def order(value: Any) -> tuple[int, Any]:
-    """Numbers rise, and then come names, and last none, which often means no limit."""
-    return (
-        (0, value) if tables.is_number(value) else (1 + (value is None), tables.as_setting(value))
-    )
+def _order(value: Any) -> tuple[bool, bool, Any]:
+    """Sorts numbers first, then names, and last none, which often means no limit."""
+    is_name = not tables.is_number(value)
+    return is_name, value is None, tables.as_setting(value) if is_name else value
 
 
 def of_values(key: str, values: Iterable[Any]) -> dict[str, str]:
-    """By each value's `repr`, in order. No two get the same label."""
-    distinct = sorted({repr(value): value for value in values}.values(), key=order)
+    """Returns a distinct label for each value, in order, under the value's `repr`."""
+    distinct = sorted({repr(value): value for value in values}.values(), key=_order)
     full = [_spelt(key, value) for value in distinct]
     paths = [text for text in full if os.path.isabs(text)]
     depth = 1
@@ -54,7 +57,7 @@ def of_values(key: str, values: Iterable[Any]) -> dict[str, str]:
 
 
 def as_typed(value: Any) -> str:
-    """As in a flag, but with a path from the current folder where that is shorter."""
+    """Returns a value as in a flag, with a path from the current folder where that is shorter."""
     if isinstance(value, tuple) and len(value) == 1 and os.path.isabs(str(value[0])):
         value = value[0]
     if isinstance(value, str) and os.path.isabs(value) and value.startswith(os.getcwd() + os.sep):
@@ -79,11 +82,13 @@ def _clipped(text: str, most: int = LONGEST) -> str:
 
 
 def of_features(features: "list[Feature]") -> list[str]:
-    """Two templates may name a feature alike, and then each gets its template too."""
+    """Returns the features' labels. Two that are named alike also get their templates."""
     names = [_clipped(feature.name, 30) for feature in features]
     named = zip(names, features, strict=True)
     return _told_apart([f"{x} ({f.template})" if names.count(x) > 1 else x for x, f in named])
 
 
 def _told_apart(names: list[str]) -> list[str]:
-    return [x + f" ({names[:k].count(x) + 1})" * (names.count(x) > 1) for k, x in enumerate(names)]
+    """Returns the names, with a number after each one that is repeated."""
+    numbered = (f"{name} ({names[:k].count(name) + 1})" for k, name in enumerate(names))
+    return [new if names.count(old) > 1 else old for old, new in zip(names, numbered, strict=True)]

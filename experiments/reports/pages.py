@@ -1,4 +1,4 @@
-"""HTML from the templates beside this file. Whatever is filled in is escaped."""
+"""Fills in the HTML templates beside this file, escaping whatever goes in."""
 
 from pathlib import Path
 from typing import Any

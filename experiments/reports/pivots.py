@@ -1,83 +1,63 @@
-"""A view as a paper's table: a column for each value of x, and a row for each panel's lines."""
+"""Lays a view out as a paper's table, with a column for each x and a row for each line."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from . import labels
-from .ranking import Setting
-from .views import KIND, View, heeds, split_by, value_of
+from .frames import Frame, Row, each_of, mean_and_sd, plain
+from .views import ALONE, View
 
 SHORT_MARK = "†"
+SHORT_NOTE = f"{SHORT_MARK} did not converge"
 
 
 class Pivot(NamedTuple):
-    numbers: list[dict[str, Any]]
+    numbers: list[Row]
     shown: list[dict[str, str]]
     bold: set[tuple[int, str]]  # by row and column: the best of a panel on validation text
     names: int  # how many columns name the rows
 
 
-def figure(setting: Setting, column: str) -> str:
-    """Its mean, and the standard deviation of any replicates."""
-    mean, sd = setting.mean(column), setting.sd(column)
-    if mean is None:
-        return ""
-    form = ".2f" if column.endswith("perplexity") else ",.0f" if mean >= 1000 else ".4g"
-    return format(mean, form) + (f" ± {sd:{form}}" if sd is not None else "")
-
-
 def pivot(view: View) -> Pivot:
-    def heading(label: str) -> str:
-        return f"{labels.of_key(view.x)} {label}" if view.x else labels.of_key(view.y)
+    """Returns the view's table, in which the baseline's rows end each panel."""
+    columns, cells = _in_columns(view)
+    rivals = cells.groupby(["group", view.facet, "column"], observed=True)["rank"]
+    cells["wins"] = (cells["rank"] == rivals.transform("min")) & (rivals.transform("size") > 1)
+    has_groups = len(view.ranking.groups) > 1
+    table = Pivot([], [], set(), 1 + bool(view.facet) + has_groups)
 
-    heeding = [cell for cell in view.cells if heeds(cell, view.x)] or view.cells
-    used = {view.label(cell, view.x) for cell in heeding}
-    columns = [heading(label) for label in view.labels(view.x).values() if label in used]
-
-    def places(cell: Setting) -> list[str]:
-        """One that ignores x stands in every column."""
-        return [heading(view.label(cell, view.x))] if cell in heeding else columns
-
-    table = Pivot([], [], set(), 1 + bool(view.facet) + (len(view.ranking.groups) > 1))
-
-    def add(panel: list[Setting], name: str, cells: list[Setting], column: str) -> None:
-        start = (
-            {"group": view.group_name(panel[0])[len("group ") :]}
-            if len(view.ranking.groups) > 1
-            else {}
-        )
+    def add_row(panel: Frame, name: str, line: Frame, y: str) -> None:
+        names = {"group": view.group_name(panel)} if has_groups else {}
         if view.facet:
-            start[labels.of_key(view.facet)] = view.label(panel[0], view.facet)
-        start[labels.of_key(view.hue) if view.hue else "model"] = name
-        placed = {place: c for c in sorted(cells, key=heeding.count) for place in places(c)}
-        table.numbers.append(start | dict.fromkeys(columns))
-        table.shown.append(start | dict.fromkeys(columns, ""))
-        for place, cell in placed.items():
-            short = column == view.y and bool(cell.shortfall)
-            table.numbers[-1][place] = cell.mean(column)
-            table.shown[-1][place] = figure(cell, column) + SHORT_MARK * short
+            names[labels.of_key(view.facet)] = panel[view.facet].iloc[0]
+        names[labels.of_key(view.hue) or "model"] = name
+        numbers, shown = names | dict.fromkeys(columns), names | dict.fromkeys(columns, "")
+        for cell in each_of(cells[cells.index.isin(line.index)]):
+            column = cell["column"]
+            numbers[column], shown[column] = plain(cell[y]), mean_and_sd(cell, y)
+            if y == view.y and cell["shortfall"]:
+                shown[column] += SHORT_MARK
+            if y == view.y and cell["wins"]:
+                table.bold.add((len(table.shown), column))
+        table.numbers.append(numbers)
+        table.shown.append(shown)
 
     for panel in view.panels:
-        by_column = {name: [cell for cell in panel if name in places(cell)] for name in columns}
-        won = {k: min(x, key=lambda cell: cell.rank) for k, x in by_column.items() if len(x) > 1}
-        for line in split_by(panel, [view.hue]):
-            add(panel, view.label(line[0], view.hue) or "best setting", line, view.y)
-            table.bold.update((len(table.shown) - 1, k) for k, cell in won.items() if cell in line)
-        for name, line in baselines(view, panel).items():
-            add(panel, ", ".join(filter(None, ["Kneser-Ney", name])), line, view.baseline)
+        for hue, line in panel.groupby(view.hue, observed=True):
+            add_row(panel, hue or ALONE, line, view.y)
+        for hue, line in view.baseline_lines(panel).items():
+            name = ", ".join(filter(None, [view.ranking.baseline.label, hue]))
+            add_row(panel, name, line, view.baseline_y)
     return table
 
 
-def baselines(view: View, panel: list[Setting]) -> dict[str, list[Setting]]:
-    """Cells that stand for Kneser-Ney: one line, or else one for each hue, by its label."""
-    known = [cell for cell in panel if cell.mean(view.baseline) is not None]
-    if view.hue and any(value_of(cell, KIND) == "kneser_ney" for cell in panel):
-        return {}  # it is a line already
-    by_x, by_hue = split_by(known, [view.x]), split_by(known, [view.hue])
+def _in_columns(view: View) -> tuple[list[str], Frame]:
+    """Returns the columns' headings, and the cells, each with its heading as `column`.
 
-    def are_level(parts: list[list[Setting]]) -> bool:
-        return all(len({round(cell.mean(view.baseline), 6) for cell in x}) <= 1 for x in parts)
-
-    # After a random search no two cells share an x, so being level there shows nothing.
-    if are_level([known]) or (are_level(by_x) and (len(by_hue) == 1 or not are_level(by_hue))):
-        return {"": [cells[0] for cells in by_x]} if known else {}
-    return {view.label(line[0], view.hue): line for line in by_hue}
+    A cell that ignores x, as a smoother does a penalty, stands in each free column of its row.
+    """
+    heeding = view.heeding_x(view.frame)[view.x].sort_values()
+    headings = {k: f"{labels.of_key(view.x or view.y)} {x}".strip() for k, x in heeding.items()}
+    columns = list(dict.fromkeys(headings.values()))
+    cells = view.frame.assign(column=[headings.get(k, columns) for k in view.frame.index])
+    cells = cells.sort_index(key=lambda index: index.isin(heeding.index)).explode("column")
+    return columns, cells.drop_duplicates(["group", view.facet, view.hue, "column"], keep="last")

@@ -1,136 +1,135 @@
-"""All of a sweep's plots."""
+"""Chooses and draws all of a sweep's plots."""
 
 import dataclasses
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from ..runs import run_files, run_store
 from . import labels, line_plots, weight_paths
-from .figures import COLOURS, draw_lines, drawing
-from .ranking import VALID, Setting
-from .views import MOST_PANELS, View, split_by, suits_lines, value_of, varied
+from .figures import COLOURS, canvas, draw_lines, save
+from .frames import NO_KEY, Frame, best_of_each, each_of, split_by, through_best
+from .metrics import MAIN, TRAIN, VALID
+from .pivots import SHORT_MARK, SHORT_NOTE
+from .views import ALONE, MOST_PANELS, View, sets_groups_apart, suits_lines, titled, varied
 
-MAIN = "figure"
 MOST_CELLS = 14  # along one side of a heat map
+Plot = tuple[str, str, Figure]  # its file's name, its caption and its figure
 
 
 def draw_all(view: View, claim: Callable[..., None]) -> dict[str, Path]:
-    """Draws what the finished runs allow into `plots/`. Gives each caption its SVG file.
+    """Saves every plot into `plots/`, and returns each caption's SVG file.
 
     `claim` is told the name of each file before it is written, and may refuse.
     """
-    ranking, drawn = view.ranking, {}
-    keys, folder = varied(ranking), ranking.folder.path
-
-    def stem(caption: str, name: str = "") -> Path:
-        name = re.sub(r"[^a-z0-9]+", "_", (name or caption).lower())
-        claim(*(f"{run_files.PLOTS}/{name}.{kind}" for kind in ("svg", "pdf")))
-        drawn[caption] = folder / run_files.PLOTS / f"{name}.svg"
-        return folder / run_files.PLOTS / name
-
-    if view.x:
-        hidden = [key for key in keys if key not in view.keys]
-        caption = f"{labels.of_key(view.y).capitalize()} by {', '.join(view.keys)}"
-        caption += f", each at its best {', '.join(hidden)}" * bool(hidden)
-        line_plots.draw_view(stem(caption, MAIN), view.pooled)
-    for key in [key for key in keys if not View(ranking, key).is_all_dots]:
-        others = [k for k in (view.hue, view.x, view.facet, *keys) if k in keys and k != key]
-        hue = next((k for k in others if suits_lines(ranking, k)), None)
-        # A slice through the best, unless that has nothing to show, as after a random search.
-        fixed = [k for k in keys if k not in (key, hue)]
-        cut = [s for group in ranking.groups for s in split_by(group, fixed)[0]]
-        is_line = len(split_by(cut, [key])) > len(ranking.groups)
-        caption = f"Perplexity against {key}"
-        is_one = is_line and len(ranking.groups) == 1
-        held = f"with {view.titled(cut[0], fixed)}" if is_one else "at the best of the other keys"
-        sliced = View(ranking, key, hue, among=cut if is_line else ())
-        _training_and_validation(stem(caption + f", {held}" * bool(fixed), caption), sliced)
-    by_size = sorted(keys, key=lambda key: (not key.startswith("reg."), -len(view.labels(key))))
-    if len(pair := [key for key in by_size if len(view.labels(key)) <= MOST_CELLS][:2]) == 2:
-        both = View(ranking, pair[0], pair[1])
-        places = len(view.labels(pair[0])) * len(view.labels(pair[1]))
-        if 2 * max(map(len, both.panels)) > places:  # a random search leaves most of them empty
-            _heat_map(stem("Lowest validation perplexity by two keys"), both)
-    fitted = [setting for setting in ranking.settings if setting.mean("num_nonzero") is not None]
-    if len({setting.mean("num_nonzero") for setting in fitted}) > 1:
-        _sparsity(stem("Sparsity against perplexity"), view, fitted)
-    if ranking.groups and (found := weight_paths.path_of(ranking)):
-        key, line = found
-        caption, title = f"Weights along {key}", view.titled(line[0], [k for k in keys if k != key])
-        if not weight_paths.draw(stem(caption, "weight_paths"), folder, key, line, title):
-            del drawn[caption]
-    best = [setting for setting in fitted if setting.group == fitted[0].group][: len(COLOURS)]
-    if best:
-        _learning_curves(stem("Learning curves of the best runs", "learning_curves"), view, best)
+    drawn = {}
+    for name, caption, figure in plots_of(view):
+        stem = f"{run_files.PLOTS}/{re.sub(r'[^a-z0-9]+', '_', name.lower())}"
+        claim(f"{stem}.svg", f"{stem}.pdf")
+        save(figure, view.ranking.folder.path / stem)
+        drawn[caption] = view.ranking.folder.path / f"{stem}.svg"
     return drawn
 
 
-def _training_and_validation(stem: Path, view: View) -> None:
-    panels = view.panels[: MOST_PANELS // 2]
-    both = dataclasses.replace(view, y="train_perplexity"), view
-    with drawing(stem, 2 * len(panels), line_plots.legend_title(view), columns=2) as every:
-        for k, axes in enumerate(every):
-            text = ["Training text", "Validation text"][k % 2]
-            title = ", ".join(filter(None, [text, view.title(panels[k // 2])]))
-            line_plots.draw_panel(axes, both[k % 2], panels[k // 2], title)
+def plots_of(view: View) -> Iterator[Plot]:
+    """Yields each plot that the finished runs allow."""
+    ranking, keys = view.ranking, varied(view.ranking)
+    if view.x:
+        caption = f"{labels.of_key(view.y).capitalize()} by {', '.join(view.keys)}"
+        if hidden := [key for key in keys if key not in view.keys]:
+            caption += f", each at its best {', '.join(hidden)}"
+        yield "figure", caption, line_plots.view_figure(view.pooled)
+    yield from (_against_key(view, key) for key in keys if not sets_groups_apart(ranking, key))
+    sizes = {key: ranking.settings[key].nunique() for key in keys}
+    by_size = sorted(keys, key=lambda key: (not key.startswith("reg."), -sizes[key]))
+    if len(pair := [key for key in by_size if sizes[key] <= MOST_CELLS][:2]) == 2:
+        both = View(ranking, pair[0], pair[1])
+        # A random search leaves most of the cells empty.
+        if 2 * max(map(len, both.panels)) > sizes[pair[0]] * sizes[pair[1]]:
+            caption = f"Lowest {labels.of_key(VALID)} by two keys"
+            yield caption, caption, _heat_map(both)
+    fitted = ranking.settings.dropna(subset=["num_nonzero"])
+    if fitted["num_nonzero"].nunique() > 1:
+        caption = f"Sparsity against {MAIN.label}"
+        yield caption, caption, line_plots.scatter_figure(view, fitted, "num_nonzero")
+    if (path := weight_paths.path_of(ranking)) and (figure := weight_paths.draw(ranking, *path)):
+        yield "weight_paths", f"Weights along {path[0]}", figure
+    if len(fitted):
+        best = split_by(fitted)[0].head(len(COLOURS))
+        yield "learning_curves", "Learning curves of the best runs", _learning_curves(view, best)
 
 
-def _heat_map(stem: Path, view: View) -> None:
-    columns, rows = (list(view.labels(key).values()) for key in (view.x, view.hue))
+def _against_key(view: View, key: str) -> Plot:
+    """Returns the plot of the training and the validation figure against one key."""
+    ranking, keys = view.ranking, varied(view.ranking)
+    others = [k for k in (view.hue, view.x, view.facet, *keys) if k in keys and k != key]
+    hue = next((k for k in others if suits_lines(ranking.settings, k)), NO_KEY)
+    fixed = [k for k in others if k != hue]
+    # It shows a slice through the best, unless that has no line, as after a random search.
+    cut = through_best(ranking.settings, fixed)
+    is_line = len(best_of_each(cut, [key])) > len(ranking.groups)
+    valid = View(ranking, key, hue, among=cut if is_line else None)
+    train, panels = dataclasses.replace(valid, y=TRAIN), valid.panels[: MOST_PANELS // 2]
+    with line_plots.canvas(valid, 2 * len(panels), columns=2) as (figure, every):
+        for left, right, panel in zip(every[::2], every[1::2], panels, strict=True):
+            where = f", {valid.title(panel)}" if valid.title(panel) else ""
+            line_plots.draw_panel(left, train, panel, f"Training text{where}")
+            line_plots.draw_panel(right, valid, panel, f"Validation text{where}")
+    name = caption = f"{MAIN.label.capitalize()} against {key}"
+    if fixed and is_line and len(ranking.groups) == 1:
+        caption += f", with {titled(cut.iloc[0], [k for k in keys if k in fixed])}"
+    elif fixed:
+        caption += ", at the best of the other keys"
+    return name, caption, figure
+
+
+def _heat_map(view: View) -> Figure:
+    """Returns a grid of the validation figures, with x across it and the hue up it."""
+    columns, rows = list(view.frame[view.x].cat.categories), view.hues
     panels = view.panels[:MOST_PANELS]
-    with drawing(stem, len(panels)) as every:
+    with canvas(len(panels)) as (figure, every):
         for axes, panel in zip(every, panels, strict=True):
-            values = np.full((len(rows), len(columns)), np.nan)
-            size = min(10, axes.get_position().width * axes.figure.bbox.width / 7 / len(columns))
-            for cell in panel:
-                x, y = (
-                    columns.index(view.label(cell, view.x)),
-                    rows.index(view.label(cell, view.hue)),
-                )
-                values[y, x] = cell.mean(VALID)
-                text = format(values[y, x], ".1f" if values[y, x] < 1e4 else ".0e")
-                axes.text(
-                    x, y, text + "†" * bool(cell.shortfall), ha="center", va="center", size=size
-                )
+            size = min(10, axes.get_position().width * figure.bbox.width / 7 / len(columns))
+            for cell in each_of(panel):
+                text = format(cell[VALID], ".1f" if cell[VALID] < 1e4 else ".0e")
+                text += SHORT_MARK if cell["shortfall"] else ""
+                x, y = columns.index(cell[view.x]), rows.index(cell[view.hue])
+                axes.text(x, y, text, ha="center", va="center", size=size)
+            grid = panel.groupby([view.hue, view.x], observed=False)[VALID].min().unstack()
             # A few very bad runs must not wash out the differences among the good ones.
-            worst = min(np.nanmax(values), 1.5 * np.nanmin(values))
+            worst = min(panel[VALID].max(), 1.5 * panel[VALID].min())
             image = axes.imshow(
-                values, cmap="YlGnBu_r", vmax=worst, alpha=0.6, origin="lower", aspect="auto"
+                grid, cmap="YlGnBu_r", vmax=worst, alpha=0.6, origin="lower", aspect="auto"
             )
-            axes.figure.colorbar(image, ax=axes, label=labels.of_key(VALID))
-            slant = 30 * (sum(map(len, columns)) > 40)
+            figure.colorbar(image, ax=axes, label=labels.of_key(VALID))
+            slant = 30 if sum(map(len, columns)) > 40 else 0
             axes.set_xticks(range(len(columns)), columns, rotation=slant)
             axes.set_yticks(range(len(rows)), rows)
-            short = "† did not converge" * any(cell.shortfall for cell in panel)
-            axes.set_title("; ".join(filter(None, [view.title(panel), short])))
-            axes.set(xlabel=labels.of_key(str(view.x)), ylabel=labels.of_key(str(view.hue)))
+            note = SHORT_NOTE if any(panel["shortfall"]) else ""
+            axes.set_title("; ".join(filter(None, [view.title(panel), note])))
+            axes.set(xlabel=labels.of_key(view.x), ylabel=labels.of_key(view.hue))
+    return figure
 
 
-def _sparsity(stem: Path, view: View, fitted: list[Setting]) -> None:
-    fitted = sorted(fitted, key=lambda s: (s.group, labels.order(value_of(s, view.facet))))
-    panels = split_by(fitted, [view.facet])[:MOST_PANELS]
-    with drawing(stem, len(panels), line_plots.legend_title(view)) as every:
-        for axes, panel in zip(every, panels, strict=True):
-            line_plots.draw_scatter(axes, view, panel, "num_nonzero")
-
-
-def _learning_curves(stem: Path, view: View, best: list[Setting]) -> None:
-    keys = [key for key in view.ranking.keys if len({view.label(s, key) for s in best}) > 1]
-    files = (view.ranking.folder.path / s.runs[0].folder / run_files.CURVE for s in best)
-    names = (view.titled(setting, keys) or line_plots.ALONE for setting in best)
+def _learning_curves(view: View, best: Frame) -> Figure:
+    """Returns the curves of each setting's first run."""
+    keys, path = [k for k in view.ranking.keys if best[k].nunique() > 1], view.ranking.folder.path
+    names = (titled(setting, keys) or ALONE for setting in each_of(best))
+    files = (path / runs[0].folder / run_files.CURVE for runs in best["runs"])
     curves = dict(zip(names, map(run_store.read_table, files), strict=True))
     columns = {"objective": "J, nats per token", "gap": "proven distance from the minimum"}
-    columns[VALID] = "validation perplexity"
+    columns[VALID] = labels.of_key(VALID)
     steps = [step for curve in curves.values() for step in curve]
     present = [column for column in columns if any(step.get(column) for step in steps)]
-    with drawing(stem, panels=max(len(present), 1)) as panels:
-        for axes, column in zip(panels, present, strict=False):
+    with canvas(max(len(present), 1)) as (figure, every):
+        for axes, column in zip(every, present, strict=False):
             lines = {
                 name: [(step["iteration"], step.get(column) or np.nan) for step in curve]
                 for name, curve in curves.items()
             }
             scale = "log" if column == "gap" else "linear"
             draw_lines(axes, lines, ".-", xlabel="step", ylabel=columns[column], yscale=scale)
+    return figure

@@ -1,4 +1,4 @@
-"""A sweep's tables, plots and page."""
+"""Writes a sweep's tables, plots and page into its folder."""
 
 import base64
 import shlex
@@ -12,9 +12,11 @@ from ..runs import ownership, run_files
 from ..runs.sweep_folder import Entry, SweepFolder
 from . import summaries
 from .findings import findings
+from .frames import Row, each_of
 from .pages import render
-from .pivots import SHORT_MARK, pivot
-from .ranking import Ranking, Row
+from .pivots import SHORT_MARK, SHORT_NOTE, pivot
+from .ranking import Ranking
+from .settings_table import settings_table
 from .views import View
 
 
@@ -36,24 +38,26 @@ def report(
 def write_report(
     folder: SweepFolder, keys: Sequence[str | None] = (None, None, None), y: str | None = None
 ) -> list[Row]:
-    from . import plots
+    """Writes the report, with the view by these keys, and returns the rows of `results.csv`."""
+    from . import plots  # Matplotlib is slow to import.
 
     ranking, path = Ranking.of(folder), folder.path
     view, rows = View.chosen(ranking, *keys, y=y), ranking.rows()
-    table, pivoted = summaries.sweep_table(ranking), pivot(view.pooled)
+    table = settings_table(ranking)
     files = {
         "results.csv": tables.as_csv(rows),
         "results.md": tables.as_markdown(table),
         "results.tex": tables.as_latex(table),
     }
-    if ranking.settings:
+    if ranking.groups:
+        pivoted = pivot(view.pooled)
         marked = any(SHORT_MARK in cell for row in pivoted.shown for cell in row.values())
-        note = f"{SHORT_MARK} did not converge" * marked
+        note, foot = (SHORT_NOTE, f"\n{SHORT_NOTE}\n") if marked else ("", "")
         files |= {
-            "summary.csv": tables.as_csv(list(map(ranking.summary, ranking.settings))),
-            "best.csv": tables.as_csv(view.pooled.best_rows()),
+            "summary.csv": tables.as_csv(list(map(ranking.summary, each_of(ranking.settings)))),
+            "best.csv": tables.as_csv(_best_rows(view.pooled)),
             "table.csv": tables.as_csv(pivoted.numbers),
-            "table.md": tables.as_markdown(pivoted.shown, pivoted.bold) + f"\n{note}\n" * marked,
+            "table.md": tables.as_markdown(pivoted.shown, pivoted.bold) + foot,
             "table.tex": tables.as_booktabs(pivoted.shown, pivoted.bold, pivoted.names, note),
         }
     ownership.refuse_foreign_report(path)
@@ -64,8 +68,16 @@ def write_report(
     return rows
 
 
+def _best_rows(view: View) -> list[Row]:
+    """Returns the rows of `best.csv`: each cell's keys, and then its setting's columns."""
+    return [
+        {key: cell["point"][key] for key in view.keys} | view.ranking.merged(cell)
+        for cell in view.cells
+    ]
+
+
 def _page(view: View, plots: dict[str, Path]) -> str:
-    folder, rows = view.ranking.folder, view.ranking.rows()
+    folder, reasons = view.ranking.folder, set(view.ranking.runs["stop_reason"])
     return render(
         run_files.PAGE,
         name=folder.path.resolve().name,
@@ -75,13 +87,9 @@ def _page(view: View, plots: dict[str, Path]) -> str:
             for caption, svg in plots.items()
         },
         pivot=pivot(view.pooled) if len(view.keys) > 1 else None,
-        table=summaries.sweep_table(view.ranking),
+        table=settings_table(view.ranking),
         notes=dict.fromkeys(note for e in folder.entries if e.result for note in e.result.notes),
-        stop_reasons={
-            reason: meaning
-            for reason, meaning in summaries.STOP_REASONS.items()
-            if any(row["stop_reason"] == reason for row in rows)
-        },
+        stop_reasons={k: meaning for k, meaning in summaries.STOP_REASONS.items() if k in reasons},
         commands={
             folder.label(entry): _repeat_command(entry) for entry in folder.entries if entry.result
         },

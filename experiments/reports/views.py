@@ -1,4 +1,4 @@
-"""A sweep seen along up to three keys. Each cell shows the best setting over all the other keys."""
+"""Chooses up to three keys along which to see a sweep, and the best setting for each cell."""
 
 import dataclasses
 import functools
@@ -10,106 +10,96 @@ from loglin_jax.runtime.errors import InputError, suggest
 from .. import tables
 from ..runs.sweep_folder import REPLICATE_KEYS
 from . import labels
-from .ranking import BITS, VALID, Ranking, Row, Setting
+from .frames import KIND, NO_KEY, Frame, Setting, best_of_each, each_of, split_by, values_of
+from .metrics import BITS, VALID, VALID_BITS
+from .ranking import Ranking
 
-KIND = "penalty"  # a key of every sweep: which penalties are above zero
-FEW = 8  # values, for a key to get a colour or a panel each without being asked
+FEW = 8  # A key with no more values may get a colour or a panel for each without being asked.
 MOST_LINES, MOST_PANELS = 30, 24
+ALONE = "best setting"  # This names the line of a view that has no hue.
 
 
 def is_strength(key: str) -> bool:
     return key.endswith((".l1", ".l2")) or key.startswith("reg.args.")
 
 
-def value_of(setting: Setting, key: str | None) -> Any:
-    if key != KIND:
-        return setting.values.get(key or "")
-    config = setting.runs[0].config
-    l1, l2 = map(any, zip(*config.strengths().values(), strict=True))
-    named = [config.reg.name] * bool(config.reg.name and config.reg.args.get("strength", 1))
-    return config.baseline.name or " + ".join([*named, *["L1"] * l1, *["L2"] * l2]) or "none"  # type: ignore[list-item]
-
-
-def heeds(setting: Setting, key: str | None) -> bool:
-    """False where it ignores a swept key, as a baseline does a penalty."""
-    config = setting.runs[0].config
-    if key not in setting.values or setting.values[key] is not None:
-        return True
-    return config.has(key) and config.heeds(key)
-
-
-def distinct(settings: Iterable[Setting], key: str | None) -> list[Any]:
-    values = (value_of(setting, key) for setting in settings)
-    return sorted({repr(value): value for value in values}.values(), key=labels.order)
-
-
-def suits_lines(ranking: Ranking, key: str) -> bool:
-    """Whether it has few values, which settings share. After a random search they do not."""
-    values = distinct(ranking.settings, key)
-    return len(values) <= FEW and (len(values) < len(ranking.settings) or not is_ordered(values))
-
-
-def varied(ranking: Ranking) -> list[str]:
-    return [key for key in ranking.keys if len(distinct(ranking.settings, key)) > 1]
-
-
 def is_ordered(values: Sequence[Any]) -> bool:
     return all(tables.is_number(value) or value is None for value in values)
 
 
+def varied(ranking: Ranking) -> list[str]:
+    """Returns the swept keys that have several values among the finished runs."""
+    return [key for key in ranking.keys if ranking.settings[key].nunique() > 1]
+
+
+def suits_lines(settings: Frame, key: str) -> bool:
+    """Returns whether a key has a few values that settings share, unlike a random search's."""
+    count = settings[key].nunique()
+    return count <= FEW and (count < len(settings) or not is_ordered(values_of(settings, key)))
+
+
+def sets_groups_apart(ranking: Ranking, key: str) -> bool:
+    """Returns whether there are several groups, each with one value of the key."""
+    return 1 < len(ranking.groups) == len(best_of_each(ranking.settings, [key]))
+
+
 def strengths_and_others(ranking: Ranking) -> tuple[list[str], list[str]]:
-    """The keys that vary. Where L1 alone stands against L2 alone, the kind is one of the others."""
+    """Returns the keys that vary. Where L1 alone stands against L2 alone, KIND is among them."""
     keys, settings = varied(ranking), ranking.settings
-    strengths = [key for key in keys if is_strength(key) and is_ordered(distinct(settings, key))]
-    contest = {"reg.l1", "reg.l2"} <= {*keys} and {"L1", "L2"} <= {*distinct(settings, KIND)}
-    return strengths, [key for key in keys if key not in strengths] + [KIND] * contest
+    strengths = [key for key in keys if is_strength(key) and is_ordered(values_of(settings, key))]
+    others = [key for key in keys if key not in strengths]
+    if {"reg.l1", "reg.l2"} <= {*keys} and {"L1", "L2"} <= {*settings[KIND]}:
+        others.append(KIND)
+    return strengths, others
 
 
-def split_by(settings: Iterable[Setting], keys: Sequence[str | None]) -> list[list[Setting]]:
-    """By group and by these keys' values. The settings keep their order."""
-    parts: dict[str, list[Setting]] = {}
-    for setting in settings:
-        place = setting.group, [value_of(setting, key) for key in keys]
-        parts.setdefault(repr(place), []).append(setting)
-    return list(parts.values())
+def titled(setting: Setting, keys: Iterable[str]) -> str:
+    """Returns a setting's values as in "order: 3, L2: 0.1". A name needs no key before it."""
+
+    def named(key: str) -> str:
+        is_name = isinstance(setting["point"][key], str | tuple) or key == "baseline.name"
+        return setting[key] if is_name else f"{labels.of_key(key)}: {setting[key]}"
+
+    return ", ".join(named(key) for key in keys if key)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class View:
+    """A view shows the column `y`, with a line for each `hue` and a panel for each `facet`."""
+
     ranking: Ranking
-    x: str | None = None
-    hue: str | None = None
-    facet: str | None = None
+    x: str = NO_KEY
+    hue: str = NO_KEY
+    facet: str = NO_KEY
     y: str = VALID
     asked: Sequence[str] = ()  # those of its keys that the user chose
-    among: Sequence[Setting] = ()  # the settings to choose from, if not all
+    among: "Frame | None" = None  # the settings to choose from, if not all
 
     @classmethod
     def chosen(cls, ranking: Ranking, *keys: str | None, y: str | None = None) -> Self:
-        """From the `x`, `hue` and `facet` that were asked for. With none, it chooses all three."""
-        given = [key.removeprefix("config.") if key else None for key in keys]
-        for key in filter(None, given):
+        """Returns the view by the given `x`, `hue` and `facet`. With none, it chooses all three."""
+        x, hue, facet = given = [(key or NO_KEY).removeprefix("config.") for key in keys]
+        asked = [key for key in given if key]
+        for key in asked:
             if key in REPLICATE_KEYS:
                 raise InputError(f"Each {key} is a replicate, and is averaged. Choose another key.")
             if key not in (known := [*ranking.keys, KIND]):
                 raise InputError(f"{key} is not swept here. {suggest(key, known)}")
-            if given.count(key) > 1:
+            if asked.count(key) > 1:
                 raise InputError(f"{key} is given twice. Give --x, --hue and --facet a key each.")
         usual = _usual_keys(ranking)
-        if any(given):
-            spare = [key for key in [*usual, *varied(ranking)] if key and key not in given]
-            usual = [given[0] or next(iter(spare), None), *given[1:]]
-        x, hue, facet = usual
-        view = cls(ranking, x, hue, facet, y or VALID, list(filter(None, given)))
-        if not y and view.is_all_dots and ranking.is_one_text:  # x is a tokeniser, or the like
-            view = dataclasses.replace(view, y=BITS)
+        if not asked:
+            x, hue, facet = usual
+        x = x or next((k for k in usual + varied(ranking) if k and k not in asked), NO_KEY)
+        if not y and sets_groups_apart(ranking, x) and ranking.is_one_text:  # as tokenisers do
+            y = VALID_BITS
+        view = cls(ranking, x, hue, facet, y or VALID, asked)
         view._check()
         return view
 
     def _check(self) -> None:
-        settings = self.ranking.settings
-        known = dict.fromkeys(k for s in settings for k in s.figures[0] if s.mean(k) is not None)
-        if settings and self.y not in known:
+        known = list(self.ranking.settings[self.ranking.figures].dropna(axis=1, how="all"))
+        if known and self.y not in known:
             raise InputError(f"No run has a figure for {self.y}. {suggest(self.y, known)}")
         if self.asked and (len(self.hues) > MOST_LINES or len(self.panels) > MOST_PANELS):
             raise InputError(
@@ -121,102 +111,88 @@ class View:
     def keys(self) -> list[str]:
         return [key for key in (self.x, self.hue, self.facet) if key]
 
+    @property
+    def hues(self) -> list[str]:
+        return list(self.ranking.settings[self.hue].cat.categories)
+
     @functools.cached_property
+    def frame(self) -> Frame:
+        """Returns the best setting of each cell on validation text, whatever `y` is."""
+        settings = self.ranking.settings if self.among is None else self.among
+        return best_of_each(settings, self.keys).sort_values(["group", *reversed(self.keys)])
+
+    @property
     def cells(self) -> list[Setting]:
-        """The best setting of each, on validation text, whatever `y` is."""
-        best = (cell[0] for cell in split_by(self.among or self.ranking.settings, self.keys))
-        keys = self.facet, self.hue, self.x
-        return sorted(best, key=lambda s: [s.group, *(labels.order(value_of(s, k)) for k in keys)])
-
-    @property
-    def panels(self) -> list[list[Setting]]:
-        return split_by(self.cells, [self.facet])
-
-    @property
-    def is_all_dots(self) -> bool:
-        """Whether each value of x is in a group of its own."""
-        groups = self.ranking.groups
-        return len(groups) > 1 and all(len(distinct(group, self.x)) == 1 for group in groups)
-
-    @property
-    def is_scattered(self) -> bool:
-        """Whether another key changes with every step along x, as in a random search."""
-        settings, others = self.ranking.settings, set(varied(self.ranking)) - {self.x}
-        return any(len(distinct(settings, key)) == len(settings) > 2 for key in others)
+        return each_of(self.frame)
 
     @functools.cached_property
-    def pooled(self) -> "View":
-        """What the figure and its table show. Groups share an axis only in bits per character."""
-        if self.y.endswith("bits_per_character") and self.ranking.is_one_text:
+    def panels(self) -> list[Frame]:
+        return split_by(self.frame, [self.facet])
+
+    @functools.cached_property
+    def pooled(self) -> Self:
+        """Returns what the figure and its table show: in bits per character, groups are merged."""
+        if self.y.endswith(BITS.field) and self.ranking.is_one_text:
             return dataclasses.replace(self, ranking=self.ranking.by_bits())
         return self
 
-    @property
-    def hues(self) -> list[str]:
-        return list(self.labels(self.hue).values())
+    def heeding_x(self, cells: Frame) -> Frame:
+        """Returns the cells on which x has an effect, or all of them if it has none."""
+        heeding = cells.loc[[self.x not in ignored for ignored in cells["ignored"]]]
+        return cells if heeding.empty else heeding
 
-    def labels(self, key: str | None) -> dict[str, str]:
-        return self._labels[key]
-
-    def label(self, setting: Setting, key: str | None) -> str:
-        return self._labels[key][repr(value_of(setting, key))]
-
-    @functools.cached_property
-    def _labels(self) -> dict[str | None, dict[str, str]]:
-        keys, settings = [*self.ranking.keys, KIND], self.ranking.settings
-        named = {key: labels.of_values(key, distinct(settings, key)) for key in keys}
-        return {None: {"None": ""}, **named}  # type: ignore[dict-item]
-
-    def titled(self, setting: Setting, keys: Iterable[str | None]) -> str:
-        """As in "order 3, L2 0.1". A name needs no key before it."""
-
-        def part(key: str) -> str:
-            is_name = isinstance(value_of(setting, key), str | tuple) or key == "baseline.name"
-            return f"{labels.of_key(key)}: " * (not is_name) + self.label(setting, key)
-
-        return ", ".join(map(part, filter(None, keys)))
-
-    def title(self, panel: list[Setting]) -> str:
-        parts = self.titled(panel[0], [self.facet]), self.group_name(panel[0])
+    def title(self, panel: Frame) -> str:
+        """Returns a panel's facet, and its group if there are several."""
+        parts = [titled(panel.iloc[0], [self.facet])]
+        if len(self.ranking.groups) > 1:
+            parts.append(f"group {self.group_name(panel)}")
         return ", ".join(filter(None, parts))
 
-    def group_name(self, setting: Setting) -> str:
-        """Its number, and the values that set it apart. With one group there is no name."""
-        groups = self.ranking.groups
-        fixed = [key for key in varied(self.ranking) if key != self.facet]
-        fixed = [key for key in fixed if all(len(distinct(group, key)) == 1 for group in groups)]
-        values = f" ({self.titled(setting, fixed)})" * bool(fixed)
-        return f"group {setting.group}{values}" * (len(groups) > 1)
+    def group_name(self, panel: Frame) -> str:
+        """Returns the number of a panel's group, and the values that set that group apart."""
+        keys = [key for key in varied(self.ranking) if sets_groups_apart(self.ranking, key)]
+        first = panel.iloc[0]
+        values = titled(first, [key for key in keys if key != self.facet])
+        return f"{first['group']} ({values})" if values else str(first["group"])
 
     @property
-    def baseline(self) -> str:
-        """The column that has Kneser-Ney's figure for `y`."""
-        return f"kneser_ney_{self.y}"
+    def baseline_y(self) -> str:
+        """Returns the column that has the baseline's figure for `y`."""
+        return self.ranking.baseline.column(self.y)
 
-    def best_rows(self) -> list[Row]:
-        """Those of `best.csv`."""
-        return [
-            {key: value_of(cell, key) for key in self.keys} | self.ranking.merged(cell)
-            for cell in self.cells
-        ]
+    def baseline_lines(self, panel: Frame) -> dict[str, Frame]:
+        """Returns the cells that give the baseline's line, or by their labels one for each hue."""
+        is_a_hue = self.hue and self.ranking.baseline.field in values_of(panel, KIND)
+        if is_a_hue or self.baseline_y not in panel or not panel[self.baseline_y].count():
+            return {}
+        known = panel.dropna(subset=[self.baseline_y])
+
+        def depends_only_on(key: str) -> bool:
+            by_key = known[self.baseline_y].round(6).groupby(known[key], observed=True)
+            return by_key.nunique().max() == 1
+
+        # After a random search no two cells share an x, so the hue is asked too.
+        follows_hue = depends_only_on(self.hue) and not depends_only_on(NO_KEY)
+        if depends_only_on(self.x) and not follows_hue:
+            return {"": known.drop_duplicates(self.x)}
+        return dict(list(known.groupby(self.hue, observed=True)))
 
 
-def _usual_keys(ranking: Ranking) -> list[str | None]:
-    """The x, hue and facet that show the most.
+def _usual_keys(ranking: Ranking) -> list[str]:
+    """Returns the x, hue and facet that show the most.
 
     Strengths are shown while every key fits, and are otherwise each at their best.
     """
-    strengths, others = strengths_and_others(ranking)
-    values = {key: distinct(ranking.settings, key) for key in strengths + others}
-    plain = [key for key in others if key != KIND]
-    shown = strengths + plain
-    if plain and (len(shown) > 3 or KIND in others):
-        shown = others + strengths * (len(others) < 2)
+    settings, (strengths, others) = ranking.settings, strengths_and_others(ranking)
+    swept = [key for key in others if key != KIND]
+    shown = strengths + swept
+    if swept and (len(shown) > 3 or KIND in others):
+        shown = others + strengths if len(others) < 2 else others
 
     def suits_x(key: str) -> tuple[bool, bool, int]:
-        return key in strengths, is_ordered(values[key]), len(values[key])
+        return key in strengths, is_ordered(values_of(settings, key)), settings[key].nunique()
 
-    x = max(shown, key=suits_x, default=None)
-    rest = [key for key in shown if key != x and suits_lines(ranking, key)]
+    x = max(shown, key=suits_x, default=NO_KEY)
+    rest = [key for key in shown if key != x and suits_lines(settings, key)]
     rest.sort(key=lambda key: (key != KIND, key.startswith("data.")))
-    return [x, *rest, None, None][:3]
+    return [x, *rest, NO_KEY, NO_KEY][:3]

@@ -89,6 +89,10 @@ def test_a_baseline_stands_in_every_column_of_a_strength(loglin):
     baseline, fitted = table("table")
     assert list(baseline) == list(fitted) == ["model", "L2 0.1", "L2 1", "L2 10"]
     assert baseline["L2 0.1"] == baseline["L2 10"] and "reg.l2=none" not in output
+    # In a row that it shares with the fitted models, it is hidden, and makes none of them bold.
+    loglin("report", "--workdir=out", "--x=reg.l2")
+    assert table("table")[0] == fitted | {"model": "best setting"}
+    assert "**" not in Path("out/table.md").read_text()
 
 
 def test_folds_give_the_corrected_t_interval_and_the_rule_of_one_standard_error(loglin):

@@ -1,13 +1,18 @@
 import csv
 import re
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 import samples
 from loglin_jax.experiments import tables
-from loglin_jax.experiments.reports import figures, fonts, labels
+from loglin_jax.experiments.reports import fonts, labels, plots
+from loglin_jax.experiments.reports.ranking import Ranking
+from loglin_jax.experiments.reports.views import View
 from loglin_jax.experiments.runs.runner import block_losses
+from loglin_jax.experiments.runs.sweep_folder import SweepFolder
 
 import loglin_jax as ll
 from loglin_jax import experiments
@@ -36,11 +41,11 @@ def test_labels_are_short_and_distinct():
     assert len(set(long)) == 3 and max(map(len, long)) < 30
 
 
-def test_a_letter_that_no_font_has_is_named(monkeypatch):
+def test_a_letter_that_no_font_has_is_named():
     assert fonts.families_for("Σ θ é") == [fonts.USUAL]
-    monkeypatch.setattr(fonts.font_manager, "findSystemFonts", list)
-    with pytest.warns(ll.InputWarning, match="力量.*Noto Sans CJK"):
-        fonts.families_for("a 力量")
+    unassigned = "\U0008abcd"
+    with pytest.warns(ll.InputWarning, match=f"{unassigned}.*Noto Sans CJK"):
+        fonts.families_for(f"a {unassigned}")
 
 
 @pytest.fixture(scope="module")
@@ -82,17 +87,40 @@ def test_by_default_l1_stands_against_l2_each_at_its_best(folder):
     assert f"**{lowest:.2f}" in (folder / "table.md").read_text()
 
 
-@pytest.mark.plots
-def test_every_line_is_in_a_legend_and_groups_have_their_own_axes(folder, tmp_path, monkeypatch):
-    drawn = {}
+def test_rows_hold_plain_python_values_even_beside_a_run_with_no_result(folder, tmp_path):
+    copy = shutil.copytree(folder, tmp_path / "copy")
+    (copy / "reg.l2=2_reg.l1=0_features.order=1" / "result.json").unlink()
+    *done, pending = experiments.report(copy)
+    assert [row["rank"] for row in [*done, pending]] == [*range(1, 14), None]
+    types = {"rank": int, "features.order": int, "num_nonzero": int, "reg.l2": float}
+    types |= {"converged": bool, "valid_perplexity": float, "test_perplexity": type(None)}
+    assert all({column: type(row[column]) for column in types} == types for row in done)
+    assert pending["status"] == "pending" and pending["valid_perplexity"] is None
+    for name in "results", "summary", "best", "table":
+        assert not re.search(r"\bnan\b|<NA>", (copy / f"{name}.csv").read_text())
+    assert all(row["num_nonzero"].isdigit() for row in csv.DictReader((copy / "best.csv").open()))
 
-    def keep(figure, stem):
-        drawn[stem.name] = figure
-        stem.with_suffix(".svg").touch()
 
-    monkeypatch.setattr(figures, "_save", keep)
+def test_commands_that_make_no_report_do_not_import_pandas(tmp_path):
+    samples.write(tmp_path / "text", samples.random_lines(1))
+    code = """if True:
+        import sys
+        from loglin_jax.experiments import main
+        assert not any(main.run(command.split()) for command in sys.argv[1:])
+        assert "pandas" not in sys.modules"""
+    commands = [
+        "train --config=ngram --config.data.train=text --config.features.order=1 --workdir=run",
+        "eval --model=run/model.npz --text=text",
+        "score --model=run/model.npz --text=text",
+    ]
+    subprocess.run([sys.executable, "-c", code, *commands], cwd=tmp_path, check=True)
+
+
+def test_every_line_is_in_a_legend_and_groups_have_their_own_axes(folder, tmp_path):
     copy = shutil.copytree(folder, tmp_path / "copy")
     experiments.sweep(None, {"data.min_count": [150], "reg.l1": [1], "reg.l2": [2]}, copy)
+    view = View.chosen(Ranking.of(SweepFolder.open(copy)), None, None, None)
+    drawn = {name: figure for name, _, figure in plots.plots_of(view)}
     assert [axes.get_title()[-7:] for axes in drawn["figure"].axes] == ["group 1", "group 2"]
     for name, figure in drawn.items():
         marks = [mark for legend in figure.legends for mark in legend.legend_handles]
