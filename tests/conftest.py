@@ -1,3 +1,4 @@
+import json
 import os
 import platform
 import shutil
@@ -36,6 +37,23 @@ def quick_compilations(pytestconfig):
 def saving_every_step(monkeypatch):
     monkeypatch.setattr(checkpoints, "SECONDS_APART", 0)
     monkeypatch.setattr(checkpoints, "MOST_SHARE", float("inf"))
+
+
+@pytest.fixture
+def trained(tmp_path):
+    """Gives the L2 of each run that has been stored since the last call, but for `final/`."""
+
+    def stored():
+        paths = (x for x in tmp_path.rglob("result.json") if x.parent.name != "final")
+        return {(x.parent, x.stat().st_mtime_ns) for x in paths}
+
+    def since_last():
+        new = stored() - seen
+        seen.update(new)
+        return sorted(json.loads((x / "config.json").read_text())["reg"]["l2"] for x, _ in new)
+
+    seen = stored()
+    return since_last
 
 
 @pytest.fixture

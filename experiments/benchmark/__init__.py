@@ -1,6 +1,5 @@
 """Our speed beside that of other tools, on the same text and the same machine."""
 
-import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,14 +20,9 @@ USUAL_JOBS = "train", "fit", "general_l2", "general_l1", "score", "gradient"
 
 
 def benchmark(
-    folder: Path, names: Sequence[str], repeats: int, miniature: bool, earlier: str | None = None
+    folder: Path, names: Sequence[str], repeats: int, miniature: bool
 ) -> Iterator[dict[str, Any]]:
-    """Each job's figures as it ends. The folder's record keeps the latest of every job.
-
-    `earlier` is the Python of an environment that has another release, to compare with.
-    """
-    if earlier and not shutil.which(earlier):
-        raise InputError(f"{earlier} is no program. Give the python of that release's environment.")
+    """Yields each job's figures as it ends. The folder's record keeps the latest of every job."""
     for name in names:
         if name not in JOBS:
             raise InputError(f"{name} is not a job. {suggest(name, JOBS)}")
@@ -39,7 +33,7 @@ def benchmark(
         record = {} if fresh else run_store.read_json(folder / RECORD)
         write_json(folder / RECORD, record)
         for name in names:
-            contenders = JOBS[name](Bench(folder.resolve(), name, miniature, False, earlier))
+            contenders = JOBS[name](Bench(folder.resolve(), name, miniature, False))
             rows = [
                 {"reached": True} | row
                 for row in race(contenders.calls, repeats) + contenders.gave_up

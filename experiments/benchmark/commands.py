@@ -45,12 +45,10 @@ def as_typed(arguments: list[str]) -> dict[str, Any]:
     return {"quality": f"log10 p = {_loglin(arguments)['log10_prob']:.4f}"}
 
 
-def into_folder(arguments: list[str], folder: str, model: str | None = None) -> dict[str, Any]:
-    """`train` or `sweep`, of whichever release this is. It may leave the `model`."""
+def into_folder(arguments: list[str], folder: str) -> dict[str, Any]:
+    """Runs `train` or `sweep` in a fresh folder."""
     with tempfile.TemporaryDirectory(dir=folder) as workdir:
         found = _loglin([*arguments, f"--workdir={workdir}"])
-        if model:
-            Path(workdir, "model.npz").replace(model)
         if arguments[0] == "sweep":
             found = json.loads(Path(workdir, "reg.l2=1", "result.json").read_text("utf-8"))
     return {"quality": f"J = {found['objective']:.6f}, valid {found['valid']['perplexity']:.4f}"}

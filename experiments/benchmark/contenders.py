@@ -2,7 +2,6 @@
 
 import dataclasses
 import importlib.util
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -25,12 +24,6 @@ class Contenders:
 
 @dataclasses.dataclass(frozen=True)
 class Bench(Lab):
-    earlier: str | None  # the Python that has another release
-
-    def releases(self) -> dict[str, str]:
-        """Each one's Python, by its name in the table."""
-        return {"loglin": sys.executable} | ({"earlier": self.earlier} if self.earlier else {})
-
     def training(self, name: str, changes: dict[str, Any] | None = None, **more: Any) -> Call:
         """It leaves the model in the folder, as NAME.npz."""
         config = self.config(name, changes or {}).to_dict()
@@ -42,13 +35,13 @@ class Bench(Lab):
             self.training(name).run()
         return path
 
-    def command(self, python: str, verb: str, name: str, *flags: str, **more: Any) -> Call:
-        """A command on a shipped config, as any release takes it, in a fresh folder."""
+    def command(self, verb: str, name: str, *flags: str) -> Call:
+        """Returns a command on a shipped config, in a fresh folder."""
         data = self.config(name, {}).data
         texts = {split: getattr(data, split) for split in ("train", "valid", "test")}
         own = [f"--config.data.{split}={paths[0]}" for split, paths in texts.items() if paths]
         arguments = {"arguments": [verb, f"--config={name}", *own, *flags], "folder": self.folder}
-        return Call("commands", "into_folder", arguments | more, python)
+        return Call("commands", "into_folder", arguments)
 
     def held_out(self, words: int) -> Path:
         path, sources = (

@@ -47,13 +47,9 @@ def start(lab: Bench) -> Contenders:
     """`loglin score` of one line, from start to exit, for the second time"""
     calls, line = {}, lab.held_out(1)
     for config in "ptb_ngram5", "ptb_best":
-        for name, python in lab.releases().items():
-            model = lab.folder / f"{config}.{name}.npz"
-            if not model.exists():
-                lab.command(python, "train", config, model=model).run()
-            arguments = {"arguments": ["score", f"--model={model}", f"--text={line}"]}
-            calls[f"{name}, {config}"] = call = Call("commands", "as_typed", arguments, python)
-            call.run()
+        arguments = ["score", f"--model={lab.model(config)}", f"--text={line}"]
+        calls[config] = Call("commands", "as_typed", {"arguments": arguments})
+        calls[config].run()
     return Contenders(calls)
 
 

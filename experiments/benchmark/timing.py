@@ -28,14 +28,13 @@ class Call:
     script: str
     function: str
     arguments: Mapping[str, Any]
-    python: str = sys.executable
 
     def run(self) -> dict[str, Any]:
         """What it returned, with its `seconds` and `peak_mb`. Nothing compiled is reused."""
         # By its path, so that a peer does not wait for our package to be imported.
         script = HERE / f"{self.script}.py"
         arguments = json.dumps(self.arguments, default=os.fspath)
-        command = [*SHELL, self.python, "-P", "-c", START, str(script), self.function, arguments]
+        command = [*SHELL, sys.executable, "-P", "-c", START, str(script), self.function, arguments]
         environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
         began = time.perf_counter()
         done = subprocess.run(command, stdout=subprocess.PIPE, env=environment, check=False)

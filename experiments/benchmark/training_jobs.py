@@ -86,16 +86,15 @@ def gradient(lab: Bench) -> Contenders:
 
 def rich(lab: Bench) -> Contenders:
     """ptb_best, from start to exit"""
-    releases = lab.releases().items()
-    return Contenders({name: lab.command(python, "train", "ptb_best") for name, python in releases})
+    return Contenders({"loglin": lab.command("train", "ptb_best")})
 
 
 def sweep(lab: Bench) -> Contenders:
     """Eight values of reg.l2 for ptb_best, from start to exit"""
-    releases, grid = lab.releases(), "--grid=reg.l2=0.5,0.6,0.7,0.85,1,1.2,1.5,2"
-    calls = {"loglin, one sweep": lab.command(releases["loglin"], "sweep", "ptb_best", grid)}
-    for name, python in releases.items():
-        calls[f"{name}, one of eight commands"] = lab.command(python, "train", "ptb_best")
+    calls = {
+        "one sweep": lab.command("sweep", "ptb_best", "--grid=reg.l2=0.5,0.6,0.7,0.85,1,1.2,1.5,2"),
+        "one of eight commands": lab.command("train", "ptb_best"),
+    }
     return Contenders(calls, ["The commands have reg.l2=1, and so has the sweep's figure."])
 
 

@@ -9,7 +9,7 @@ from .base import Changes, Given, command, listed, show
 @command(
     "benchmark",
     "workdir",
-    "jobs repeats earlier miniature json",
+    "jobs repeats miniature json",
     "--jobs=score --workdir=runs/speed",
 )
 def benchmark(given: Given, changes: Changes) -> int:
@@ -17,7 +17,7 @@ def benchmark(given: Given, changes: Changes) -> int:
     from ..benchmark import USUAL_JOBS, as_text, benchmark
 
     names = listed(given.jobs) or USUAL_JOBS
-    for job in benchmark(Path(given.workdir), names, given.repeats, given.miniature, given.earlier):
+    for job in benchmark(Path(given.workdir), names, given.repeats, given.miniature):
         show(given, job, as_text(job))
         sys.stdout.flush()
     return 0

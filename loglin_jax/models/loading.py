@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import pkgutil
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,17 +11,9 @@ from loglin_jax.models.backoff_model import BackoffModel
 from loglin_jax.models.function_record import FunctionRecord
 from loglin_jax.models.model import Model, Part
 from loglin_jax.runtime.files import PathLike
+from loglin_jax.settings import kinds
 from loglin_jax.settings.config import Config
 from loglin_jax.settings.templates import Features
-
-# The class of each stored kind. It is imported on demand, so that n-grams do without numba.
-KINDS = {
-    "ngrams": "loglin_jax.models.ngram_model:NgramModel",
-    "ngrams with a cache": "loglin_jax.models.cache_model:CacheModel",
-    "back-off": "loglin_jax.models.backoff_model:BackoffModel",
-    "templates": "loglin_jax.models.template_model:TemplateModel",
-    "mixture": "loglin_jax.models.mixture:Mixture",
-}
 
 
 def load(path: PathLike) -> Model:
@@ -61,7 +52,7 @@ def _restore(stored: Mapping[str, Any], path: PathLike) -> Model:
         Part(name, float(stored["weights"][k]), _restore(_stored_part(stored, k), path))
         for k, name in enumerate(stored.get("parts", ()))
     )
-    kind = pkgutil.resolve_name(KINDS[stored["kind"]])
+    kind = kinds.model_class(stored["kind"])
     lm = kind.from_stored(config, {**stored, "part_models": [part.model.lm for part in parts]})
     return Model(config, lm, functions, parts)
 

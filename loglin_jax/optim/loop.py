@@ -91,9 +91,9 @@ def run_together(loops: Sequence[Loop]) -> list[Fit]:
         return getattr(loop.state, "steps", 0)  # a full-batch state has no place in the stream
 
     first = min(loops, key=position)
-    for number, batch in enumerate(first.batches(), position(first)):
-        if not (going := [loop for loop in loops if not loop.stop_reason]):
-            break
+    batches = enumerate(first.batches(), position(first))
+    while going := [loop for loop in loops if not loop.stop_reason]:
+        number, batch = next(batches)
         if batch:  # its pieces may be made as they are read, and must now be read several times
             batch = batch._replace(pieces=list(batch.pieces))
         # A loop that has carried on from a later checkpoint waits for the stream to get there.

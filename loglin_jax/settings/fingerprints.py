@@ -172,8 +172,13 @@ def _digest(content: str | bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-@functools.cache  # so that it stays the source of the code that runs, if the file is edited
 def _source(code: types.CodeType | None) -> str:
+    # Two functions that differ only in a default have equal code objects, but other sources.
+    return _source_of_object(id(code), code)
+
+
+@functools.cache  # so that it stays the source of the code that runs, if the file is edited
+def _source_of_object(identity: int, code: types.CodeType | None) -> str:
     try:
         return inspect.getsource(code) if code else ""
     except OSError:  # typed at a prompt

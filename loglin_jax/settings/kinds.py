@@ -14,8 +14,16 @@ KINDS = {
     "templates": Kind("templates:TemplateTrainer", "template_model:TemplateModel"),
     "mixture": Kind("mixtures:MixtureTrainer", "mixture:Mixture"),
     "baseline": Kind("baselines:BaselineTrainer", None),
+    "ngrams with a cache": Kind(None, "cache_model:CacheModel"),
+    "back-off": Kind(None, "backoff_model:BackoffModel"),
 }
 
 
 def trainer_class(kind: str) -> Any:
+    """Returns the class that trains a config of this kind."""
     return pkgutil.resolve_name(f"loglin_jax.training.trainers.{KINDS[kind].trainer}")
+
+
+def model_class(kind: str) -> Any:
+    """Returns the class that restores a stored model of this kind."""
+    return pkgutil.resolve_name(f"loglin_jax.models.{KINDS[kind].model}")

@@ -11,16 +11,21 @@ from loglin_jax.experiments import tables
 from loglin_jax.experiments.reports import fonts, labels, plots
 from loglin_jax.experiments.reports.ranking import Ranking
 from loglin_jax.experiments.reports.views import View
-from loglin_jax.experiments.runs.runner import block_losses
 from loglin_jax.experiments.runs.sweep_folder import SweepFolder
 
 import loglin_jax as ll
 from loglin_jax import experiments
 
 
-def test_blocks_are_whole_sentences():
-    blocks = block_losses(-np.arange(5.0), place=np.array([0, 1, 2, 0, 1]))
-    assert blocks == [{"tokens": 3, "loss_nats": 3}, {"tokens": 2, "loss_nats": 7}]
+def test_blocks_are_whole_sentences(tmp_path):
+    train, valid = tmp_path / "train", ["a b", "b"]
+    data = ll.Data(
+        train=samples.write(train, ["a b a"]), valid=samples.write(tmp_path / "v", valid)
+    )
+    experiments.train(ll.Config(data), tmp_path / "run")
+    blocks = np.loadtxt(tmp_path / "run/valid_blocks.csv", delimiter=",", skiprows=1)
+    nats = -np.log(10) * ll.load(tmp_path / "run/model.npz").score_batch(valid)
+    assert blocks.T.tolist() == [[3, 2], pytest.approx(nats)]
 
 
 def test_text_stays_text_in_markdown_and_latex():

@@ -8,17 +8,8 @@ import pytest
 import samples
 
 import loglin_jax as ll
-from loglin_jax.training import pipeline
 
 TEXT = "--config=ngram", "--config.data.train=data/text"
-
-
-@pytest.fixture
-def trained(monkeypatch):
-    """The L2 of each model that is trained from now on."""
-    seen, run = [], pipeline.Pipeline.run
-    monkeypatch.setattr(pipeline.Pipeline, "run", lambda *a: seen.append(a[1].reg.l2) or run(*a))
-    return seen
 
 
 @pytest.fixture
@@ -35,11 +26,11 @@ def project(loglin, tmp_path, monkeypatch):
 def test_a_moved_sweep_reproduces_and_gains_a_value(loglin, project, trained):
     assert loglin("sweep", "--workdir=runs/l2", "--grid=reg.l2=3")[0] == 0
     status, output, _ = loglin("sweep", *TEXT, "--grid=reg.l2=1,4", "--workdir=runs/l2", "--json")
-    assert (status, trained, len(json.loads(output))) == (0, [3, 4], 4)
+    assert (status, trained(), len(json.loads(output))) == (0, [3, 4], 4)
 
     status, output, _ = loglin("reproduce", "runs/l2", "--workdir=again", "--json")
     found = json.loads(output)
-    assert (status, sorted(trained[2:]), found["differences"]) == (0, [1, 2, 3, 4], [])
+    assert (status, trained(), found["differences"]) == (0, [1, 2, 3, 4], [])
     assert [row["run"] for row in found["figures"]].count("final") == 3
     assert len(found["figures"]) == 11 and all(x["now"] == x["stored"] for x in found["figures"])
 
@@ -75,7 +66,7 @@ def test_a_flag_says_where_the_text_is_and_its_checksum_decides(loglin, project,
     for command in widen, ("reproduce", "runs/l2", "--workdir=again"):
         status, _, errors = loglin(*command)
         assert status == 2 and "--data=" in errors
-    assert (loglin(*widen, flag)[0], trained) == (0, [3])
+    assert (loglin(*widen, flag)[0], trained()) == (0, [3])
 
 
 def test_a_sweep_gains_a_config_on_the_grid_that_it_has(loglin, project, trained):
@@ -83,7 +74,7 @@ def test_a_sweep_gains_a_config_on_the_grid_that_it_has(loglin, project, trained
     alone = "sweep", "--config=bigrams.json", TEXT[1], "--workdir=runs/l2", "--json"
     assert "name both configs" in loglin(*alone)[2]
     rows = json.loads(loglin(*alone, TEXT[0])[1])
-    assert sorted(trained) == [1, 2]
+    assert trained() == [1, 2]
     assert {(row["config"], row["reg.l2"]) for row in rows} == {
         (name, l2) for name in ("ngram", "bigrams.json") for l2 in (1, 2)
     }

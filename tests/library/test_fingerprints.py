@@ -95,6 +95,7 @@ def test_any_change_to_what_it_uses_changes_the_checksum(define, old, new):
 
 
 def test_the_folder_the_process_memos_and_unused_names_do_not(define):
+    fingerprints.checksum(define("13", "99"))  # nor does a version that was defined earlier
     function = define()
     checksum = fingerprints.checksum(function)
     function(("w1", "w2"))
@@ -181,7 +182,9 @@ def test_our_own_checksum_does_not_depend_on_the_install(tmp_path):
         shutil.copytree(package, tmp_path / "x", ignore=shutil.ignore_patterns("__pycache__"))
     )
     shutil.copytree(Path(provenance.__file__).parent, wheel / "experiments", dirs_exist_ok=True)
-    (wheel / "config.py").write_bytes((package / "config.py").read_bytes().replace(b"\n", b"\r\n"))
+    (wheel / "settings/config.py").write_bytes(
+        (package / "settings/config.py").read_bytes().replace(b"\n", b"\r\n")
+    )
     assert provenance.code_checksum(wheel) == provenance.describe()["code"]
     (wheel / "core/nested.py").write_text("")
     assert provenance.code_checksum(wheel) != provenance.describe()["code"]

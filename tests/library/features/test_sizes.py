@@ -34,12 +34,13 @@ def test_the_nested_and_general_paths_agree(tmp_path, x64, changes):
     assert names == [(feature.template, feature.name) for feature in nested.model.features(real)]
     weights = np.zeros(len(nested.model.weights))
     weights[real] = np.random.default_rng(0).normal(size=len(real))
-    loss, gradient, _ = setup.source.tangent(weights, "train", None)
-    general_loss, general_gradient, _ = setups[1].source.tangent(weights[real], "train", None)
+    tasks = ll.prepare(config), samples.Runs().task(as_templates)
+    loss, gradient, _ = tasks[0].tangent({"sparse": weights}, "train")
+    general_loss, general_gradient, _ = tasks[1].tangent({"sparse": weights[real]}, "train")
     assert_allclose(loss, general_loss, rtol=1e-12)
     assert_allclose(gradient[real], general_gradient, atol=1e-10)
 
-    first, second = (each.source.info for each in setups)
+    first, second = (task.features for task in tasks)
     assert list(first.count[real]) == list(second.count)
     assert list(first.suffix[real]) == list(real[second.suffix])
     assert_allclose(np.diff(first.context[real]) > 0, np.diff(second.context) > 0)

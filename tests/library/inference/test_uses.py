@@ -150,11 +150,11 @@ def test_inspection_counts_and_ranks_the_weights(model):
         assert [f.weight for f in summary.lowering] == sorted(w for w in own if w < 0)[:2]
 
 
-def test_sentences_of_every_length_need_few_compilations(model, compilations):
+def test_sentences_of_every_length_need_no_compilation(model, compilations):
     words = " ".join(samples.random_lines(8, 100)).split()
     for length in range(150):
         model.score(" ".join(words[length : 2 * length]))
-    assert len(compilations) <= 12
+    assert not compilations
 
 
 def test_memory_does_not_grow_with_the_text(model, monkeypatch):
