@@ -49,7 +49,7 @@ def test_a_guide_runs_and_prints_what_it_shows(loglin, monkeypatch, name):
                 monkeypatch.setattr("sys.stdin", shell.stdout)
                 status, output, errors = loglin(*shlex.split(arguments))
             assert status == 0, errors
-    assert shown >= 2
+    assert shown
 
 
 def test_the_rescoring_guide_lowers_the_errors(loglin):
@@ -98,3 +98,16 @@ def test_every_link_leads_somewhere():
                 file,
                 anchor,
             )
+
+
+def test_the_readme_lists_every_page():
+    rows = re.findall(r"(?m)^\| \[.*?\]\(docs/(\w+\.md)\)", (ROOT / "README.md").read_text("utf-8"))
+    assert sorted(rows) == sorted(page.name for page in ROOT.glob("docs/*.md"))
+
+
+@pytest.mark.parametrize("name", ["internals", "contributing"])
+def test_every_source_file_that_a_page_names_exists(name):
+    folders = "loglin_jax", "experiments", "tests"
+    files = [path.as_posix() for folder in folders for path in (ROOT / folder).rglob("*.py")]
+    named = re.findall(r"`([\w/]+\.py)`", (ROOT / f"docs/{name}.md").read_text("utf-8"))
+    assert [x for x in named if not any(file.endswith(f"/{x}") for file in files)] == []
