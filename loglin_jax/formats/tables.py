@@ -19,6 +19,7 @@ MOST_TITLE_LINES = 10
 SAMPLE_LINES = 20
 # Spreadsheets label a last row that sums up the others like this.
 TOTAL = r"(?i)(grand |sub)?totals?:?|sum|summe|gesamt|average|mean|合计|总计"
+_OPENING_FENCE = re.compile(r"(`{3,}|~{3,}) *\w*")  # of a block of code in Markdown
 
 
 class Row(NamedTuple):
@@ -91,13 +92,15 @@ def read(
                 below = _rows(itertools.islice(lines, number, None), path, found, number, is_list)
                 # Files that were joined repeat their header.
                 rows = (row for row in below if row.cells[: len(header)] != header)
-                return Table(path, found, header, rows)
+                titles = list(itertools.islice(start, number - 1))
+                return Table(path, found, header, _refusing_fence(rows, titles, path))
     first = [line.strip("\n ") for line in itertools.islice(start, SAMPLE_LINES) if line.strip()]
     # Of the separators that most lines have, the one that is rarest in a sentence wins.
     candidates = [separator] if separator else "\t|;,"
     cuts = {x: [cells_of(line, x) for line in first] for x in candidates}
     found = max(cuts, key=lambda x: sum(len(cells) > 1 for cells in cuts[x]))
-    return Table(path, found, [], _rows(lines, path, found, 0, is_list), cuts[found])
+    every_row = _refusing_fence(_rows(lines, path, found, 0, is_list), [], path)
+    return Table(path, found, [], every_row, cuts[found])
 
 
 def has_columns(cells: list[str], columns: Sequence[str], leading: bool) -> bool:
@@ -147,6 +150,23 @@ def without_row_numbers(rows: list[Row]) -> list[Row]:
         if all(row.cells[0] == str(k) and len(row.cells) > 2 for k, row in enumerate(rows, start)):
             return [Row(line, cells[1:]) for line, cells in rows]
     return rows
+
+
+def _refusing_fence(rows: Iterator[Row], titles: list[str], path: str) -> Iterator[Row]:
+    """Yields the rows, but refuses one that closes a Markdown code fence around the table.
+
+    Only a title or the first row can open a fence, because ``` may be a word in a list.
+    """
+    fences = {found[1] for title in titles if (found := _OPENING_FENCE.fullmatch(title.strip()))}
+    for number, row in enumerate(rows):
+        text = " ".join(row.cells).strip()
+        if text in fences:
+            raise InputError(
+                f"{path}, line {row.line} closes a Markdown code fence. Delete both {text} lines."
+            )
+        if number == 0 and (found := _OPENING_FENCE.fullmatch(text)):
+            fences.add(found[1])
+        yield row
 
 
 def _column_numbers(cells: list[str]) -> list[str]:

@@ -52,6 +52,28 @@ def test_every_reader_skips_titles_blank_rows_and_repeated_headers(tmp_path, rea
     assert read(str(tmp_path / "a.csv")) == expected
 
 
+@pytest.mark.parametrize("reader", READERS)
+@pytest.mark.parametrize("opening", ["```", "```csv", "Here it is:\n\n``` csv", "~~~"])
+def test_every_reader_refuses_a_table_in_a_code_fence(tmp_path, reader, opening):
+    read, lines, _ = READERS[reader]
+    (tmp_path / "a.csv").write_text(
+        "\n".join([opening, *lines, "~~~" if "~" in opening else "```"])
+    )
+    with pytest.raises(ll.InputError, match="closes a Markdown code fence"):
+        read(str(tmp_path / "a.csv"))
+
+
+@pytest.mark.parametrize("name", ["words.csv", "words.txt"])
+def test_backticks_are_a_word_unless_they_enclose_the_list(tmp_path, name):
+    path = tmp_path / name
+    for words in ["```", "```csv", "it"], ["it", "```csv", "```"]:
+        path.write_text("\n".join(words))
+        assert read_word_list(str(path), Layout()).words == words
+    path.write_text("```csv\nit\n```\n")
+    with pytest.raises(ll.InputError, match="line 3 closes a Markdown code fence"):
+        read_word_list(str(path), Layout())
+
+
 def test_rows_have_their_lines_and_headings_but_no_row_numbers():
     lines = ["A title\n"] * 10 + ['"";Alt;price\n', '1;"by\n', 'boat";2\n', "\n", "2;pier\n"]
     table = tables.read(lines, "a.csv", [tables.named("price"), tables.named("alt")])
