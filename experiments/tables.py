@@ -10,7 +10,7 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-from loglin_jax.formats.delimited import guarded
+from loglin_jax.formats.tables import guarded
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.runtime.files import text_writer
 

@@ -16,7 +16,7 @@ from .timing import race
 JOBS = {job.__name__: job for job in (*training_jobs.JOBS, *scoring_jobs.JOBS)}
 RECORD = "benchmark.json"
 # The others take minutes for each run.
-USUAL_JOBS = "train", "fit", "general_l2", "general_l1", "score", "gradient"
+USUAL_JOBS = "train", "fit", "general_l2", "general_l1", "score"
 
 
 def benchmark(

@@ -44,10 +44,8 @@ class Bench(Lab):
         return Call("commands", "into_folder", arguments)
 
     def held_out(self, words: int) -> Path:
-        path, sources = (
-            self.folder / f"{words}.txt",
-            [self.text("ptb", x) for x in ("valid", "test")],
-        )
+        path = self.folder / f"{words}.txt"
+        sources = [self.text("ptb", x) for x in ("valid", "test")]
         size = words // 100 if self.miniature else words
         Call("texts", "repeated", {"sources": sources, "words": size, "path": path}).run()
         return path

@@ -5,13 +5,11 @@ weight by √(count + l2), which is the part of our preconditioner that any solv
 """
 
 import contextlib
-import statistics
 import time
 from collections.abc import Callable
 from typing import Any
 
 import jax
-import numpy as np
 import optax
 from loglin_jax.experiments.process import prepare_process
 
@@ -92,22 +90,3 @@ def _generic(
     while True:
         point, state = compiled(point, state, scale, tree)
         report(optax.tree.get(state, "value") / tokens)
-
-
-def gradient(config: dict[str, Any], only_read: bool) -> dict[str, Any]:
-    """One gradient, or else one plain pass over the arrays that it takes and gives."""
-    task = _task(config)
-    with jax.enable_x64(True):
-        weights, tree = jax.device_put(task.start["sparse"]), task.tree("train")
-        arrays = [weights, nested.loss_and_gradient(weights, tree)[1], *jax.tree.leaves(tree)]
-        in_memory = [np.array(array).view(np.int32) for array in arrays if array.size]
-        times = []
-        for _ in range(15):
-            began = time.perf_counter()
-            if only_read:
-                [array.max() for array in in_memory]
-            else:
-                jax.block_until_ready(nested.loss_and_gradient(weights, tree))
-            times.append(time.perf_counter() - began)
-    size = sum(array.nbytes for array in in_memory)
-    return {"seconds": statistics.median(times), "quality": f"{size / 1e6:.3g} MB of arrays"}

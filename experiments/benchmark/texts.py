@@ -64,18 +64,14 @@ def hundred_million(folder: str) -> dict[str, Any]:
     with open(Path(folder, "whole.txt"), encoding="utf-8") as file:
         ids = np.fromiter((numbers[x] for line in file for x in [*line.split(), "\n"]), np.int32)
     counts, by_word = np.bincount(ids), np.argsort(ids, kind="stable")
-    firsts, words, rng = (
-        np.cumsum(counts) - counts,
-        np.array(list(numbers), object),
-        np.random.default_rng(0),
-    )
+    firsts = np.cumsum(counts) - counts
+    words = np.array(list(numbers), object)
+    rng = np.random.default_rng(0)
     with text_writer(Path(folder, "spliced.txt")) as spliced:
         written = 0
         while written < 100_000_000:
-            places, read = (
-                rng.integers(len(ids), size=READERS),
-                np.empty((STEPS, READERS), np.int32),
-            )
+            places = rng.integers(len(ids), size=READERS)
+            read = np.empty((STEPS, READERS), np.int32)
             for step in range(STEPS):
                 read[step] = here = ids[places]
                 jumps = np.flatnonzero(rng.random(READERS) < JUMPS)

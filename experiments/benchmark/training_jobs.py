@@ -73,17 +73,6 @@ def _classifiers(lab: Bench, penalty: dict[str, float], solvers: list[str]) -> C
     return contenders
 
 
-def gradient(lab: Bench) -> Contenders:
-    """One gradient of ptb_ngram5, once it is compiled"""
-    config = lab.config("ptb_ngram5", {}).to_dict()
-    return Contenders(
-        {
-            name: Call("ngram_fits", "gradient", {"config": config, "only_read": only_read})
-            for name, only_read in {"loglin": False, "reading its arrays once": True}.items()
-        }
-    )
-
-
 def rich(lab: Bench) -> Contenders:
     """ptb_best, from start to exit"""
     return Contenders({"loglin": lab.command("train", "ptb_best")})
@@ -130,4 +119,4 @@ def _large(lab: Bench, name: str, changes: dict[str, Any], sizes: dict[str, str]
     )
 
 
-JOBS = train, fit, general_l2, general_l1, gradient, rich, sweep, scale, scale_rich, scale_parts
+JOBS = train, fit, general_l2, general_l1, rich, sweep, scale, scale_rich, scale_parts

@@ -89,7 +89,7 @@ def _text_to_measure(given: Given, model: "loglin_jax.Model") -> tuple[str, "Tok
     if given.text:
         words = model.lm.words_of(layout_of(given).sources(given.text), given.allow_unknown)
         return ", ".join(given.text), model.vocabulary.encode(words)
-    if not any("-" in paths for paths in model.config.paths().values()):
+    if "-" not in model.config.files():
         with contextlib.suppress(InputError):
             config = locating.located(model.config, Path(given.model).parent)
             corpus = runner.Runner().corpus(config)

@@ -59,7 +59,7 @@ def define_flags(several_models: bool = False) -> flags.FlagValues:
     known = ", ".join(studies.STUDIES)
     define(text, "what", f"A run's or a sweep's folder, or one of: {known}. It needs no flag.")
     switch("miniature", "Do a study or the benchmark on a scrap of text, in seconds.")
-    define(texts, "jobs", "Which jobs of docs/speed.md. By default, the six short ones.")
+    define(texts, "jobs", "Which jobs of docs/speed.md. By default, the five short ones.")
     count("repeats", "How often each contender runs.", 3)
     count("max_nonzero", "The most non-zero weights that the model may have.")
 

@@ -23,7 +23,7 @@ from .base import LAYOUT, Changes, Given, command, layout_options, listed, show
 )
 def train(given: Given, changes: Changes) -> int:
     """Train one model, and show it beside Kneser-Ney."""
-    return _train(given, _one_config(given, changes))
+    return _train(given, load_config(given.config[0], changes))
 
 
 @command(
@@ -91,7 +91,7 @@ def shrink(given: Given, changes: Changes) -> int:
 )
 def tune(given: Given, changes: Changes) -> int:
     """Find L1 and L2 for every template at once, on validation text."""
-    start = _one_config(given, changes)
+    start = load_config(given.config[0], changes)
     best, result, method, tried = tuning_folder.tune(
         start,
         given.workdir,
@@ -175,7 +175,3 @@ def _train(given: Given, config: loglin_jax.Config) -> int:
     saved = f"Model: {Path(given.workdir, run_files.MODEL)}"
     show(given, result.to_dict(), f"{summaries.run_summary(result)}\n{saved}")
     return 0
-
-
-def _one_config(given: Given, changes: Changes) -> loglin_jax.Config:
-    return load_config(given.config[0], changes)

@@ -48,10 +48,8 @@ def write_page(
         size = sum(token["word"] != EOS for token in scored)
         mismatches.check_known(unknown, size, model, next(iter(texts)), "--allow_unknown")
     # As in `eval`, a model with no <unk> has the perplexity of the words that it knows.
-    log_probs = [token["ln_prob"] for token in scored if token["ln_prob"] > IMPOSSIBLE] or [
-        -math.inf
-    ]
-    perplexity = math.exp(-sum(log_probs) / len(log_probs))
+    log_probs = [token["ln_prob"] for token in scored if token["ln_prob"] > IMPOSSIBLE]
+    perplexity = math.exp(-sum(log_probs) / len(log_probs)) if log_probs else math.inf
     page = render("explanation.html", name=", ".join(texts), lines=lines, perplexity=perplexity)
     with text_writer(path) as file:
         file.write(page)

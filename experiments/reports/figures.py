@@ -50,14 +50,6 @@ def canvas(
         _add_legend(figure, legend_title, first)
 
 
-@contextlib.contextmanager
-def drawing(stem: Path, panels: int = 1) -> Iterator[list[Axes]]:
-    """Yields the axes of a new figure, and then saves it."""
-    with canvas(panels) as (figure, axes):
-        yield axes
-    save(figure, stem)
-
-
 def _add_legend(figure: Figure, title: str, first: Sequence[str]) -> None:
     pairs = (zip(*axes.get_legend_handles_labels(), strict=True) for axes in figure.axes)
     marks = {label: mark for each in pairs for mark, label in each}

@@ -1,7 +1,6 @@
 """Draws a view: y against x, with a line for each hue and a panel for each facet."""
 
 import contextlib
-from pathlib import Path
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -33,10 +32,6 @@ def view_figure(view: View) -> Figure:
             if axes.get_subplotspec().colspan.start:  # type: ignore[union-attr]
                 axes.set_ylabel("")
     return figure
-
-
-def draw_view(stem: Path, view: View) -> None:
-    figures.save(view_figure(view), stem)
 
 
 def draw_panel(axes: Axes, view: View, panel: Frame, title: str) -> None:

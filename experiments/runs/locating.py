@@ -32,7 +32,7 @@ def moved(config: Config, moves: Moves) -> Config:
 
 
 def refuse_missing(config: Config, folder: Path) -> Config:
-    for path in _paths(config):
+    for path in config.files():
         if path != "-" and not os.path.exists(path):
             raise InputError(
                 f"{path} is no longer there, and no file near {folder} has the same name and "
@@ -55,12 +55,12 @@ def find_moves(
     for place in places:
         if not os.path.exists(place):
             raise InputError(f"{place} does not exist. Check the path after --data.")
-    stored, checksums = _paths(config), result.checksums if result else {}
+    stored, checksums = config.files(), result.checksums if result else {}
     if "-" in stored:
         return {}
     renamed = [os.path.abspath(x) for x in places if os.path.isfile(x)] if checksums else []
     each = [list(dict.fromkeys([*_namesakes(path, folder, places), *renamed])) for path in stored]
-    tries = [_paths(x) for x in others if _is_alike(x, config, bool(checksums))]
+    tries = [x.files() for x in others if _is_alike(x, config, bool(checksums))]
     tries += map(list, itertools.islice(itertools.product(*each), MOST_TRIES))
     for paths in tries:
         moves = dict(zip(stored, paths, strict=True))
@@ -70,12 +70,8 @@ def find_moves(
     return {}
 
 
-def _paths(config: Config) -> list[str]:
-    return [path for paths in config.paths().values() for path in paths]
-
-
 def _is_alike(other: Config, config: Config, can_check: bool) -> bool:
-    if not can_check and all(map(os.path.exists, _paths(config))):
+    if not can_check and all(map(os.path.exists, config.files())):
         return False
     hidden = run_files.without_paths if can_check else run_files.without_folders
     return hidden(other).paths() == hidden(config).paths()

@@ -108,10 +108,9 @@ def delete(folder: Path, *names: str) -> None:
 
 
 def _is_ours(folder: Path, name: str, manifest: Manifest) -> bool:
-    return name in manifest and manifest[name] in (
-        None,
-        manifest[name] and _checksum(folder / name),
-    )
+    if name not in manifest:
+        return False
+    return manifest[name] is None or manifest[name] == _checksum(folder / name)
 
 
 def _checksum(path: Path) -> str:

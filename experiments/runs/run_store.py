@@ -160,10 +160,8 @@ def _check_format_1(folder: Path, result: Result) -> None:
             raise _edited(folder)
     read_table(folder / CURVE)
     with reading(folder / BLOCKS, RETRAIN, LostError):
-        if sum(row["tokens"] for row in read_table(folder / BLOCKS)) not in (
-            0,
-            result.valid.tokens,
-        ):
+        tokens = sum(row["tokens"] for row in read_table(folder / BLOCKS))
+        if tokens not in (0, result.valid.tokens):
             raise ValueError
 
 

@@ -1,9 +1,7 @@
 """Doing runs, each into a folder of its own."""
 
 import contextlib
-import csv
 import functools
-import json
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,7 +11,7 @@ from loglin_jax.models import model_file
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.runtime.files import PathLike, write_json, write_text
 from loglin_jax.runtime.store import Store
-from loglin_jax.settings import registry
+from loglin_jax.settings import kinds, registry
 from loglin_jax.settings.config import Config, refuse_idle
 from loglin_jax.training.result import Result
 
@@ -48,7 +46,7 @@ def train(
 
     With `distributed`, all the processes that `jax.distributed` has joined train it together.
     """
-    check(config)
+    kinds.check(config)
     runner = Runner(progress, tensorboard)
     config, folder = run_files.with_absolute_paths(config), Path(workdir)
     if (folder / run_files.CONFIG).is_file():
@@ -67,10 +65,8 @@ def train(
         from loglin_jax.training.run_log import RunLog
 
         runner.pipeline.distribute(config)
-        processes, remedy = (
-            runner.pipeline.processes,
-            "Give them a --workdir that they all can see.",
-        )
+        processes = runner.pipeline.processes
+        remedy = "Give them a --workdir that they all can see."
         processes.require_same("whether the run is finished", (bool(result), is_damaged), remedy)
         if processes.number and (is_damaged or not result):  # only the first writes
             runner.progress, log = False, RunLog(None, Store(folder, read_only=True))
@@ -78,13 +74,6 @@ def train(
     if is_damaged:
         ownership.delete(folder, run_files.MODEL)  # so that it is trained again
     return runner.run(Job(config, folder))
-
-
-def check(config: Config) -> None:
-    """Refuses a name or an argument that cannot be used, before any data is read."""
-    from loglin_jax.training import pipeline
-
-    pipeline.check(config)
 
 
 class Runner:
@@ -175,8 +164,9 @@ class Runner:
         from loglin_jax.optim.records import Step
         from loglin_jax.training.pipeline import Record
 
-        curve = [Step(**row) for row in _read_rows(source / run_files.CURVE)]
-        blocks = [list(row.values()) for row in _read_rows(source / run_files.BLOCKS)]
+        steps: list[Any] = run_store.read_table(source / run_files.CURVE)
+        curve = [Step(**row | {"iteration": int(row["iteration"])}) for row in steps]
+        blocks = [list(row.values()) for row in run_store.read_table(source / run_files.BLOCKS)]
         self.pipeline.keep_first_fit(job.config, Store(job.folder), Record(result, curve, blocks))
 
     def say(self, message: str) -> None:
@@ -201,8 +191,3 @@ class Runner:
             yield RunLog(
                 lambda step: [watch(step) for watch in watchers], Store(job.folder), shared
             )
-
-
-def _read_rows(path: Path) -> list[dict[str, Any]]:
-    lines = path.read_text("utf-8-sig").splitlines() if path.exists() else []
-    return [{k: json.loads(x or "null") for k, x in row.items()} for row in csv.DictReader(lines)]

@@ -17,7 +17,7 @@ from loglin_jax.settings.config import Config, refuse_idle
 from loglin_jax.training.result import Result
 
 from . import ownership, run_files, run_store, watching
-from .runner import Job, Runner, check
+from .runner import Job, Runner
 
 if TYPE_CHECKING:
     from loglin_jax.training.trainers.trainer import Stage
@@ -54,7 +54,7 @@ def tune(
             "tune follows the optimum of −ln p with L1 and L2 alone. "
             "With reg.name or loss.name, use sweep."
         )
-    check(config)
+    kinds.check(config)
     config, folder = run_files.with_absolute_paths(config), Path(workdir)
     if (folder / run_files.TUNING).is_file():
         with run_store.reading(folder / run_files.TUNING, "Choose another --workdir."):

@@ -6,6 +6,7 @@ from loglin_jax.features.ngrams.counting import index_ngrams
 from loglin_jax.training.run_log import RunLog
 
 from ..reports.figures import draw_lines
+from ..runs.runner import Runner
 from .lab import Lab, Outcome
 
 PENALTIES = {"no penalty": {"reg.l1": 0, "reg.l2": 0}, "default penalty": {}}
@@ -13,7 +14,7 @@ PENALTIES = {"no penalty": {"reg.l1": 0, "reg.l2": 0}, "default penalty": {}}
 
 def run(lab: Lab) -> Outcome:
     config = lab.config("ptb_ngram5", {"features.order": 3, "optim.tol": 1e-13})
-    runner = lab.runner()
+    runner = Runner(lab.progress)
     corpus = runner.corpus(config)
     index, tree = index_ngrams(corpus.train, len(corpus.vocabulary), 3)
     # The first trigram whose history was seen only that once.

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +12,6 @@ from loglin_jax.text import named_corpora
 
 from ..config_files import load_config
 from ..runs import ownership
-from ..runs.runner import Runner
 from ..sweeps import sweeping
 
 MINIATURE_WORDS = 1500
@@ -61,13 +60,14 @@ class Lab:
         by_name = {row["config"]: row for row in rows}
         return {name: by_name[name] for name in configs}
 
-    def runner(self) -> Runner:
-        return Runner(self.progress)
+    @contextlib.contextmanager
+    def drawing(self, panels: int = 1) -> Iterator[list[Any]]:
+        """Yields the axes of the study's figure, and then saves it."""
+        from ..reports import figures
 
-    def drawing(self, panels: int = 1) -> contextlib.AbstractContextManager[list[Any]]:
-        from ..reports.figures import drawing
-
-        return drawing(self.folder / self.name, panels)
+        with figures.canvas(panels) as (figure, axes):
+            yield axes
+        figures.save(figure, self.folder / self.name)
 
     def text(self, corpus: str, split: str, words: int | None = None) -> Path:
         """A file of a named corpus, or of its first `words`."""

@@ -3,6 +3,7 @@
 from loglin_jax.training.run_log import RunLog
 
 from ..reports.figures import draw_lines
+from ..runs.runner import Runner
 from .lab import Lab, Outcome
 
 SMOOTH = {"reg.l1": 0, "reg.l2": 0.5, "softmax.classes": 60, "features.order": 3}
@@ -11,7 +12,7 @@ FLOOR = 1e-6
 
 def run(lab: Lab) -> Outcome:
     base = lab.config("ptb_ngram5", SMOOTH | {"optim.tol": FLOOR, "optim.patience": None}, 50_000)
-    pipeline = lab.runner().pipeline
+    pipeline = Runner(lab.progress).pipeline
     curves: dict[str, list[tuple[float, float]]] = {}
 
     def curve(name: str, l1: float = 0, **limits: int) -> list[tuple[float, float]]:

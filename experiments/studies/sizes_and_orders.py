@@ -1,7 +1,8 @@
 """L1, L2 and both, each at its best strength, by n-gram order and by the size of Penn Treebank."""
 
+from ..reports.figures import save
 from ..reports.findings import edge_warnings
-from ..reports.line_plots import draw_view
+from ..reports.line_plots import view_figure
 from ..reports.pivots import pivot
 from ..reports.ranking import Ranking
 from ..reports.views import View
@@ -23,7 +24,7 @@ def run(lab: Lab) -> Outcome:
     no_penalty = {"reg.l1": 0, "reg.l2": 0}
     sweep(lab.config("ptb_ngram5", {}), grid, folder, exclude=[no_penalty], progress=lab.progress)
     view = View.chosen(Ranking.of(SweepFolder.open(folder)), *KEYS.values())
-    draw_view(lab.folder / lab.name, view)
+    save(view_figure(view), lab.folder / lab.name)
     doubts = " ".join(edge_warnings(view, view.ranking.groups[0]))
     if short := sum(bool(cell.shortfall) for cell in view.cells):
         doubts += f" {short} of them, the figure's hollow marks, did not converge."

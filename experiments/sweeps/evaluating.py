@@ -12,7 +12,7 @@ from loglin_jax.inference.evaluation import Evaluation
 from loglin_jax.inference.language_model import LanguageModel
 from loglin_jax.runtime.errors import InputError, warn
 from loglin_jax.runtime.files import PathLike
-from loglin_jax.settings.config import Baseline, Config, Paths
+from loglin_jax.settings.config import Baseline, Paths
 from loglin_jax.text.tokenizers import Tokenizer
 from loglin_jax.text.words import Words, number_words
 
@@ -58,17 +58,14 @@ def evaluate(
             path = folder.path / entry.folder
             lm = loglin_jax.load(path / run_files.MODEL).lm
             words = lm.words_of(sources, allow_unknown)
-            if (key := _kneser_ney_of(entry.config)) not in baselines:
+            key = entry.config.data, entry.config.reg.center, entry.config.features.order
+            if key not in baselines:
                 baselines[key] = _kneser_ney(entry, path, runner, words)
             found = _figures(lm, words)
             found |= {"kneser_ney": baselines[key], "checksum": checksum}
             others = run_store.read_evaluations(path)
             run_store.write_evaluations(path, others | {name: found})
         return write_report(folder)
-
-
-def _kneser_ney_of(config: Config) -> object:
-    return config.data, config.reg.center, config.features.order
 
 
 def _kneser_ney(entry: Entry, path: Path, runner: Runner, words: Words) -> dict[str, Any] | None:

@@ -9,6 +9,7 @@ from typing import Any
 from loglin_jax.models import model_file
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.runtime.files import PathLike
+from loglin_jax.settings import kinds
 from loglin_jax.settings.config import Config
 from loglin_jax.training.result import Result
 
@@ -16,7 +17,7 @@ from .. import tables
 from ..config_files import import_functions
 from ..reports.reporting import write_report
 from ..runs import locating, ownership, run_files, run_store
-from ..runs.runner import Runner, check, train
+from ..runs.runner import Runner, train
 from ..runs.sweep_folder import Entry, SweepFolder
 from .sweeping import refit, run_entries
 from .workers import executor
@@ -71,7 +72,7 @@ def _reproduce_sweep(
         raise InputError(f"{stored.path} holds no finished run. Finish the sweep first.")
     for entry in finished:
         _record_of(stored.path / entry.folder, entry.config)
-        check(locating.refuse_missing(entry.config, stored.path))
+        kinds.check(locating.refuse_missing(entry.config, stored.path))
     entries = [Entry(entry.folder, entry.config, name=entry.name) for entry in finished]
     again = dataclasses.replace(stored, path=new, entries=entries, is_reproduction=True, final=None)
     # Only an unfinished reproduction may be carried on. A copy of the sweep would prove nothing.

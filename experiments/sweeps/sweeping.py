@@ -8,13 +8,14 @@ from typing import Any
 
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.runtime.files import PathLike
+from loglin_jax.settings import kinds
 from loglin_jax.settings.config import Config, refuse_idle
 
 from ..config_files import import_functions
 from ..reports.ranking import Ranking
 from ..reports.reporting import write_report
 from ..runs import locating, ownership, run_files, run_store
-from ..runs.runner import Job, Runner, check
+from ..runs.runner import Job, Runner
 from ..runs.sweep_folder import NAME, Entry, SweepFolder
 from . import grids
 from .workers import do_jobs, executor
@@ -199,12 +200,12 @@ def run_entries(
 def _check(folder: SweepFolder, wanted: list[Entry], runner: Runner, alone: bool) -> None:
     """Whatever can be refused is, before anything is written."""
     texts = {entry.config.data for entry in wanted}
-    piped = any("-" in paths for entry in wanted for paths in entry.config.paths().values())
+    piped = any("-" in entry.config.files() for entry in wanted)
     if piped and (len(texts) > 1 or not alone):
         raise InputError("Standard input can be read only once. For this sweep, use a file.")
     ownership.refuse_foreign_report(folder.path)
     for entry in wanted:
-        check(entry.config)
+        kinds.check(entry.config)
     for entry in sorted(folder.entries, key=lambda entry: repr(entry.config.data)):
         if entry.config.data in texts:
             holds_out = runner.corpus(entry.config).whole

@@ -73,10 +73,8 @@ def recurrence(history: History, decay: jax.Array, inputs: jax.Array, length: in
     """
     kept, total, covered = decay, inputs, 1
     for digit in f"{length:b}"[1:]:
-        total, kept = (
-            total + kept * history.back(total, covered),
-            kept * history.back(kept, covered),
-        )
+        total = total + kept * history.back(total, covered)
+        kept = kept * history.back(kept, covered)
         covered *= 2
         if digit == "1":
             total, kept = inputs + decay * history.back(total, 1), decay * history.back(kept, 1)

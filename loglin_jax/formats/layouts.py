@@ -11,8 +11,7 @@ from typing import Any
 from loglin_jax.formats import looks, text_tables
 from loglin_jax.formats.markers import SPACE
 from loglin_jax.formats.reading import ASCII_SPACES, as_paths, clean, ending_of, read_lines
-from loglin_jax.formats.records import Record, sentence_of
-from loglin_jax.formats.text_tables import NO_GROUP as NO_GROUP, TEXT_HEADINGS
+from loglin_jax.formats.text_tables import NO_GROUP as NO_GROUP, TEXT_HEADINGS, Record, sentence_of
 from loglin_jax.runtime.errors import InputError, suggest
 from loglin_jax.settings.config import Data
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from loglin_jax.formats import tables
-from loglin_jax.formats.delimited import cells_of
+from loglin_jax.formats.tables import cells_of
 from loglin_jax.runtime.errors import InputError
 
 LINES = 40  # how many lines are looked at

@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from loglin_jax.formats import layouts, looks, tables
-from loglin_jax.formats.delimited import ANY_SPACE
 from loglin_jax.formats.layouts import Layout
 from loglin_jax.formats.reading import ending_of
-from loglin_jax.formats.tables import matching
+from loglin_jax.formats.tables import ANY_SPACE, matching
 from loglin_jax.runtime.errors import InputError, suggest
 
 # These are the patterns of the columns' headings.

@@ -11,8 +11,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from loglin_jax.formats.delimited import ANY_SPACE, cells_of, csv_rows
-from loglin_jax.formats.reading import clean
+from loglin_jax.formats.reading import ASCII_SPACES, ascii_split, clean
 from loglin_jax.runtime.errors import InputError
 
 MOST_TITLE_LINES = 10
@@ -20,6 +19,10 @@ SAMPLE_LINES = 20
 # Spreadsheets label a last row that sums up the others like this.
 TOTAL = r"(?i)(grand |sub)?totals?:?|sum|summe|gesamt|average|mean|合计|总计"
 _OPENING_FENCE = re.compile(r"(`{3,}|~{3,}) *\w*")  # of a block of code in Markdown
+ANY_SPACE = " "  # as a separator, it stands for a run of spaces of any kind
+# A spreadsheet would take such a cell for a formula, unless an apostrophe stands before it.
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?(e[-+]?\d+)?")
 
 
 class Row(NamedTuple):
@@ -152,6 +155,35 @@ def without_row_numbers(rows: list[Row]) -> list[Row]:
     return rows
 
 
+def guarded(cell: str) -> str:
+    """Returns the cell in a form that a spreadsheet will not run as a formula."""
+    is_formula = _FORMULA.match(cell) and not _NEGATIVE_NUMBER.fullmatch(cell)
+    return "'" + cell if is_formula else cell
+
+
+def _unguarded(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and guarded(cell[1:]) == cell else cell
+
+
+def cells_of(line: str, separator: str) -> list[str]:
+    """Returns a line's cells. The separator is one character, ANY_SPACE or ASCII_SPACES."""
+    if separator == ANY_SPACE:
+        return line.split()
+    if separator == ASCII_SPACES:
+        return ascii_split(line)
+    try:
+        return next(_csv_rows([line], separator))[1]
+    except csv.Error:  # a quotation mark that is a word, and does not quote anything
+        return [_unguarded(cell.strip()) for cell in line.split(separator)]
+
+
+def _csv_rows(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Yields how many lines have been read, and a row's cells. Bad quoting raises `csv.Error`."""
+    reader = csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=True)
+    for cells in reader:
+        yield reader.line_num, [_unguarded(cell.strip()) for cell in cells]
+
+
 def _refusing_fence(rows: Iterator[Row], titles: list[str], path: str) -> Iterator[Row]:
     """Yields the rows, but refuses one that closes a Markdown code fence around the table.
 
@@ -182,7 +214,7 @@ def _rows(
         # Here a lone quotation mark is more often a word than the start of a cell that spans lines.
         cut = enumerate((cells_of(line, separator) for line in lines), 1)
     else:
-        cut = csv_rows(lines, separator)
+        cut = _csv_rows(lines, separator)
     line = skipped + 1
     try:
         for lines_read, cells in cut:

@@ -2,10 +2,10 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from loglin_jax.formats import looks, tables
-from loglin_jax.formats.records import Record, sentence_of
 from loglin_jax.runtime.errors import InputError
 
 TEXT_HEADINGS = "text", "sentence"
@@ -13,6 +13,19 @@ WORD_HEADINGS = "word", "token"
 NO_GROUP = "-"  # says that each row is a sentence, even if it has one word
 _CONDITION = re.compile(r"(?i)cond(ition)?\d*")
 _POSITION = re.compile(r"(?i)zone|position|(word|token)[ _.]?(n|no|num(ber)?|index|pos(ition)?)")
+
+
+class Record(NamedTuple):
+    """A record is a sentence, or one word of a sentence. Every layout's reader yields them."""
+
+    line: int  # on which it starts
+    text: str
+    fields: Mapping[str, Any] = {}  # whatever else its row or object holds
+    words: Sequence["Record"] = ()  # if each word has a row to itself
+
+
+def sentence_of(words: list[Record]) -> Record:
+    return Record(words[0].line, " ".join(word.text for word in words), {}, words)
 
 
 def read(

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+from rapidfuzz.distance import Levenshtein
 
 from loglin_jax.formats.markers import EOS
 from loglin_jax.formats.nbest import NbestList
@@ -298,7 +299,7 @@ class Nbest:
         if not (size := sum(map(len, truth.values()))):
             raise InputError("The references have no words. Give each utterance's true text.")
         each = (truth[h.utterance] for h in self.hypotheses)
-        errors = np.array(list(map(word_errors.errors, each, self._words)))
+        errors = np.array(list(map(Levenshtein.distance, each, self._words)))
         least = errors[self._lists.best(-errors)].sum() / size
         if least > HOPELESS and size >= FEWEST_WORDS:
             raise InputError(

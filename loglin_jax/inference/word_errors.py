@@ -56,10 +56,6 @@ def words_in(text: str, tokenizer: Tokenizer) -> list[str]:
     return re.sub(r"^<s>|</s>$", "", text.strip()).split()
 
 
-def errors(truth: Sequence[str], heard: Sequence[str]) -> int:
-    return Levenshtein.distance(truth, heard)
-
-
 def edits(truth: Sequence[str], heard: Sequence[str]) -> tuple[int, int, int]:
     """Returns the substitutions, deletions and insertions of one shortest alignment."""
     counts = collections.Counter(edit.tag for edit in Levenshtein.editops(truth, heard))

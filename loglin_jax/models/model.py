@@ -119,7 +119,7 @@ class Model:
 
     def inputs(self) -> list[str]:
         """Returns the files that it was made from, over which no output may go. Not public."""
-        files = [path for paths in self.config.paths().values() for path in paths]
+        files = self.config.files()
         files += [*named_corpora.local_files(self.config.data.name), *self.made_from]
         if self.source:
             files.append(self.source)

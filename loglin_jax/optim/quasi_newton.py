@@ -137,10 +137,8 @@ def owlqn(
         passes = jnp.where(state.step_size < 1, PASSES_AFTER_SHORT_STEP, PASSES_AFTER_FULL_STEP)
         solve = curvature.solver()
         slope = pseudo_gradient(weights, gradient, penalty).astype(ROUGH)
-        slope, best = (
-            jnp.where(accepted, slope, state.slope),
-            jnp.where(accepted, weights, state.weights),
-        )
+        slope = jnp.where(accepted, slope, state.slope)
+        best = jnp.where(accepted, weights, state.weights)
         direction = _direction(
             best, slope, penalty, solve, remembered, rescale, passes * accepted, state.direction
         )

@@ -86,18 +86,17 @@ class Splitting:
 
     def step(self, state: SplittingState, batch: None) -> tuple[SplittingState, Progress | None]:
         trial, solver_state, bound, split, kept = state
-        iteration = int(solver_state.iterations) + 1
+        solver, iteration = self.inner.solver, int(solver_state.iterations) + 1
         while True:
             loss = self.inner.evaluate(trial)
             tangent, penalty = self._with_spring(loss, trial, split)
             value, before = float(tangent.value + penalty.cost(trial)), float(solver_state.value)
-            if jnp.isfinite(value + tangent.gradient.sum()) and value <= before + ROUNDING * abs(
-                before
-            ):
+            is_no_worse = value <= before + ROUNDING * abs(before)
+            if jnp.isfinite(value + tangent.gradient.sum()) and is_no_worse:
                 break
             if iteration == 0:
                 raise FloatingPointError(full_batch.NOT_FINITE)
-            trial, solver_state = self._update(solver_state, trial, tangent, penalty)
+            trial, solver_state = full_batch.update(solver, solver_state, trial, tangent, penalty)
             if float(solver_state.step_size) < full_batch.SMALLEST_STEP:
                 return SplittingState(trial, solver_state, bound, split, kept), None
 
@@ -115,8 +114,8 @@ class Splitting:
             value=jnp.full_like(solver_state.value, jnp.inf),
             gradient=solver_state.gradient + new.slope(0) - split.slope(0),
         )
-        trial, solver_state = self._update(
-            solver_state, trial, *self._with_spring(loss, trial, new)
+        trial, solver_state = full_batch.update(
+            solver, solver_state, trial, *self._with_spring(loss, trial, new)
         )
         progress = Progress(
             iteration, here, stopping.proven_gap(here, bound) if self.inner.convex else None
@@ -130,9 +129,6 @@ class Splitting:
         linear, penalty = split.slope(0), self.inner.penalty
         tangent = Tangent(loss.value + linear @ weights, loss.gradient + linear, loss.curvature)
         return tangent, penalty._replace(l2=penalty.l2 + split.stiffness)
-
-    def _update(self, state: Any, trial: jax.Array, tangent: Tangent, penalty: Any) -> Any:
-        return full_batch.update(self.inner.solver, state, trial, tangent, penalty)
 
 
 def _balanced(weights: jax.Array, old: Split, new: Split) -> float:

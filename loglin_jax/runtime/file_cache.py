@@ -38,11 +38,10 @@ def _build(path: Path, write: Callable[[BinaryIO], None]) -> None:
     """Writes the file under a lock, so that processes which start together share one copy."""
     if sys.platform == "win32":
         raise OSError("Windows cannot unlink a file that is mapped.")
-    import fcntl
+    import filelock  # it is slow to import, and a file is seldom built
 
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with open(f"{path.parent}.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with filelock.FileLock(f"{path.parent}.lock"):
         if not path.exists():
             with atomic_writer(path) as file:
                 write(file)

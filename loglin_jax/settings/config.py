@@ -198,14 +198,12 @@ class Config(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.optim.name in ("lbfgs", "steepest") and self.reg.l1 > 0:
+        is_smooth_only = self.optim.name in ("lbfgs", "steepest")
+        if is_smooth_only and self.reg.l1 > 0:
             raise InputError(
                 f"{self.optim.name} cannot handle L1. Set reg.l1 to 0, or optim.name to owlqn."
             )
-        exact_l1 = self.optim.name in BUILT_IN_OPTIMIZERS and self.optim.name not in (
-            "lbfgs",
-            "steepest",
-        )
+        exact_l1 = self.optim.name in BUILT_IN_OPTIMIZERS and not is_smooth_only
         if self.reg.max_nonzero and not exact_l1:
             raise InputError(
                 "reg.max_nonzero needs L1's exact zeros. Set optim.name to owlqn or adagrad."
@@ -296,6 +294,10 @@ class Config(Settings):
         )
         given = {f"data.{k}": getattr(data, k) for k in names} | {"reg.center": self.reg.center}
         return {key: (x,) if isinstance(x, str) else x for key, x in given.items() if x}
+
+    def files(self) -> list[str]:
+        """Returns all the files of `paths` in one list."""
+        return [path for paths in self.paths().values() for path in paths]
 
     def with_paths(self, change: Callable[[str], str]) -> "Config":
         """A copy in which each of those has been changed. Standard input stays."""

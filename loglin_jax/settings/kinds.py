@@ -3,6 +3,8 @@
 import pkgutil
 from typing import Any, NamedTuple
 
+from loglin_jax.settings.config import Config
+
 
 class Kind(NamedTuple):
     trainer: str | None  # under `training.trainers`. None if no config is of this kind
@@ -22,6 +24,11 @@ KINDS = {
 def trainer_class(kind: str) -> Any:
     """Returns the class that trains a config of this kind."""
     return pkgutil.resolve_name(f"loglin_jax.training.trainers.{KINDS[kind].trainer}")
+
+
+def check(config: Config) -> None:
+    """Refuses a name or an argument that cannot be used. It reads no data."""
+    trainer_class(config.kind).check(config)
 
 
 def model_class(kind: str) -> Any:

@@ -72,11 +72,6 @@ def prepare(
     return kind(config, pipeline.corpus(config), compare=False).indexed
 
 
-def check(config: Config) -> None:
-    """Refuses a name or an argument that cannot be used. It reads no data."""
-    kinds.trainer_class(config.kind).check(config)
-
-
 def trainer_class(config: Config) -> type[Trainer]:
     """Returns the trainer of the config's kind. Templates that are adapted stay templates."""
     is_of_templates = config.reg.center and read_outline(config.reg.center)[0] == "templates"
@@ -152,10 +147,8 @@ class Pipeline:
                 "Several processes can share a model like rich, but not flat n-grams, a baseline, "
                 "a dense term or a mixture. Train this one in one process."
             )
-        self.processes, identity = (
-            Processes.joined_by_jax(),
-            identity_of(config, self.corpus(config)),
-        )
+        self.processes = Processes.joined_by_jax()
+        identity = identity_of(config, self.corpus(config))
         remedy = "Give each the same command, and the same files."
         self.processes.require_same("their config or their text", identity, remedy)
 
@@ -232,6 +225,6 @@ def _with_data(config: Config, splits: Mapping[str, Sentences]) -> tuple[Config,
     config = config.replace({f"data.{split}": () for split in given})
     if "train" in given:
         config = config.replace({"data.name": None})
-    check(config)
+    kinds.check(config)
     refuse_idle(config)
     return config, Pipeline(given)

@@ -92,12 +92,6 @@ def _parse(name: str) -> tuple[str | None, int]:
     return (sized[1], int(sized[2])) if sized else (None, 0)
 
 
-def build_attributes(config: Config, corpus: Corpus) -> Attributes:
-    """Returns the attributes that the templates name, and the output classes under `class`."""
-    with pending_attributes(config, corpus) as finish:
-        return finish()
-
-
 @contextlib.contextmanager
 def pending_attributes(config: Config, corpus: Corpus) -> Iterator[Callable[[], Attributes]]:
     """Starts to cluster words on other threads. The function that it gives does the rest."""

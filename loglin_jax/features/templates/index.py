@@ -15,7 +15,6 @@ from loglin_jax.features.spans import Span
 from loglin_jax.features.templates.attributes import (
     Attribute,
     Attributes,
-    build_attributes,
     grown_attribute,
     names_words,
 )
@@ -44,14 +43,9 @@ class TemplateIndex:
 
     @classmethod
     def learn(
-        cls,
-        config: Config,
-        corpus: Corpus,
-        known: TokenContexts,
-        attributes: Attributes | None = None,
+        cls, config: Config, corpus: Corpus, known: TokenContexts, attributes: Attributes
     ) -> "TemplateIndex":
         """Finds the features of the training text. `known` may be left holding its contexts."""
-        attributes = attributes or build_attributes(config, corpus)
         contexts = Contexts(attributes, _history_functions(config))
         word_counts = np.bincount(corpus.train.ids, minlength=len(corpus.vocabulary))
         index = cls.empty(config, contexts, word_counts)

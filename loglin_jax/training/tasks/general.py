@@ -34,7 +34,7 @@ from loglin_jax.optim.minibatch import StepInput
 from loglin_jax.runtime import devices
 from loglin_jax.runtime.devices import PER_DEVICE, REPLICATED
 from loglin_jax.runtime.errors import InputError
-from loglin_jax.runtime.processes import ALONE, Processes
+from loglin_jax.runtime.processes import Processes
 from loglin_jax.settings.config import Config
 from loglin_jax.text.corpus import Corpus
 from loglin_jax.training import memory
@@ -58,9 +58,9 @@ class GeneralTask(Task):
         self,
         config: Config,
         corpus: Corpus,
-        old: TemplateModel | None = None,
-        attributes: Attributes | None = None,
-        processes: Processes = ALONE,
+        old: TemplateModel | None,
+        attributes: Attributes,
+        processes: Processes,
     ) -> None:
         known: TokenContexts = {}
         attributes = old.index.contexts.attributes if old else attributes

@@ -30,7 +30,7 @@ class MixtureTrainer(TextTrainer):
     @classmethod
     def check(cls, config: Config) -> None:
         for part in config.parts.values():
-            kinds.trainer_class(part.kind).check(part)
+            kinds.check(part)
 
     def _index(self, config: Config, compare: bool) -> None:
         self._compare_with(count_ngrams(config, self.corpus), config)

@@ -104,10 +104,8 @@ class TextTrainer(Trainer):
 
     @np.errstate(over="ignore")
     def _figures(self, log_probs: list[np.ndarray]) -> dict[str, Evaluation]:
-        pairs, tokenizer = (
-            zip(self.corpus.held_out.items(), log_probs, strict=True),
-            self.corpus.tokenizer,
-        )
+        pairs = zip(self.corpus.held_out.items(), log_probs, strict=True)
+        tokenizer = self.corpus.tokenizer
         figures = {split: Evaluation.of(x, tokens, tokenizer) for (split, tokens), x in pairs}
         require_finite(*(each.perplexity for each in figures.values()))
         return figures

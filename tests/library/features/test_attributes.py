@@ -10,7 +10,7 @@ from scipy.special import xlogy
 import loglin_jax as ll
 from loglin_jax.features import keys
 from loglin_jax.features.templates import attributes, clustering
-from loglin_jax.features.templates.attributes import build_attributes
+from loglin_jax.features.templates.attributes import pending_attributes
 from loglin_jax.models.baselines import Counts
 from loglin_jax.runtime import threads
 from loglin_jax.settings import registry
@@ -42,7 +42,8 @@ from loglin_jax.text.corpus import load_corpus
 def test_labels(tmp_path, name, word, expected):
     config = sample.config(tmp_path, 1, {"asks": {"context": [(name, 1)]}})
     corpus = load_corpus(config.data)
-    labels, (ids, _) = build_attributes(config, corpus)[name]
+    with pending_attributes(config, corpus) as finish:
+        labels, (ids, _) = finish()[name]
     assert [labels[k] for k in ids[corpus.vocabulary.ids[word]] if k >= 0] == expected
 
 
