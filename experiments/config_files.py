@@ -40,7 +40,7 @@ def load_config(name_or_path: PathLike, changes: Mapping[str, Any] | None = None
         if path.suffix == ".json":
             values = json.loads(path.read_text("utf-8-sig"))
         else:
-            values = _run_config_file(path, [argument] * bool(marker))
+            values = _run_config_file(path, [argument] if marker else [])
         values = dict(values)
     except Exception as error:  # the file is the user's own code
         raise InputError(

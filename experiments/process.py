@@ -104,6 +104,6 @@ def suit_allocation_to(tokens: int) -> None:
     """With a long text, blocks that are kept would double the memory in use."""
     if prepare_process.cache_info().currsize and platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL("libc.so.6")
-        libc.mallopt(M_MMAP_MAX, 65536 * (tokens > LONG_TEXT))
+        libc.mallopt(M_MMAP_MAX, 65536 if tokens > LONG_TEXT else 0)
         libc.mallopt(M_MMAP_THRESHOLD, 1 << 25)
         libc.malloc_trim(0)

@@ -52,6 +52,13 @@ def _width(text: str) -> int:
     return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in text)
 
 
+def by_sign(number: float, positive: str, negative: str) -> str:
+    """Returns the label for the number's sign. Zero has no label."""
+    if number > 0:
+        return positive
+    return negative if number < 0 else ""
+
+
 def is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 

@@ -112,7 +112,8 @@ def browse(tmp_path):
         pytest.skip("neither chromium nor google-chrome is on the PATH")
     flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
     flags += " disable-component-update disable-sync dump-dom"
-    flags += " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        flags += " no-sandbox"
     command = [browser, *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={tmp_path}/u"]
 
     def visit(path, script):

@@ -53,7 +53,7 @@ def _verdict(found: "Comparison") -> str:
         return "There is no difference."
     size, sign = abs(found.difference), math.copysign(1, found.difference)
     low, high = sorted(sign * x for x in found.interval)
-    share = f", or {-math.expm1(-size):.2%} of perplexity" * found.unit.startswith("nats")
+    share = f", or {-math.expm1(-size):.2%} of perplexity" if found.unit.startswith("nats") else ""
     lead = f"The {'first' if sign < 0 else 'second'} is better by {size:.4f} {found.unit}{share}."
     if significance.TOO_FEW in found.notes:
         return lead
@@ -68,7 +68,7 @@ def _table(heading: str, parts: "list[Contribution]") -> str:
         {heading: part.name}
         | ({} if heading == "template" else {"tokens": f"{part.tokens:,}"})
         | {"nats per token": f"{abs(part.nats):.4f}"}
-        | {"in favour of": "the first" if part.nats < 0 else "the second" * (part.nats > 0)}
+        | {"in favour of": tables.by_sign(part.nats, "the second", "the first")}
         for part in parts
     ]
     return tables.as_text(rows, ["in favour of"])

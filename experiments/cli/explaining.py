@@ -59,7 +59,7 @@ def _parts_text(found: "Explanation", top: int | None) -> str:
     sections, rows = [], []
     for part in found.parts:
         if own := part.explanation:
-            lacks = f", which lacks {found.word}" * (own.word != found.word)
+            lacks = f", which lacks {found.word}" if own.word != found.word else ""
             table = _parts_text(own, top) if own.parts else _features_text(own, top)
             sections.append(f"{part.name}{lacks}:\n{table}")
         rows.append(
@@ -75,14 +75,14 @@ def _features_text(found: "Explanation", top: int | None) -> str:
     rows = [
         _feature_row(feature, factored)
         | {"value": f"{feature.value:.4g}", "adds": f"{feature.contribution:+.4f}"}
-        | {"direction": up if feature.contribution > 0 else down * (feature.contribution < 0)}
+        | {"direction": tables.by_sign(feature.contribution, up, down)}
         for feature in found.features[:top]
     ]
     rest = found.features[len(rows) :]
     sums = {f"{len(rest)} more features": sum(f.contribution for f in rest)} if rest else {}
     for softmax, log_z in found.ln_normalisers.items():
         sums[f"− ln Z of the {softmax} softmax" if factored else "− ln Z"] = 0 - log_z
-    sums[f"= ln p({word})" + f" − ln p({rival})" * bool(rival)] = found.ln_prob
+    sums[f"= ln p({word}) − ln p({rival})" if rival else f"= ln p({word})"] = found.ln_prob
     blank = dict.fromkeys(rows[0] if rows else ["feature", "adds"], "")
     rows += [blank | {"feature": name, "adds": f"{amount:+.4f}"} for name, amount in sums.items()]
     return tables.as_text(rows, LEFT)

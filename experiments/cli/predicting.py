@@ -64,10 +64,9 @@ def context_of(given: Given, model: "loglin_jax.Model") -> "loglin_jax.State":
 
 
 def _row(prediction: "Prediction", shown: list[str]) -> dict[str, str]:
-    marked = dataclasses.replace(
-        prediction, word=prediction.word + " (unknown)" * prediction.unknown
-    )
-    values = {COLUMNS[name]: getattr(marked, name) for name in shown}
+    if prediction.unknown:
+        prediction = dataclasses.replace(prediction, word=f"{prediction.word} (unknown)")
+    values = {COLUMNS[name]: getattr(prediction, name) for name in shown}
     return {head: "" if x is None else format(x, form) for (head, form), x in values.items()}
 
 

@@ -19,7 +19,7 @@ def describe(processes: int = 1) -> dict[str, str]:
         **{name: metadata.version(name) for name in LIBRARIES},
         "python": platform.python_version(),
         "machine": platform.machine(),
-        "devices": each + f" in each of {processes} processes" * (processes > 1),
+        "devices": f"{each} in each of {processes} processes" if processes > 1 else each,
         "code": code_checksum(Path(loglin_jax.__file__).parent),
     }
 

@@ -34,15 +34,15 @@ def without_folders(config: Config) -> Config:
 
 def without_paths(config: Config) -> Config:
     """For comparing configs, where checksums tell whether their files are the same."""
-    pieces = config.data.tokenizer
-    return config.with_paths(lambda path: f"a file{SENTENCEPIECE_ENDING * (path == pieces)}")
+    tokenizer, placeholder = config.data.tokenizer, f"a file{SENTENCEPIECE_ENDING}"
+    return config.with_paths(lambda path: placeholder if path == tokenizer else "a file")
 
 
 def refuse_taken(folder: Path, *names: str, lacking: str = "") -> None:
     """`lacking` is the file that would have shown them to be this work's own."""
     for name in names:
         if (folder / name).exists():
-            but = f", but no {lacking}" * bool(lacking)
+            but = f", but no {lacking}" if lacking else ""
             raise InputError(f"{folder} already holds a {name}{but}. Choose another --workdir.")
 
 

@@ -33,7 +33,7 @@ def reading(path: Path, remedy: str, kind: type[InputError] = InputError) -> Ite
     except (OSError, ValueError, LookupError, TypeError, AttributeError, csv.Error) as error:
         if isinstance(error, InputError) and str(path.parent) in str(error):
             raise
-        cause = f" ({str(error).rstrip('.')})" * isinstance(error, InputError)
+        cause = f" ({str(error).rstrip('.')})" if isinstance(error, InputError) else ""
         state = "cut short, damaged or edited" if path.exists() else "missing"
         raise kind(f"{path} is {state}{cause}. {remedy}") from None
 

@@ -155,7 +155,8 @@ class SweepFolder:
         if not self.entries:
             self.refuse_taken()
         examples = dict(points)
-        self.keys = list(dict.fromkeys([NAME] * any(examples) + self.keys + keys))
+        name_column = [NAME] if any(examples) else []
+        self.keys = list(dict.fromkeys(name_column + self.keys + keys))
         for name, old in self.configs.items():
             if not name and "" not in examples:
                 name = self._take_name(old, examples)

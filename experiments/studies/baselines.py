@@ -29,7 +29,7 @@ def run(lab: Lab) -> Outcome:
     rows = [
         {
             "model, order": name,
-            "across lines": "yes" * result["across_lines"],
+            "across lines": "yes" if result["across_lines"] else "",
             "valid": result["valid_perplexity"],
             "test": result["test_perplexity"],
             "reference": MODELS[name][1],

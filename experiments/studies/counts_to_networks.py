@@ -32,8 +32,9 @@ def run(lab: Lab) -> Outcome:
         # A curve has the time of a first stage even if another run trained it.
         curve = run_store.read_table(lab.folder / "runs" / result["folder"] / run_files.CURVE)
         seconds = curve[-1]["seconds"] if curve else result["seconds"]
+        across_lines = "yes" if result["across_lines"] else ""
         rows.append(
-            {"model": name, "across lines": "yes" * result["across_lines"], "seconds": seconds}
+            {"model": name, "across lines": across_lines, "seconds": seconds}
             | {"valid": result["valid_perplexity"], "test": result["test_perplexity"]}
         )
     with lab.drawing() as (axes,):

@@ -14,7 +14,7 @@ PENALTIES = ["L2", "tree_l2", "L1", "group_lasso", "tree_linf"]
 
 def changes(penalty: str, strength: float) -> dict[str, Any]:
     name, plus_l2, _ = penalty.partition(" + L2")
-    others = {"reg.l1": 0, "reg.l2": ADDED_L2 * bool(plus_l2)}
+    others = {"reg.l1": 0, "reg.l2": ADDED_L2 if plus_l2 else 0.0}
     if name in ("L1", "L2"):
         return others | {f"reg.{name.lower()}": strength}
     return others | {"reg.name": name, "reg.args.strength": strength}

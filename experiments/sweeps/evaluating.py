@@ -51,7 +51,8 @@ def evaluate(
             if stored and stored["checksum"] != checksum:
                 raise InputError(f"{name} is already another text's name. Give another --name.")
             called_functions(entry.config)  # a missing one is refused before any work
-            todo += [entry] * (not (stored and stored["kneser_ney"]))
+            if not (stored and stored["kneser_ney"]):
+                todo.append(entry)
         baselines: dict[object, dict[str, Any] | None] = {}
         for number, entry in enumerate(sorted(todo, key=lambda e: repr(e.config.data)), 1):
             runner.say(f"[{number}/{len(todo)}] {folder.label(entry)}")

@@ -289,9 +289,8 @@ class Config(Settings):
         """The files that it reads, by key."""
         data, names = self.data, ["train", "valid", "test", "vocabulary", "lexicon"]
         # An adapted model has its tokeniser from the old one.
-        names += ["tokenizer"] * (
-            data.tokenizer.endswith(SENTENCEPIECE_ENDING) and not self.reg.center
-        )
+        if data.tokenizer.endswith(SENTENCEPIECE_ENDING) and not self.reg.center:
+            names.append("tokenizer")
         given = {f"data.{k}": getattr(data, k) for k in names} | {"reg.center": self.reg.center}
         return {key: (x,) if isinstance(x, str) else x for key, x in given.items() if x}
 

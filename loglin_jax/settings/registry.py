@@ -110,8 +110,8 @@ def how_to_supply(kind: str) -> str:
 def find(kind: str, name: str, built_in: Iterable[str] = ()) -> Registered:
     if f"{kind} {name}" not in REGISTERED:
         known = [*built_in, *names(kind)]
-        advice = [suggest(name, known, cutoff=0.6 * (len(known) < 9))] if known else []
-        # Only a likely slip of the finger comes first.
+        advice = [suggest(name, known, cutoff=0.6 if len(known) < 9 else 0)] if known else []
+        # A suggested name goes first, since a typo is the likelier cause.
         advice.insert(int("?" in "".join(advice)), f"Is it your own? {how_to_supply(kind)}")
         raise InputError(f"The {kind} {name} is missing. {' '.join(advice)}")
     return REGISTERED[f"{kind} {name}"]

@@ -52,9 +52,9 @@ def _load_checked(config: Config) -> Model:
     """The old model, if the config has just its features."""
     kind, old_config = read_outline(str(config.reg.center))
     there, here = _inherited(kind, old_config).flat(), config.flat()
-    # An ARPA file does not say how its text was cut.
-    words = ["data.tokenizer", "data.lowercase"] * (kind != BackoffModel.kind)
-    words += ["data.vocabulary", "data.min_count"] * (not config.data.grow_vocabulary)
+    words = [] if config.data.grow_vocabulary else ["data.vocabulary", "data.min_count"]
+    if kind != BackoffModel.kind:  # an ARPA file does not say how its text was cut
+        words += ["data.tokenizer", "data.lowercase"]
     for key in there | here:
         free = key.endswith((".l1", ".l2", ".min_count", ".max_weights"))
         fixed = key in words or (key.startswith(("features.", "softmax.", "dense.")) and not free)
