@@ -56,7 +56,11 @@ def load_config(name_or_path: PathLike, changes: Mapping[str, Any] | None = None
             ).to_dict()
     config = Config.from_dict(values, changes)
     # The changes may switch off its other keys, but whoever names a file means it to be used.
-    return config.asking([*config.asked, *config.paths()]) if path.suffix == ".py" else config
+    return (
+        config.mark_explicit([*config.explicit_keys, *config.paths()])
+        if path.suffix == ".py"
+        else config
+    )
 
 
 def _run_config_file(path: Path, arguments: list[str]) -> Mapping[str, Any]:

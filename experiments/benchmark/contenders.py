@@ -39,8 +39,13 @@ class Bench(Lab):
         """Returns a command on a shipped config, in a fresh folder."""
         data = self.config(name, {}).data
         texts = {split: getattr(data, split) for split in ("train", "valid", "test")}
-        own = [f"--config.data.{split}={paths[0]}" for split, paths in texts.items() if paths]
-        arguments = {"arguments": [verb, f"--config={name}", *own, *flags], "folder": self.folder}
+        text_flags = [
+            f"--config.data.{split}={paths[0]}" for split, paths in texts.items() if paths
+        ]
+        arguments = {
+            "arguments": [verb, f"--config={name}", *text_flags, *flags],
+            "folder": self.folder,
+        }
         return Call("commands", "into_folder", arguments)
 
     def held_out(self, words: int) -> Path:

@@ -40,11 +40,11 @@ def compare(given: Given, changes: Changes) -> int:
         }
         for label, path, x, bits in zip(("first", "second"), *figures, strict=True)
     ]
-    parts = [tables.as_text(rows, ["model"]), "\n".join([_verdict(found), *found.notes])]
+    sections = [tables.as_text(rows, ["model"]), "\n".join([_verdict(found), *found.notes])]
     templates = found.templates[:top] + [x for x in found.templates[top:] if x.name == "the rest"]
     listed = {"word": found.tokens, "by frequency": found.frequencies, "template": templates}
-    parts += [_table(*pair) for pair in listed.items() if pair[1] and found.tokens]
-    show(given, found, "\n\n".join(parts))
+    sections += [_table(*pair) for pair in listed.items() if pair[1] and found.tokens]
+    show(given, found, "\n\n".join(sections))
     return 0
 
 
@@ -63,12 +63,12 @@ def _verdict(found: "Comparison") -> str:
     )
 
 
-def _table(heading: str, parts: "list[Contribution]") -> str:
+def _table(heading: str, contributions: "list[Contribution]") -> str:
     rows = [
-        {heading: part.name}
-        | ({} if heading == "template" else {"tokens": f"{part.tokens:,}"})
-        | {"nats per token": f"{abs(part.nats):.4f}"}
-        | {"in favour of": tables.by_sign(part.nats, "the second", "the first")}
-        for part in parts
+        {heading: each.name}
+        | ({} if heading == "template" else {"tokens": f"{each.tokens:,}"})
+        | {"nats per token": f"{abs(each.nats):.4f}"}
+        | {"in favour of": tables.by_sign(each.nats, "the second", "the first")}
+        for each in contributions
     ]
     return tables.as_text(rows, ["in favour of"])

@@ -58,9 +58,9 @@ def _explanation_text(found: "Explanation", top: int | None) -> str:
 def _parts_text(found: "Explanation", top: int | None) -> str:
     sections, rows = [], []
     for part in found.parts:
-        if own := part.explanation:
-            lacks = f", which lacks {found.word}" if own.word != found.word else ""
-            table = _parts_text(own, top) if own.parts else _features_text(own, top)
+        if inner := part.explanation:
+            lacks = f", which lacks {found.word}" if inner.word != found.word else ""
+            table = _parts_text(inner, top) if inner.parts else _features_text(inner, top)
             sections.append(f"{part.name}{lacks}:\n{table}")
         rows.append(
             {"part": part.name, "weight": f"{part.weight:.4f}"}
@@ -117,7 +117,7 @@ def inspect(given: Given, changes: Changes) -> int:
             for x in near
         ]
         labels = [f"{name}: {', '.join(held) or 'none'}" for name, held in about.attributes.items()]
-        parts = [
+        sections = [
             "\n".join(labels),
             f"Words with the nearest vectors:\n{tables.as_text(nearest, ['word'])}" if near else "",
             listing(f"Features that predict {about.word}", about.predicting, given.top or 20),
@@ -125,7 +125,7 @@ def inspect(given: Given, changes: Changes) -> int:
                 f"Features with {about.word} in the history", about.conditioning, given.top or 20
             ),
         ]
-        show(given, about, "\n\n".join(filter(None, parts)))
+        show(given, about, "\n\n".join(filter(None, sections)))
         return 0
     summaries = model.inspect(given.top or 3)
     sizes = [
@@ -139,7 +139,7 @@ def inspect(given: Given, changes: Changes) -> int:
         {"part": str(k), "model": part.name, "weight": f"{part.weight:.4f}"}
         for k, part in enumerate(model.parts, 1)
     ]
-    parts = [
+    sections = [
         f"{len(model.vocabulary):,} words and {sum(s.weights for s in summaries):,} weights, "
         f"{sum(s.zeros for s in summaries):,} of them zero.",
         *filter(None, (_dense_line(*pair) for pair in model.unmixed())),
@@ -147,7 +147,7 @@ def inspect(given: Given, changes: Changes) -> int:
         tables.as_text(sizes, LEFT),
         listing("The strongest of each template, in both directions", strongest),
     ]
-    show(given, summaries, "\n\n".join(parts))
+    show(given, summaries, "\n\n".join(sections))
     return 0
 
 

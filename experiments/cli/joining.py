@@ -16,14 +16,14 @@ FLAGS = "distributed coordinator_address num_processes process_id"
 @contextlib.contextmanager
 def joined(given: Given) -> Iterator[int | None]:
     """This process's number, or None if it is on its own. SLURM or MPI may stand for the flags."""
-    told: list[Any] = [given[name].value if name in given else None for name in FLAGS.split()]
-    if not told[0] and told[1:] == [None] * 3:
+    values: list[Any] = [given[name].value if name in given else None for name in FLAGS.split()]
+    if not values[0] and values[1:] == [None] * 3:
         yield None
         return
     import jax
 
     try:
-        jax.distributed.initialize(*told[1:])
+        jax.distributed.initialize(*values[1:])
     except (ValueError, IndexError):
         raise InputError(
             "It is not clear which processes to join. Start them with srun or mpirun, or give each "

@@ -79,12 +79,12 @@ def show_sweep(
     """Prints the table by the keys that were asked for, or of every setting, and the findings."""
     ranking = Ranking.of(SweepFolder.open(Path(given.workdir)))
     view = View.chosen(ranking, *(keys.get(name) for name in ("x", "hue", "facet")), y=y)
-    table, parts = settings_table(ranking), []
+    table, sections = settings_table(ranking), []
     if not (view.asked or y):
-        parts.append(tables.as_text(table[:MOST_ROWS]))
+        sections.append(tables.as_text(table[:MOST_ROWS]))
         if len(table) > MOST_ROWS:
-            parts.append(f"results.md has all {len(table):,} rows.")
+            sections.append(f"results.md has all {len(table):,} rows.")
     if ranking.groups and (view.asked or y or len(table) > MOST_ROWS):
-        parts.append(tables.as_text(pivot(view.pooled).shown))
+        sections.append(tables.as_text(pivot(view.pooled).shown))
     page = f"Report: {Path(given.workdir, run_files.PAGE)}"
-    show(given, rows, "\n".join(["\n\n".join(parts), "", *findings(view), page]))
+    show(given, rows, "\n".join(["\n\n".join(sections), "", *findings(view), page]))

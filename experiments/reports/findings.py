@@ -56,8 +56,8 @@ def findings(view: View) -> Iterator[str]:
 
 
 def _label(setting: Setting, keys: Iterable[str]) -> str:
-    heeded = [key for key in keys if key not in setting["ignored"]]
-    pairs = [f"{key}={labels.as_typed(setting['point'][key])}" for key in heeded]
+    used = [key for key in keys if key not in setting["ignored"]]
+    pairs = [f"{key}={labels.as_typed(setting['point'][key])}" for key in used]
     return ", ".join(pairs) or "the one setting"
 
 

@@ -44,7 +44,7 @@ def values_of(settings: Frame, key: str) -> list[Any]:
 
 def split_by(settings: Frame, keys: Iterable[str] = ()) -> list[Frame]:
     """Splits the settings by their group and by these keys, keeping their order."""
-    return [part for _, part in settings.groupby(_by(keys), sort=False, observed=True)]
+    return [subset for _, subset in settings.groupby(_by(keys), sort=False, observed=True)]
 
 
 def best_of_each(settings: Frame, keys: Iterable[str] = ()) -> Frame:

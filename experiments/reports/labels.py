@@ -50,9 +50,9 @@ def of_values(key: str, values: Iterable[Any]) -> dict[str, str]:
     full = [_spelt(key, value) for value in distinct]
     paths = [text for text in full if os.path.isabs(text)]
     depth = 1
-    while len({_last_parts(path, depth) for path in paths}) < len(set(paths)) and depth < 99:
+    while len({_last_components(path, depth) for path in paths}) < len(set(paths)) and depth < 99:
         depth += 1
-    short = [_clipped(_last_parts(text, depth) if text in paths else text) for text in full]
+    short = [_clipped(_last_components(text, depth) if text in paths else text) for text in full]
     return dict(zip(map(repr, distinct), _told_apart(short), strict=True))
 
 
@@ -73,7 +73,7 @@ def _spelt(key: str, value: Any) -> str:
     return f"{value:,}" if type(value) is int else tables.as_setting(value)
 
 
-def _last_parts(path: str, count: int) -> str:
+def _last_components(path: str, count: int) -> str:
     return "/".join(path.split(os.sep)[-count:])
 
 

@@ -96,17 +96,17 @@ def _is_scattered(view: View) -> bool:
 
 def _lay_out_x(axes: Axes, view: View, panel: Frame) -> tuple[Frame, bool]:
     """Returns the panel with each cell's place as `x`, and whether lines may join the cells."""
-    heeding = view.heeding_x(panel)
-    values = values_of(heeding, view.x)
+    affected = view.affected_by_x(panel)
+    values = values_of(affected, view.x)
     if values and all(map(tables.is_number, values)):
         fit_scale(axes, values)
         places = values
     else:
-        places, names = heeding[view.x].factorize(sort=True)
+        places, names = affected[view.x].factorize(sort=True)
         slanted: Any = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
         axes.set_xticks(range(len(names)), names, **(slanted if sum(map(len, names)) > 32 else {}))
         axes.set_xlim(-0.5, max(len(names), 1) - 0.5)
-    return panel.assign(x=heeding.assign(x=places)["x"]), is_ordered(values)
+    return panel.assign(x=affected.assign(x=places)["x"]), is_ordered(values)
 
 
 def _zoom_in(axes: Axes, panel: Frame, column: str) -> str:

@@ -55,9 +55,9 @@ def _in_columns(view: View) -> tuple[list[str], Frame]:
 
     A cell that ignores x, as a smoother does a penalty, stands in each free column of its row.
     """
-    heeding = view.heeding_x(view.frame)[view.x].sort_values()
-    headings = {k: f"{labels.of_key(view.x or view.y)} {x}".strip() for k, x in heeding.items()}
+    affected = view.affected_by_x(view.frame)[view.x].sort_values()
+    headings = {k: f"{labels.of_key(view.x or view.y)} {x}".strip() for k, x in affected.items()}
     columns = list(dict.fromkeys(headings.values()))
     cells = view.frame.assign(column=[headings.get(k, columns) for k in view.frame.index])
-    cells = cells.sort_index(key=lambda index: index.isin(heeding.index)).explode("column")
+    cells = cells.sort_index(key=lambda index: index.isin(affected.index)).explode("column")
     return columns, cells.drop_duplicates(["group", view.facet, view.hue, "column"], keep="last")

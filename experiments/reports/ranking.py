@@ -147,13 +147,13 @@ def _row(folder: SweepFolder, run: Entry, texts: list[str], scores: dict[str, Ro
 
 def _describe(folder: SweepFolder, keys: list[str], runs: list[Entry]) -> Row:
     """Returns the columns of a setting that are not figures."""
-    point, heeded = folder.settings(runs[0]), folder.point(runs[0])
+    point, used = folder.settings(runs[0]), folder.point(runs[0])
     results = [run.result for run in runs if run.result]
     reasons = dict.fromkeys(result.stop_reason for result in results)
     return {
         "point": {key: point[key] for key in keys}
         | {KIND: _penalty_kind(runs[0].config), NO_KEY: None},
-        "ignored": {key for key in keys if key not in heeded and point[key] is None},
+        "ignored": {key for key in keys if key not in used and point[key] is None},
         "runs": runs,
         "texts": frozenset(map(text_of, runs)),
         "characters": frozenset((x.valid.characters, x.valid.bits_caveat) for x in results),

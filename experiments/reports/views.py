@@ -136,17 +136,17 @@ class View:
             return dataclasses.replace(self, ranking=self.ranking.by_bits())
         return self
 
-    def heeding_x(self, cells: Frame) -> Frame:
+    def affected_by_x(self, cells: Frame) -> Frame:
         """Returns the cells on which x has an effect, or all of them if it has none."""
-        heeding = cells.loc[[self.x not in ignored for ignored in cells["ignored"]]]
-        return cells if heeding.empty else heeding
+        affected = cells.loc[[self.x not in ignored for ignored in cells["ignored"]]]
+        return cells if affected.empty else affected
 
     def title(self, panel: Frame) -> str:
         """Returns a panel's facet, and its group if there are several."""
-        parts = [titled(panel.iloc[0], [self.facet])]
+        phrases = [titled(panel.iloc[0], [self.facet])]
         if len(self.ranking.groups) > 1:
-            parts.append(f"group {self.group_name(panel)}")
-        return ", ".join(filter(None, parts))
+            phrases.append(f"group {self.group_name(panel)}")
+        return ", ".join(filter(None, phrases))
 
     def group_name(self, panel: Frame) -> str:
         """Returns the number of a panel's group, and the values that set that group apart."""

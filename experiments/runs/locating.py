@@ -59,7 +59,10 @@ def find_moves(
     if "-" in stored:
         return {}
     renamed = [os.path.abspath(x) for x in places if os.path.isfile(x)] if checksums else []
-    each = [list(dict.fromkeys([*_namesakes(path, folder, places), *renamed])) for path in stored]
+    each = [
+        list(dict.fromkeys([*_files_with_same_name(path, folder, places), *renamed]))
+        for path in stored
+    ]
     tries = [x.files() for x in others if _is_alike(x, config, bool(checksums))]
     tries += map(list, itertools.islice(itertools.product(*each), MOST_TRIES))
     for paths in tries:
@@ -77,12 +80,16 @@ def _is_alike(other: Config, config: Config, can_check: bool) -> bool:
     return hidden(other).paths() == hidden(config).paths()
 
 
-def _namesakes(path: str, folder: Path, places: Sequence[PathLike]) -> Iterator[str]:
+def _files_with_same_name(path: str, folder: Path, places: Sequence[PathLike]) -> Iterator[str]:
     """Files whose paths end as this one does: in the places, where it was, and above the folder."""
-    parts = Path(path.replace("\\", "/")).parts  # it may have been stored on Windows
-    endings = [Path(*parts[k:]) for k in range(len(parts)) if not Path(parts[k]).is_absolute()]
+    components = Path(path.replace("\\", "/")).parts  # it may have been stored on Windows
+    endings = [
+        Path(*components[k:])
+        for k in range(len(components))
+        if not Path(components[k]).is_absolute()
+    ]
     given, near = [Path(x).absolute() for x in places], Path(os.path.abspath(folder))
-    options = [file for file in given if file.name == parts[-1]]
+    options = [file for file in given if file.name == components[-1]]
     options += [root / ending for ending in endings for root in given]
     options.append(Path(path))
     options += [root / ending for ending in endings for root in (near, *near.parents)]

@@ -12,7 +12,7 @@ from loglin_jax.runtime.errors import InputError
 from loglin_jax.runtime.files import PathLike, write_json, write_text
 from loglin_jax.runtime.store import Store
 from loglin_jax.settings import kinds, registry
-from loglin_jax.settings.config import Config, refuse_idle
+from loglin_jax.settings.config import Config, refuse_unused_keys
 from loglin_jax.training.result import Result
 
 from .. import process, tables
@@ -58,7 +58,7 @@ def train(
             config = config.replace({"data.refit": stored.data.refit})
     else:
         run_files.refuse_taken(folder, run_files.TUNING)
-    refuse_idle(config)
+    refuse_unused_keys(config)
     result = runner.finished(config, folder)
     is_damaged = result and not model_file.is_whole(folder / run_files.MODEL)
     if distributed:
@@ -147,7 +147,7 @@ class Runner:
         return result
 
     def train_together(self, jobs: Sequence[Job]) -> None:
-        """Does the fits of jobs with one pace side by side, so that `run` need only store each."""
+        """Does the fits of a group of jobs side by side, so that `run` need only store each."""
         self.say(f"Training {len(jobs)} runs together. The progress is the first one's.")
         with contextlib.ExitStack() as stack:
             runs: list[tuple[Config, RunLog]] = []
@@ -162,12 +162,14 @@ class Runner:
     def carry_over(self, source: Path, result: Result, job: Job) -> None:
         """Makes the run in `source` the job's first fit, so that only its second is left to do."""
         from loglin_jax.optim.records import Step
-        from loglin_jax.training.pipeline import Record
+        from loglin_jax.training.pipeline import RunRecord
 
         steps: list[Any] = run_store.read_table(source / run_files.CURVE)
         curve = [Step(**row | {"iteration": int(row["iteration"])}) for row in steps]
         blocks = [list(row.values()) for row in run_store.read_table(source / run_files.BLOCKS)]
-        self.pipeline.keep_first_fit(job.config, Store(job.folder), Record(result, curve, blocks))
+        self.pipeline.keep_first_fit(
+            job.config, Store(job.folder), RunRecord(result, curve, blocks)
+        )
 
     def say(self, message: str) -> None:
         if self.progress:

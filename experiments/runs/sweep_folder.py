@@ -62,7 +62,7 @@ class SweepFolder:
         for entry in folder.entries:
             entry.result = result_of(path / entry.folder)
             if entry.result and result_of is not run_store.trusted_result:
-                _check_is_own(entry, path)
+                _check_run_matches(entry, path)
         return folder
 
     @classmethod
@@ -165,7 +165,7 @@ class SweepFolder:
                     f"{self.path} holds a sweep also of {name or 'another config'}. Name every "
                     "config of it too, or none of them; or choose another --workdir."
                 )
-            stored, wanted = self._unswept(old, examples[name])
+            stored, wanted = self._comparable_settings(old, examples[name])
             remedy = "Sweep that key, name both configs, or choose another --workdir."
             run_files.refuse_differences(self.path, stored, wanted, remedy)
         self.configs = {name: configs[name] for name in examples}
@@ -179,7 +179,9 @@ class SweepFolder:
 
     def _take_name(self, old: Config, examples: Mapping[str, Config]) -> str:
         """A sweep of one config gives its runs no name, until a second joins it."""
-        compared = {name: self._unswept(old, example) for name, example in examples.items()}
+        compared = {
+            name: self._comparable_settings(old, example) for name, example in examples.items()
+        }
         apart = {k: sum(a.get(x) != b.get(x) for x in a | b) for k, (a, b) in compared.items()}
         name = min(apart, key=apart.__getitem__)
         remedy = "Name the config that is there too, with the changes that it had."
@@ -188,16 +190,22 @@ class SweepFolder:
             entry.name = name
         return name
 
-    def _unswept(self, old: Config, new: Config) -> list[dict[str, Any]]:
+    def _comparable_settings(self, old: Config, new: Config) -> list[dict[str, Any]]:
         stored = old.replace({key: new.get(key) for key in self.keys if new.has(key)})
         # A run holds the arguments of a penalty, loss or optimiser only if it takes them.
-        idle = stored.idle(new.arguments()) + new.idle(stored.arguments()) + ["data.refit"]
-        return [{k: x for k, x in c.flat().items() if k not in idle} for c in (stored, new)]
+        unused = (
+            stored.unused_keys(new.arguments())
+            + new.unused_keys(stored.arguments())
+            + ["data.refit"]
+        )
+        return [{k: x for k, x in c.flat().items() if k not in unused} for c in (stored, new)]
 
     def point(self, entry: Entry) -> dict[str, Any]:
         """Its value of each swept key that it has and heeds."""
         config = entry.config
-        return {key: config.get(key) for key in self.keys if config.has(key) and config.heeds(key)}
+        return {
+            key: config.get(key) for key in self.keys if config.has(key) and config.uses_key(key)
+        }
 
     def settings(self, entry: Entry) -> dict[str, Any]:
         values = self.point(entry) | {NAME: entry.name}
@@ -223,10 +231,10 @@ class SweepFolder:
 
 def _identity(name: str, config: Config) -> str:
     """Runs for which it is equal give the same figures."""
-    return repr((name, {key: x for key, x in config.flat().items() if config.heeds(key)}))
+    return repr((name, {key: x for key, x in config.flat().items() if config.uses_key(key)}))
 
 
-def _check_is_own(entry: Entry, path: Path) -> None:
+def _check_run_matches(entry: Entry, path: Path) -> None:
     there, listed = run_store.read_config(path / entry.folder), entry.config
     remedy = f"Delete that folder to train it again, or restore its {run_files.CONFIG}."
     flat = (run_files.without_paths(config).flat() for config in (there, listed))

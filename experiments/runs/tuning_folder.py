@@ -13,7 +13,7 @@ from loglin_jax.runtime.errors import InputError
 from loglin_jax.runtime.files import PathLike
 from loglin_jax.runtime.store import Store
 from loglin_jax.settings import kinds, registry
-from loglin_jax.settings.config import Config, refuse_idle
+from loglin_jax.settings.config import Config, refuse_unused_keys
 from loglin_jax.training.result import Result
 
 from . import ownership, run_files, run_store, watching
@@ -60,7 +60,7 @@ def tune(
         with run_store.reading(folder / run_files.TUNING, "Choose another --workdir."):
             start = run_store.read_json(folder / run_files.TUNING)["start"]
             config = config.continuing(Config.from_stored(start))
-    refuse_idle(config)
+    refuse_unused_keys(config)
     ownership.refuse_foreign(folder, run_files.CHECKPOINT)
     if config.reg.l2 is None:
         config = config.replace({"reg.l2": 1})

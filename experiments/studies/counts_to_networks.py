@@ -27,7 +27,7 @@ MODELS: dict[str, tuple[str, dict[str, Any]]] = {
 
 def run(lab: Lab) -> Outcome:
     results = lab.train({name: lab.config(*MODELS[name]) for name in lab.some(list(MODELS), 3)})
-    rows = []
+    rows: list[dict[str, Any]] = []
     for name, result in results.items():
         # A curve has the time of a first stage even if another run trained it.
         curve = run_store.read_table(lab.folder / "runs" / result["folder"] / run_files.CURVE)

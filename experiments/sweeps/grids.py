@@ -163,12 +163,12 @@ def expand(
     """Each distinct config that the named points lead to, checked."""
     checked = [configs[name].replace(point) for name, point in points]
     # An argument may be meant for some of the runs only. One that none takes is refused later.
-    taken = {key for config in checked for key in config.arguments() if config.heeds(key)}
+    taken = {key for config in checked for key in config.arguments() if config.uses_key(key)}
     expanded = []
     for (name, point), config in zip(points, checked, strict=True):
         # Keys that a run ignores are left alone, so that it is not done once for each value.
-        changes = {key: x for key, x in point.items() if config.heeds(key) or ".args." in key}
-        changes |= dict.fromkeys(taken.intersection(config.idle(config.arguments())))
+        changes = {key: x for key, x in point.items() if config.uses_key(key) or ".args." in key}
+        changes |= dict.fromkeys(taken.intersection(config.unused_keys(config.arguments())))
         changes["data.refit"] = False  # only the best run is fitted again
         expanded.append((name, with_absolute_paths(configs[name].replace(changes))))
     return list({repr(pair): pair for pair in expanded}.values())

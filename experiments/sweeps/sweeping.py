@@ -9,7 +9,7 @@ from typing import Any
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.runtime.files import PathLike
 from loglin_jax.settings import kinds
-from loglin_jax.settings.config import Config, refuse_idle
+from loglin_jax.settings.config import Config, refuse_unused_keys
 
 from ..config_files import import_functions
 from ..reports.ranking import Ranking
@@ -65,7 +65,7 @@ def sweep(
         for _, each in wanted if given is None else ():
             locating.refuse_missing(each, path)
         entries = folder.add(keys, configs, wanted)
-        _refuse_idle(folder, keys)
+        _refuse_unused_keys(folder, keys)
         return folder, entries
 
     if isinstance(grid, Mapping):  # it is gone through twice
@@ -85,15 +85,15 @@ def sweep(
         return rows
 
 
-def _refuse_idle(folder: SweepFolder, swept: list[str]) -> None:
+def _refuse_unused_keys(folder: SweepFolder, swept: list[str]) -> None:
     runs = [entry.config for entry in folder.entries]
     for config in folder.configs.values():
-        refuse_idle(config, runs)
+        refuse_unused_keys(config, runs)
     for key in () if runs[0].data.has_old_rules() else swept:
         if key == "data.refit":
             raise InputError("A sweep's runs are never fitted again. Drop --grid=data.refit.")
-        if not any(config.heeds(key) for config in runs):
-            need = runs[0].lacks_for(key) or "a part that does not set it"
+        if not any(config.uses_key(key) for config in runs):
+            need = runs[0].missing_for(key) or "a part that does not set it"
             raise InputError(
                 f"{key} would do nothing in this sweep. It needs {need}. Drop its --grid."
             )

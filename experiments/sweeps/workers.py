@@ -39,24 +39,24 @@ def do_jobs(
         yield from _on_workers(jobs, runner, pool, functions)
         return
     for _, sharing in itertools.groupby(jobs, lambda job: job.config.feature_identity()):
-        for party in _parties(list(sharing), runner):
-            if len(party) > 1:
+        for group in _training_groups(list(sharing), runner):
+            if len(group) > 1:
                 # If one fails, each carries on alone, and the failure is then put down to its run.
                 with contextlib.suppress(Exception):
-                    runner.train_together(party)
-            yield from ((job, functools.partial(runner.run, job)) for job in party)
+                    runner.train_together(group)
+            yield from ((job, functools.partial(runner.run, job)) for job in group)
 
 
-def _parties(jobs: list[Job], runner: Runner) -> Iterator[list[Job]]:
+def _training_groups(jobs: list[Job], runner: Runner) -> Iterator[list[Job]]:
     """Yields jobs with one index, in groups that are trained together."""
     try:
         trainer = runner.pipeline.trainer(jobs[0].config) if len(jobs) > 1 else None
     except Exception:  # each run then fails with the same cause
         trainer = None
-    by_pace = collections.defaultdict[object, list[Job]](list)
+    by_key = collections.defaultdict[object, list[Job]](list)
     for job in jobs:
-        by_pace[(trainer and trainer.pace(job.config)) or job.folder].append(job)
-    for alike in by_pace.values():
+        by_key[(trainer and trainer.grouping_key(job.config)) or job.folder].append(job)
+    for alike in by_key.values():
         most = trainer.most_together(alike[0].config) if trainer and len(alike) > 1 else 1
         size = math.ceil(len(alike) / math.ceil(len(alike) / most))
         yield from (alike[start : start + size] for start in range(0, len(alike), size))

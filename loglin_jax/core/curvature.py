@@ -1,7 +1,7 @@
 """Preconditioners: cheap approximations H to the loss's Hessian that can be inverted.
 
-`curvature.solver()` gives the function (v, stiffness) → (H + diag(stiffness))⁻¹ v. An infinite
-stiffness holds its weight still.
+`curvature.solver()` gives the function (v, damping) → (H + diag(damping))⁻¹ v. An infinite
+damping holds its weight still.
 """
 
 from collections.abc import Callable
@@ -28,10 +28,10 @@ class DiagonalCurvature(NamedTuple):
     diagonal: Array
 
     def solver(self) -> Solver:
-        return lambda vector, stiffness: vector / (self.diagonal + stiffness).astype(vector.dtype)
+        return lambda vector, damping: vector / (self.diagonal + damping).astype(vector.dtype)
 
 
-class Stiffened(NamedTuple):
+class DampedCurvature(NamedTuple):
     """Another curvature, plus a diagonal."""
 
     curvature: Curvature
@@ -39,7 +39,7 @@ class Stiffened(NamedTuple):
 
     def solver(self) -> Solver:
         solve = self.curvature.solver()
-        return lambda v, stiffness: solve(v, stiffness + self.diagonal.astype(stiffness.dtype))
+        return lambda v, damping: solve(v, damping + self.diagonal.astype(damping.dtype))
 
 
 def typical_diagonal(cost: Callable[[jax.Array], Any], size: int, probes: int = 8) -> jax.Array:
@@ -73,42 +73,40 @@ class NestedCurvature(NamedTuple):
         parents = expected.at[tree.ngrams.parent]
         direct = jnp.maximum(parents.add(-expected, mode="drop", wrap_negative_indices=False), 0)
         direct, expected = direct.astype(jnp.float32), expected.astype(jnp.float32)
-        return lambda pull, stiffness: (
-            _tree_step(tree.ngrams, direct.astype(pull.dtype), pull, stiffness)
-            + _history_shift(tree, expected.astype(pull.dtype), pull, stiffness)
+        return lambda rhs, damping: (
+            _tree_step(tree.ngrams, direct.astype(rhs.dtype), rhs, damping)
+            + _history_shift(tree, expected.astype(rhs.dtype), rhs, damping)
         )
 
 
-def _tree_step(
-    ngrams: Forest, direct: jax.Array, pull: jax.Array, stiffness: jax.Array
-) -> jax.Array:
-    """Minimises ½ Σ direct Δs² + ½ Σ stiffness Δθ² − Σ pull Δθ, where Δs sums Δθ over suffixes."""
+def _tree_step(ngrams: Forest, direct: jax.Array, rhs: jax.Array, damping: jax.Array) -> jax.Array:
+    """Minimises ½ Σ direct Δs² + ½ Σ damping Δθ² − Σ rhs Δθ, where Δs sums Δθ over suffixes."""
 
-    def eliminate(folded: Any, pull: jax.Array, stiffness: jax.Array) -> Any:
-        """The resistance that a subtree gives its parent, and the pull that it takes from it."""
-        resistance, absorbed = folded
-        give = resistance / (resistance + stiffness)
-        return resistance * (1 - give), absorbed + give * (pull - absorbed)
+    def eliminate(folded: Any, rhs: jax.Array, damping: jax.Array) -> Any:
+        """The curvature that a subtree gives its parent, and the rhs that it takes from it."""
+        curvature, eliminated = folded
+        ratio = curvature / (curvature + damping)
+        return curvature * (1 - ratio), eliminated + ratio * (rhs - eliminated)
 
-    resistance, absorbed = ngrams.to_roots(
-        eliminate, (direct, jnp.zeros_like(direct)), pull, stiffness
+    curvature, eliminated = ngrams.to_roots(
+        eliminate, (direct, jnp.zeros_like(direct)), rhs, damping
     )
-    alone = (pull - absorbed) / (resistance + stiffness)
-    give = resistance / (resistance + stiffness)
+    alone = (rhs - eliminated) / (curvature + damping)
+    ratio = curvature / (curvature + damping)
     score_change = ngrams.from_roots(
-        lambda above, direct, give: above * (1 - give) + direct, alone, give
+        lambda above, direct, ratio: above * (1 - ratio) + direct, alone, ratio
     )
     return score_change - ngrams.at_parent(score_change)
 
 
 def _history_shift(
-    tree: Tree, expected: jax.Array, pull: jax.Array, stiffness: jax.Array
+    tree: Tree, expected: jax.Array, rhs: jax.Array, damping: jax.Array
 ) -> jax.Array:
     """What Newton's step for a history's weights, moved as one, gains from the normaliser."""
-    free = jnp.isfinite(stiffness)
-    mass, pull, stiffness = (
-        tree.sum_by_history(jnp.where(free, x, 0)) for x in (expected, pull, stiffness)
+    free = jnp.isfinite(damping)
+    mass, rhs, damping = (
+        tree.sum_by_history(jnp.where(free, x, 0)) for x in (expected, rhs, damping)
     )
     variance = mass * jnp.clip(1 - mass / jnp.maximum(tree.history_count, 1), 0, 1)
-    gain = 1 / (variance + stiffness) - 1 / (mass + stiffness)
-    return jnp.where(free, tree.at_history(pull * gain), 0)
+    gain = 1 / (variance + damping) - 1 / (mass + damping)
+    return jnp.where(free, tree.at_history(rhs * gain), 0)

@@ -47,7 +47,7 @@ class Encoder(NamedTuple):
     window: int
 
 
-class Stretches(NamedTuple):
+class TextSegments(NamedTuple):
     """Pieces of running text, end to end. Each starts early enough to fill its first window."""
 
     words: Array  # [rows] the word just before each place; out of range if there is none
@@ -64,7 +64,7 @@ class Tiles(NamedTuple):
 
 
 class Inputs(NamedTuple):
-    stretches: Stretches
+    segments: TextSegments
     tiles: Tiles
 
 
@@ -79,13 +79,13 @@ def init(key: jax.Array, encoder: Encoder, words: int, classes: int, size: int) 
 
 
 def encode(
-    params: DenseParams, encoder: Encoder, stretches: Stretches, dropout: Dropout = _unchanged
+    params: DenseParams, encoder: Encoder, segments: TextSegments, dropout: Dropout = _unchanged
 ) -> jax.Array:
     """g(h) for each token. A word has one vector, in a history and as an output."""
-    vectors = jnp.asarray(params["words"]).at[stretches.words].get(mode="fill", fill_value=0)
+    vectors = jnp.asarray(params["words"]).at[segments.words].get(mode="fill", fill_value=0)
     vectors *= dropout(jnp.ones((len(vectors), 1), vectors.dtype))  # whole words
-    history = History(vectors, encoder.window, stretches.depth, dropout)
-    return encoder.apply(params["encoder"], history)[stretches.row]
+    history = History(vectors, encoder.window, segments.depth, dropout)
+    return encoder.apply(params["encoder"], history)[segments.row]
 
 
 def cell_scores(params: DenseParams, encoded: jax.Array, tiles: Tiles) -> jax.Array:
@@ -100,11 +100,11 @@ def scores(
     params: DenseParams, encoder: Encoder, inputs: Inputs, dropout: Dropout = _unchanged
 ) -> jax.Array:
     """The whole term, for each cell of a chunk."""
-    encoded = params["scale"] * encode(params, encoder, inputs.stretches, dropout)
+    encoded = params["scale"] * encode(params, encoder, inputs.segments, dropout)
     return cell_scores(params, encoded, inputs.tiles)
 
 
-def dropping(key: jax.Array, rate: float) -> Dropout:
+def make_dropout(key: jax.Array, rate: float) -> Dropout:
     """Dropout, with fresh draws at each call. The rate is rounded down to a 256th."""
     calls, threshold = itertools.count(), int(256 * rate)
 

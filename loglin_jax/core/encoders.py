@@ -85,11 +85,11 @@ def recurrence(history: History, decay: jax.Array, inputs: jax.Array, length: in
 def _context(history: History, vectors: jax.Array) -> jax.Array:
     """The latest vectors side by side, and then a fading sum of the rest of the window."""
     vectors = history.dropout(vectors)
-    parts = [history.back(vectors, k) for k in range(min(history.window, RECENT))]
+    columns = [history.back(vectors, k) for k in range(min(history.window, RECENT))]
     if (rest := history.window - RECENT) > 0:
         fading = recurrence(history, jnp.full((len(vectors), 1), 0.9), vectors / 3, rest)
-        parts.append(history.back(fading, RECENT))
-    return jnp.concatenate(parts, axis=1)
+        columns.append(history.back(fading, RECENT))
+    return jnp.concatenate(columns, axis=1)
 
 
 def _context_size(size: int, window: int) -> int:

@@ -54,8 +54,8 @@ class Forest(NamedTuple):
             _, inside, (parent, *of_nodes) = self._cut(block, (self.parent, totals, *more))
             parent = jnp.where(inside, parent, len(self.parent))
 
-            def add(total: jax.Array, part: jax.Array) -> jax.Array:
-                return total.at[parent].add(part, mode="drop", wrap_negative_indices=False)
+            def add(total: jax.Array, amount: jax.Array) -> jax.Array:
+                return total.at[parent].add(amount, mode="drop", wrap_negative_indices=False)
 
             return jax.tree.map(add, totals, message(*of_nodes)), None
 

@@ -7,7 +7,7 @@ every class and for every word of its own class, and each such score is a *cell*
 definition lists the features of each cell, a chunk lists the cell of each feature, so it needs
 almost no padding. Cost and memory follow the number of features that fire.
 
-The work has three parts. `gather` is linear in the weights, and `scatter` is its transpose. Between
+The work has three steps. `gather` is linear in the weights, and `scatter` is its transpose. Between
 them, the cells' scores become a loss in plain JAX, which is open to any loss and to offsets.
 """
 

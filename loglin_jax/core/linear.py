@@ -35,9 +35,9 @@ def _shape(*arrays: Any, forward: Map, transpose: Map) -> Any:
 
 
 def _jvp(arrays: Sequence[Any], tangents: Sequence[Any], **maps: Map) -> tuple[Any, Any]:
-    (x, *fixed), parts = arrays, []
+    (x, *fixed), terms = arrays, []
     if type(tangents[0]) is not ad.Zero:
-        parts.append(_primitive.bind(tangents[0], *fixed, **maps))
+        terms.append(_primitive.bind(tangents[0], *fixed, **maps))
     # In a second derivative, what is fixed may depend on the weights too.
     if moving := [k for k in range(1, len(arrays)) if type(tangents[k]) is not ad.Zero]:
 
@@ -45,8 +45,8 @@ def _jvp(arrays: Sequence[Any], tangents: Sequence[Any], **maps: Map) -> tuple[A
             return maps["forward"](*(values.get(k, array) for k, array in enumerate(arrays)))
 
         at, along = ({k: each[k] for k in moving} for each in (arrays, tangents))
-        parts.append(jax.jvp(moved, (at,), (along,))[1])
-    return _primitive.bind(x, *fixed, **maps), sum(parts[1:], parts[0])
+        terms.append(jax.jvp(moved, (at,), (along,))[1])
+    return _primitive.bind(x, *fixed, **maps), sum(terms[1:], terms[0])
 
 
 def _transpose(slopes: Any, x: Any, *fixed: Any, forward: Map, transpose: Map) -> list[Any]:

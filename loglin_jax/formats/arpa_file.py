@@ -83,7 +83,7 @@ def _sections(
     sections = []
     for n, count in enumerate(counts, 1):
         read = functools.partial(_entries, n=n, table=table, path=path)
-        entries = threads.ahead(read, [whole] if n == 1 else of_order(n))
+        entries = threads.imap(read, [whole] if n == 1 else of_order(n))
         sections.append(Section(*map(np.concatenate, zip(*entries, strict=True))))
         if (size := len(sections[-1].lines)) != count:
             last = sections[-1].lines[-1] if size else whole.line
@@ -140,8 +140,8 @@ def _pieces(file: BinaryIO, path: PathLike, line: int) -> Iterator[Piece]:
     with _reading(path):
         while block := file.read(BYTES_AT_ONCE) + file.readline():
             lines = b"\n" + block.removesuffix(b"\n")
-            parts = re.split(rb"\n(\\[^\n]*)", lines) if b"\\" in lines else [lines]
-            for body, heading in itertools.zip_longest(parts[::2], parts[1::2], fillvalue=b""):
+            split = re.split(rb"\n(\\[^\n]*)", lines) if b"\\" in lines else [lines]
+            for body, heading in itertools.zip_longest(split[::2], split[1::2], fillvalue=b""):
                 last_line = line + body.count(b"\n") + bool(heading)
                 yield Piece(body, heading, line, last_line)
                 line = last_line

@@ -123,7 +123,9 @@ class LanguageModel(abc.ABC):
     def distributions(self, tokens: Tokens, groups: list[np.ndarray]) -> Iterator[np.ndarray]:
         """Yields `next_log_probs` for each group, as [positions, words]. float32 will do."""
         for positions in groups:
-            texts = (tokens.part(max(k - self.lookback - 1, 0), k + 1) for k in positions.tolist())
+            texts = (
+                tokens.between(max(k - self.lookback - 1, 0), k + 1) for k in positions.tolist()
+            )
             yield np.array(list(map(self.next_log_probs, texts)))
 
     @property
@@ -154,7 +156,7 @@ class LanguageModel(abc.ABC):
         pieces = [np.zeros(0)]
         for some in filter(len, np.split(positions, cuts)):
             start = max(some[0] - self.lookback - 1, 0)
-            pieces.append(self.log_probs(tokens.part(start, some[-1] + 1), some - start))
+            pieces.append(self.log_probs(tokens.between(start, some[-1] + 1), some - start))
         return np.concatenate(pieces)
 
     def __contains__(self, word: object) -> bool:

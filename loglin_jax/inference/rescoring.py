@@ -283,7 +283,9 @@ class Nbest:
             lines |= {(utterance, x): True for row in rows if (x := self._tokens[row]) != heard}
             lines[utterance, heard] = not heard  # a blank line does not belong to a text
         sentences = (list(tokens) for _, tokens in lines)
-        blocks = scoring.with_asides(self.model, sentences, np.fromiter(lines.values(), bool))
+        blocks = scoring.score_with_exclusions(
+            self.model, sentences, np.fromiter(lines.values(), bool)
+        )
         found = dict(zip(lines, scoring.totals(blocks) * scoring.LN_10, strict=True))
         return np.array(
             [found[h.utterance, x] for h, x in zip(self.hypotheses, self._tokens, strict=True)]

@@ -114,7 +114,7 @@ def _each_scored(
         return _as_one_text(model, blocks)
     score = functools.partial(_scored, model, State((), bos))
     # Reading the next block needs the interpreter, and scoring this one hardly does.
-    return map(score, blocks) if batch else threads.ahead(score, blocks)
+    return map(score, blocks) if batch else threads.imap(score, blocks)
 
 
 def _as_one_text(model: LanguageModel, blocks: Iterable[Block]) -> Iterator[Block]:
@@ -134,25 +134,25 @@ def _scored(model: LanguageModel, state: State, block: Block) -> Block:
     return block._replace(log_probs=model.text_log_probs(*text), orders=orders)
 
 
-def with_asides(
-    model: LanguageModel, sentences: Iterable[list[str]], aside: np.ndarray
+def score_with_exclusions(
+    model: LanguageModel, sentences: Iterable[list[str]], excluded: np.ndarray
 ) -> Iterator[Block]:
-    """Scores one text, in which no later sentence sees those that are marked `aside`."""
+    """Scores one text, in which no later sentence sees those that are marked `excluded`."""
 
     def texts() -> Iterator[tuple[Block, Tokens, np.ndarray]]:
-        state, marks = State((), bos=True), aside
+        state, marks = State((), bos=True), excluded
         for block in _blocks(model, sentences, eos=True, most=None, keep_words=False):
             here, marks = np.split(marks, [len(block.sizes)])
             hidden = np.repeat(here, block.sizes)
             tokens, places = state.continued(model, block.ids, np.array([len(block.ids)]))
-            yield block, tokens.with_asides(np.pad(hidden, (len(state.ids), 0))), places
+            yield block, tokens.excluding_from_history(np.pad(hidden, (len(state.ids), 0))), places
             state = state.after(model, block.ids[~hidden].tolist())
 
     def scored(text: tuple[Block, Tokens, np.ndarray]) -> Block:
         block, tokens, places = text
         return block._replace(log_probs=model.log_probs(tokens, places))
 
-    return threads.ahead(scored, texts())
+    return threads.imap(scored, texts())
 
 
 def check_one_text(one_text: bool, marked: bool) -> None:

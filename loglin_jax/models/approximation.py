@@ -195,5 +195,5 @@ def _as_texts(ngrams: np.ndarray, bos_id: int) -> Iterator[tuple[np.ndarray, Tok
 
 
 def _each(work: Callable[[int], Any], starts: range, name: str, progress: bool) -> list[Any]:
-    done = threads.ahead(work, starts)
+    done = threads.imap(work, starts)
     return list(tqdm.tqdm(done, name, len(starts), disable=None if progress else True, leave=False))

@@ -125,8 +125,8 @@ def _log10_backoffs(model: NgramModel, words: np.ndarray) -> list[float]:
     return np.where(whole == ABSENT, 0, ratios / LN_10).tolist()
 
 
-def check_exportable(config: Config, part: str) -> None:
-    """Refuses a model that ARPA cannot hold. `part` is its prefix, if it is in a mixture."""
+def check_exportable(config: Config, prefix: str) -> None:
+    """Refuses a model that ARPA cannot hold. A part of a mixture has a `prefix`."""
     others = list(config.features.templates)[config.features.order :]
     obstacles = []
     if config.baseline.name == "kneser_ney_cache":
@@ -141,7 +141,7 @@ def check_exportable(config: Config, part: str) -> None:
         more = f" and {len(others) - 5} more" if len(others) > 5 else ""
         obstacles.append(f"templates other than n-grams ({', '.join(others[:5])}{more})")
     if obstacles:
-        which = f"part {part[:-1]} of this mixture" if part else "this model"
+        which = f"part {prefix[:-1]} of this mixture" if prefix else "this model"
         raise InputError(
             f"An ARPA file holds only flat n-grams, and {which} has {' and '.join(obstacles)}. "
             "Give --approximate, or train with --config=ngram."

@@ -83,7 +83,7 @@ class CacheModel(LanguageModel):
 
 def _recent_share(tokens: Tokens, half_life: float, when_empty: np.ndarray) -> np.ndarray:
     """Returns each word's share of the earlier tokens in its file, which fade with distance."""
-    decay, here, time = 0.5 ** (1 / half_life), np.arange(len(tokens)), tokens.timeline.time
+    decay, here, time = 0.5 ** (1 / half_life), np.arange(len(tokens)), tokens.history_index.time
     link = tokens.visible(keys.previous_equal(tokens.ids))
     linked = (link != ABSENT) & (time - time[link] <= tokens.depth)
     # amount = decay ** (gap − 1) + decay ** gap × the amount at the word's last place. Each round

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from loglin_jax.core import dense
-from loglin_jax.core.dense import DenseParams, Stretches
+from loglin_jax.core.dense import DenseParams, TextSegments
 from loglin_jax.features.batching import dense_cells, dense_inputs
 from loglin_jax.features.batching.unpadded_chunks import Outputs, UnpaddedChunk
 from loglin_jax.models.named_encoders import encoder_of
@@ -75,13 +75,13 @@ class DenseTerm:
         window, encoded = self.settings.window, np.empty((len(positions), self.settings.size), "f4")
         for first in range(0, len(positions), TOKENS_AT_ONCE):
             some = positions[first : first + TOKENS_AT_ONCE]
-            read = dense_inputs.stretches(tokens, some, window, self.settings.across_lines)
+            read = dense_inputs.segments(tokens, some, window, self.settings.across_lines)
             size = next((x for x in SLAB_SIZES if len(read.words) <= x), SLAB_SIZES[-1])
             words, depth = (np.pad(x, (window - 1, size)) for x in read[:2])
             new_rows = np.arange(window - 1, window - 1 + size)
             for start in range(0, len(read.words), size):
                 rows = slice(start, start + window - 1 + size)
-                slab = Stretches(words[rows], depth[rows], new_rows)
+                slab = TextSegments(words[rows], depth[rows], new_rows)
                 found = np.asarray(_encode(self._on_device, self.encoder, slab))
                 low, high = np.searchsorted(read.row, [start, start + size])
                 encoded[first + low : first + high] = found[read.row[low:high] - start]

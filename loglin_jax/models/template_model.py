@@ -98,10 +98,10 @@ class TemplateModel(LogLinearModel):
         if count < 2:
             return score(positions)
         shares = np.array_split(positions, min(count, threads.cores()))
-        return np.concatenate(threads.at_once(score, shares))
+        return np.concatenate(threads.parallel_map(score, shares))
 
     def _goes_by_token(self, tokens: Tokens) -> bool:
-        return tokens.aside is None and self._has_token_loops
+        return tokens.excluded is None and self._has_token_loops
 
     @functools.cached_property
     def _has_token_loops(self) -> bool:

@@ -57,7 +57,7 @@ class Checkpoints:
 
 
 def _flatten(state: Any) -> tuple[list[Any], Any]:
-    return jax.tree.flatten(state, is_leaf=lambda part: isinstance(part, Scratch))
+    return jax.tree.flatten(state, is_leaf=lambda node: isinstance(node, Scratch))
 
 
 def _is_key(leaf: Any) -> bool:

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from loglin_jax.core.curvature import Curvature, Stiffened, typical_diagonal
+from loglin_jax.core.curvature import Curvature, DampedCurvature, typical_diagonal
 from loglin_jax.core.definition import Array
 from loglin_jax.core.penalty import Penalty, lower_bound
 from loglin_jax.optim import stopping
@@ -111,11 +111,11 @@ NOT_FINITE = (
 
 def plus_smooth_cost(evaluate: Evaluate, cost: Callable[[jax.Array], Any], size: int) -> Evaluate:
     """Returns the loss plus a smooth cost, with a preconditioner that knows of that cost."""
-    stiffness = typical_diagonal(cost, size)
+    damping = typical_diagonal(cost, size)
 
     def with_cost(weights: jax.Array) -> Tangent:
         loss, (value, gradient) = evaluate(weights), jax.value_and_grad(cost)(weights)
-        curvature = Stiffened(loss.curvature, stiffness)
+        curvature = DampedCurvature(loss.curvature, damping)
         return Tangent(loss.value + value, loss.gradient + gradient, curvature)
 
     return with_cost

@@ -98,5 +98,5 @@ def run_together(loops: Sequence[Loop]) -> list[Fit]:
             batch = batch._replace(pieces=list(batch.pieces))
         # A loop that has carried on from a later checkpoint waits for the stream to get there.
         due = [loop for loop in going if position(loop) <= number]
-        threads.at_once(operator.methodcaller("step", batch), due)
+        threads.parallel_map(operator.methodcaller("step", batch), due)
     return [loop.run() for loop in loops]

@@ -18,8 +18,8 @@ from loglin_jax.optim.splitting import Split
 from loglin_jax.optim.updates import Gradient, Update
 from loglin_jax.runtime import devices
 
-# Of the spring that stands in for a proximal step, within one batch. Any rate can bear this.
-BATCH_STIFFNESS = 0.3
+# This is ADMM's ρ for one batch. It is small enough to be stable at any learning rate.
+BATCH_RHO = 0.3
 
 
 class StepInput(NamedTuple):
@@ -62,7 +62,7 @@ class Minibatch:
         start = devices.replicated(jax.tree.map(lambda x: jnp.array(x, jnp.float32), params))
         split, term = None, self.penalty.term
         if term and term.prox:
-            split = Split.at(start["sparse"], BATCH_STIFFNESS * self.steps_in_epoch)
+            split = Split.at(start["sparse"], BATCH_RHO * self.steps_in_epoch)
         optimizer = devices.replicated(self.update.init(start))
         totals = Scratch(self.empty_totals(start))
         # Zeros that nothing writes to take no memory.

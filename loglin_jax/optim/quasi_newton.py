@@ -27,9 +27,9 @@ from loglin_jax.core.penalty import Penalty, pseudo_gradient, term_of
 # A direction need only be roughly right. Weights, values and gradients keep their precision.
 ROUGH = jnp.float32
 SUFFICIENT_DECREASE = 1e-4
-# Stiffness per unit of slope. It bounds steps where the loss is nearly flat, and fades at the end.
+# Damping per unit of slope. It bounds steps where the loss is nearly flat, and fades at the end.
 DAMPING = 0.3
-# Least stiffness per unit of l1. Features that fire together leave directions that are flat.
+# Least damping per unit of l1. Features that fire together leave directions that are flat.
 FLOOR = 1e-2
 # Steps this short mean that the remembered curvature misleads, so it is dropped.
 FORGET_BELOW = 1e-4
@@ -218,7 +218,7 @@ def _direction(
     """
     cornered = (weights == 0) & jnp.greater(penalty.l1, 0)
     # The floor keeps the solve finite where there is neither a penalty nor any curvature.
-    stiffness = jnp.maximum(penalty.l2, FLOOR * penalty.l1) + DAMPING * jnp.abs(slope) + 1e-10
+    damping = jnp.maximum(penalty.l2, FLOOR * penalty.l1) + DAMPING * jnp.abs(slope) + 1e-10
 
     def attempt(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         _, held, _, passes = carry
@@ -234,7 +234,7 @@ def _direction(
             passes + 1,
         )
 
-    start = last, jnp.where(cornered & (slope == 0), jnp.inf, stiffness.astype(ROUGH)), True, 0
+    start = last, jnp.where(cornered & (slope == 0), jnp.inf, damping.astype(ROUGH)), True, 0
     return jax.lax.while_loop(lambda c: c[2] & (c[3] < max_passes), attempt, start)[0]
 
 

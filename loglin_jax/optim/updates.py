@@ -61,7 +61,7 @@ def _by_blocks(solver: optax.GradientTransformationExtraArgs) -> Callable[..., A
 
     takes = REPLICATED, REPLICATED, PER_DEVICE, REPLICATED, REPLICATED, REPLICATED, REPLICATED
     gives = REPLICATED, REPLICATED, PER_DEVICE
-    return devices.on_each(apply, takes, gives, donate_argnums=(0, 1, 2))
+    return devices.jit_on_devices(apply, takes, gives, donate_argnums=(0, 1, 2))
 
 
 def optax_update(

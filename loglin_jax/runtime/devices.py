@@ -14,7 +14,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 AXIS = "devices"
-# Each device has its own part of an array, end to end; or all have the same whole.
+# Each device has its own shard of an array, end to end; or all have the same whole.
 PER_DEVICE, REPLICATED = PartitionSpec(AXIS), PartitionSpec()
 # XLA refuses an option that it does not know, so these go only to the version that was measured.
 # The command asks for XLA's older code generator, which is quicker to compile. Long loops over
@@ -51,8 +51,8 @@ def in_float64() -> Iterator[None]:
         yield
 
 
-def on_each(function: Callable[..., Any], takes: Any, gives: Any, **options: Any) -> Any:
-    """Compiles the function to run on every device. `takes` and `gives` say how arrays lie."""
+def jit_on_devices(function: Callable[..., Any], takes: Any, gives: Any, **options: Any) -> Any:
+    """Compiles the function to run on every device. `takes` and `gives` are the shardings."""
     return jax.jit(
         jax.shard_map(function, mesh=mesh(), in_specs=takes, out_specs=gives, check_vma=False),
         compiler_options=CHUNK_OPTIONS,
@@ -61,7 +61,7 @@ def on_each(function: Callable[..., Any], takes: Any, gives: Any, **options: Any
 
 
 def add_up(total: jax.Array) -> jax.Array:
-    """Returns the sum of the devices' totals, within `on_each`. XLA would copy even a lone one."""
+    """Sums the devices' totals, within `jit_on_devices`. XLA would copy even a lone one."""
     return total if mesh().size == 1 else jax.lax.psum(total, AXIS)
 
 
@@ -72,7 +72,7 @@ def summed(totals: jax.Array) -> jax.Array:
 
 @functools.cache
 def _add_up_on_each() -> Any:
-    return on_each(add_up, PER_DEVICE, REPLICATED)
+    return jit_on_devices(add_up, PER_DEVICE, REPLICATED)
 
 
 def replicated(tree: Any) -> Any:
@@ -85,9 +85,9 @@ def per_device(trees: Sequence[Any]) -> Any:
     if len(trees) == 1:  # the compiled call places it, far faster than Python does leaf by leaf
         return trees[0]
 
-    def join(*parts: np.ndarray) -> jax.Array:
-        shape = (len(parts) * len(parts[0]), *parts[0].shape[1:])
-        placed = jax.device_put(parts, tuple(mesh().devices))
+    def join(*shards: np.ndarray) -> jax.Array:
+        shape = (len(shards) * len(shards[0]), *shards[0].shape[1:])
+        placed = jax.device_put(shards, tuple(mesh().devices))
         return jax.make_array_from_single_device_arrays(
             shape, NamedSharding(mesh(), PER_DEVICE), placed
         )

@@ -39,9 +39,9 @@ class Processes:
     def share(self, positions: np.ndarray) -> np.ndarray:
         return np.array_split(positions, self.count)[self.number]
 
-    def joined(self, own: np.ndarray, size: int) -> np.ndarray:
+    def gather_shares(self, local: np.ndarray, size: int) -> np.ndarray:
         """From each one's array for its `share` of so many positions, that for all of them."""
-        shares = self._gathered(np.pad(own, (0, -(-size // self.count) - len(own))))
+        shares = self._all_gather(np.pad(local, (0, -(-size // self.count) - len(local))))
         sizes = (size // self.count + (k < size % self.count) for k in range(self.count))
         return np.concatenate([each[:used] for each, used in zip(shares, sizes, strict=True)])
 
@@ -52,21 +52,21 @@ class Processes:
         everywhere = NamedSharding(_mesh(), PartitionSpec((AXIS, devices.AXIS)))
         whole = _from_shards(totals, self.count * len(totals), everywhere)
         here = NamedSharding(devices.mesh(), devices.PER_DEVICE)
-        summed = _from_shards(_waited_for(_sum(), whole), len(totals), here)
-        return summed, float(self._gathered(np.array([loss])).sum())
+        summed = _from_shards(_run_collective(_sum(), whole), len(totals), here)
+        return summed, float(self._all_gather(np.array([loss])).sum())
 
     def require_same(self, what: str, value: object, remedy: str) -> None:
         digest = hashlib.sha256(repr(value).encode()).digest()
-        if len(np.unique(self._gathered(np.frombuffer(digest, np.uint8)), axis=0)) > 1:
+        if len(np.unique(self._all_gather(np.frombuffer(digest, np.uint8)), axis=0)) > 1:
             raise InputError(f"The processes differ in {what}. {remedy}")
 
-    def _gathered(self, array: np.ndarray) -> np.ndarray:
+    def _all_gather(self, array: np.ndarray) -> np.ndarray:
         """[processes, length] each one's, bit for bit, whatever types JAX is set to."""
         if self.count == 1:
             return array[None]
         from jax.experimental.multihost_utils import process_allgather
 
-        return np.array(_waited_for(process_allgather, array.view(np.uint8))).view(array.dtype)
+        return np.array(_run_collective(process_allgather, array.view(np.uint8))).view(array.dtype)
 
 
 ALONE = Processes(1, 0)
@@ -91,7 +91,7 @@ def _sum() -> Callable[[jax.Array], jax.Array]:
     return jax.jit(each, donate_argnums=0)
 
 
-def _waited_for(collective: Callable[[Any], Any], array: Any) -> Any:
+def _run_collective(collective: Callable[[Any], Any], array: Any) -> Any:
     try:
         return jax.block_until_ready(collective(array))
     except (jax.errors.JaxRuntimeError, ValueError) as error:

@@ -62,7 +62,7 @@ class Store:
             warn(f"{path} is damaged, so the run starts again.")
             return None
 
-    def remembered(self, name: str, identity: str, compute: Callable[[], Value]) -> Value:
+    def cached(self, name: str, identity: str, compute: Callable[[], Value]) -> Value:
         """Returns the stored value, or else computes and stores it. It must suit JSON."""
         if entry := self.load(name, identity):
             return entry["value"]

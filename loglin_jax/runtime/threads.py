@@ -55,7 +55,7 @@ class Job(Generic[Result]):
         return self.future.result()
 
 
-def ahead(
+def imap(
     function: Callable[[Item], Result], items: Iterable[Item], lead: int = 0
 ) -> Iterator[Result]:
     """Yields what `map` would, while working on an item for each thread, and on `lead` more."""
@@ -83,9 +83,9 @@ def ahead(
             job.future.cancel()
 
 
-def at_once(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """Returns the results for all the items, which are worked on side by side."""
-    return list(ahead(function, items, lead=len(items)))
+    return list(imap(function, items, lead=len(items)))
 
 
 def _first_result(waiting: collections.deque[Job[Result]]) -> Result:

@@ -47,8 +47,8 @@ class Settings:
         for key, value in (changes or {}).items():
             *sections, name = key.split(".")
             section = values
-            for part in sections:
-                section = section.setdefault(part, {})
+            for section_name in sections:
+                section = section.setdefault(section_name, {})
                 if not isinstance(section, dict):
                     raise _UnknownKey(key, list(cls().flat()))
             section[name] = value
@@ -59,7 +59,7 @@ class Settings:
             raise _UnknownKey(key, [*cls().flat(), *error.valid]) from None
 
     def to_dict(self) -> dict[str, Any]:
-        return _as_dicts(_parts(self))
+        return _as_dicts(_children(self))
 
     def flat(self) -> dict[str, Any]:
         """Every value under its dotted key."""
@@ -67,7 +67,7 @@ class Settings:
 
     def get(self, key: str) -> Any:
         """The value of a dotted key."""
-        value = functools.reduce(lambda x, k: _parts(x)[k], key.split("."), self)
+        value = functools.reduce(lambda x, k: _children(x)[k], key.split("."), self)
         return _as_dicts(value)
 
     def has(self, key: str) -> bool:
@@ -92,7 +92,7 @@ class _UnknownKey(InputError):
 _hints: Callable[[Any], dict[str, Any]] = functools.cache(typing.get_type_hints)
 
 
-def _parts(value: Any) -> Mapping[str, Any]:
+def _children(value: Any) -> Mapping[str, Any]:
     if isinstance(value, Settings):
         return {name: getattr(value, name) for name in _hints(type(value))}
     return value if isinstance(value, dict) else {}
@@ -103,7 +103,7 @@ def _as_dicts(value: Any) -> Any:
     if isinstance(value, Settings):
         return value.to_dict()
     if isinstance(value, dict):
-        return {name: _as_dicts(part) for name, part in value.items()}
+        return {name: _as_dicts(child) for name, child in value.items()}
     return value
 
 
@@ -176,8 +176,8 @@ def _changes(values: Mapping[str, Any], key: str) -> dict[str, Any]:
     for name, value in sorted(flatten(values, keep_empty=True), key=operator.itemgetter(0)):
         *sections, last = name.split(".")
         section = nested
-        for part in sections:
-            if not isinstance(section := section.setdefault(part, {}), dict):
+        for section_name in sections:
+            if not isinstance(section := section.setdefault(section_name, {}), dict):
                 raise _FieldError(f"{key} sets both {name} and its whole section. Drop one.")
         if isinstance(value, Mapping):  # an empty one, which clears that section
             section[last] = {}

@@ -229,7 +229,7 @@ class Config(Settings):
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any], changes: Mapping[str, Any] | None = None) -> Self:
-        return super().from_dict(values, changes).asking(changes or ())
+        return super().from_dict(values, changes).mark_explicit(changes or ())
 
     @classmethod
     def from_stored(cls, values: Mapping[str, Any]) -> Self:
@@ -238,15 +238,19 @@ class Config(Settings):
 
     def replace(self, changes: Mapping[str, Any]) -> Self:
         # A key that these changes switch off, as a baseline does the penalties, is no mistake.
-        return super().replace(changes).asking([*self.idle(self.asked), *changes])
+        return (
+            super()
+            .replace(changes)
+            .mark_explicit([*self.unused_keys(self.explicit_keys), *changes])
+        )
 
     @functools.cached_property
-    def asked(self) -> frozenset[str]:
+    def explicit_keys(self) -> frozenset[str]:
         """The keys that the user set, as opposed to those that came with a config file."""
         return frozenset(key for key in self.flat() if not key.startswith("features.templates"))
 
-    def asking(self, keys: Iterable[str]) -> Self:
-        vars(self)["asked"] = frozenset(keys)
+    def mark_explicit(self, keys: Iterable[str]) -> Self:
+        vars(self)["explicit_keys"] = frozenset(keys)
         return self
 
     def continuing(self, stored: "Config") -> Self:
@@ -254,7 +258,7 @@ class Config(Settings):
         if not stored.data.has_old_rules():
             return self
         chosen = {"reg.l2": stored.reg.l2} if self.reg.l2 is None else {}
-        return self.replace(FORMAT_2 | chosen).asking(())
+        return self.replace(FORMAT_2 | chosen).mark_explicit(())
 
     @functools.cached_property
     def parts(self) -> dict[str, "Config"]:
@@ -302,7 +306,7 @@ class Config(Settings):
         """A copy in which each of those has been changed. Standard input stays."""
         changed = {k: [x if x == "-" else change(x) for x in xs] for k, xs in self.paths().items()}
         paths = {key: xs if len(xs) > 1 else xs[0] for key, xs in changed.items()}
-        return self.replace(paths).asking(self.asked)
+        return self.replace(paths).mark_explicit(self.explicit_keys)
 
     def outline(self, order: int) -> "Config":
         """For a model that is made from this one's, and not trained. It cuts text the same way."""
@@ -323,17 +327,19 @@ class Config(Settings):
         is_nested = is_flat and not (self.optim.uses_batches() or self.has_dense())
         return "ngrams" if is_nested else "templates"
 
-    def heeds(self, key: str) -> bool:
+    def uses_key(self, key: str) -> bool:
         """Returns whether the key can change the run."""
         if self.mixture:
             return key.startswith("mixture") or any(
-                part.heeds(key)
-                and not any(f"{key}.".startswith(f"{own}.") for own in self._changes_of(name))
+                part.uses_key(key)
+                and not any(
+                    f"{key}.".startswith(f"{changed}.") for changed in self._changes_of(name)
+                )
                 for name, part in self.parts.items()
             )
-        return not self.lacks_for(key)
+        return not self.missing_for(key)
 
-    def lacks_for(self, key: str) -> str | None:
+    def missing_for(self, key: str) -> str | None:
         """Returns what a key needs in order to have an effect, unless this config has that."""
         if self.baseline.name and not re.match(r"data\.(?!weights)|baseline|features.order", key):
             return "a log-linear model, and not a baseline"
@@ -349,9 +355,9 @@ class Config(Settings):
         sections = {"reg": self.reg.args, "optim": self.optim.args, "loss": self.loss.args}
         return [f"{section}.args.{name}" for section, args in sections.items() for name in args]
 
-    def idle(self, keys: Iterable[str]) -> list[str]:
+    def unused_keys(self, keys: Iterable[str]) -> list[str]:
         """Returns those of the keys that have no effect on this kind of run."""
-        return [key for key in keys if not self.heeds(key)]
+        return [key for key in keys if not self.uses_key(key)]
 
     def across_lines(self) -> bool:
         if self.mixture:
@@ -369,7 +375,7 @@ class Config(Settings):
         return repr((self.data, self.reg.center, self.softmax, shape, kind))
 
 
-# The keys that only some runs heed, whether a config is of such a run, and what makes it one.
+# The keys that only some runs use, whether a config is of such a run, and what makes it one.
 _NEEDS: list[tuple[re.Pattern[str], Callable[[Config], object], str]] = [
     (re.compile(keys), has, need)
     for keys, has, need in [
@@ -398,17 +404,17 @@ _NEEDS: list[tuple[re.Pattern[str], Callable[[Config], object], str]] = [
 ]
 
 
-def refuse_idle(config: Config, others: Sequence[Config] = ()) -> None:
+def refuse_unused_keys(config: Config, others: Sequence[Config] = ()) -> None:
     """Refuses a setting that can have no effect, on this run or on the others of its sweep."""
     defaults = Config().flat()
-    keys = config.asked.union(() if config.baseline.name else config.arguments())
-    for key in sorted(config.idle(keys)):
+    keys = config.explicit_keys.union(() if config.baseline.name else config.arguments())
+    for key in sorted(config.unused_keys(keys)):
         is_set = config.has(key) and config.get(key) != defaults.get(key)
-        if is_set and not any(other.heeds(key) for other in others):
-            need = next(iter(config.parts.values()), config).lacks_for(key)
+        if is_set and not any(other.uses_key(key) for other in others):
+            need = next(iter(config.parts.values()), config).missing_for(key)
             raise InputError(
                 f"{key} would do nothing here. It needs {need or 'a part that does not set it'}. "
                 "Change that, or drop the key."
             )
     for part in config.parts.values():
-        refuse_idle(part, others)
+        refuse_unused_keys(part, others)

@@ -32,11 +32,11 @@ _ACCEPTED: set[str] = set()
 def checksum(*functions: Callable[..., Any]) -> str:
     """A digest of the first one's own source, a hyphen, and a digest of all that they use.
 
-    Format 1 stored the first part alone, so compare two with `agree`.
+    Format 1 stored the first digest alone, so compare two with `agree`.
     """
     source = _source(getattr(inspect.unwrap(functions[0]), "__code__", None))
     package = str(getattr(functions[0], "__module__", "")).partition(".")[0]
-    return f"{_digest(source)}-{_digest(_Walk(package).describe(functions))[:16]}"
+    return f"{_digest(source)}-{_digest(_Describer(package).describe(functions))[:16]}"
 
 
 def agree(stored: str | None, now: str | None) -> bool:
@@ -62,7 +62,7 @@ def _edit_code(stored: str | None, now: str | None) -> str:
     return _digest(f"{stored} {now}")[:10]
 
 
-class _Walk:
+class _Describer:
     """Describes values in words that are the same in any process and any folder.
 
     It follows the user's own code, and only names that of installed libraries.
@@ -79,11 +79,11 @@ class _Walk:
         if id(value) in self._open:
             return "itself"
         self._open.add(id(value))
-        description = _digest("\0".join(self._parts(value)))
+        description = _digest("\0".join(self._components(value)))
         self._open.remove(id(value))
         return description
 
-    def _parts(self, value: Any) -> Iterator[str]:
+    def _components(self, value: Any) -> Iterator[str]:
         if isinstance(value, set | frozenset):
             yield from sorted(map(self.describe, value))
         elif isinstance(value, Mapping):

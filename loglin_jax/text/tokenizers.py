@@ -134,8 +134,10 @@ class Tokenizer:
 
 
 def _between_markers(cut: Cut, text: str) -> list[str]:
-    parts = filter(None, map(str.strip, re.split(f"({_MARKER})", text)))
-    return [word for part in parts for word in ([part] if part in (BOS, EOS, UNK) else cut(part))]
+    pieces = filter(None, map(str.strip, re.split(f"({_MARKER})", text)))
+    return [
+        word for piece in pieces for word in ([piece] if piece in (BOS, EOS, UNK) else cut(piece))
+    ]
 
 
 @functools.cache

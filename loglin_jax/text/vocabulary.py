@@ -31,12 +31,12 @@ class HasWords(Protocol):
     def word_counts(self) -> np.ndarray: ...
 
 
-class Timeline(NamedTuple):
-    """A token's history is its own line so far, and before that the lines that are not aside."""
+class HistoryIndex(NamedTuple):
+    """Finds a token's history: its line so far, after the earlier lines that are not excluded."""
 
     place: np.ndarray  # [tokens] as in `Tokens`
     time: np.ndarray  # [tokens] the difference of two is how far back one sees the other
-    at_time: np.ndarray  # the positions of the tokens that are not aside
+    at_time: np.ndarray  # the positions of the tokens that are not excluded
 
     def history(self, position: int, length: int) -> np.ndarray:
         """Returns the positions of the `length` tokens before one, the oldest first."""
@@ -66,7 +66,7 @@ class Tokens:
     characters: int | None = None  # in the text that it was cut from, if they were counted
     unknown_bytes: int = 0  # in the UTF-8 of the words that were mapped to <unk>
     weights: np.ndarray | None = None  # [tokens] how much each counts in training; else once
-    aside: np.ndarray | None = None  # [tokens] whether it is on a line that later ones do not see
+    excluded: np.ndarray | None = None  # [tokens] whether later lines' histories leave it out
 
     @classmethod
     def of(cls, ids: np.ndarray, sizes: np.ndarray, bos_id: int, bos: bool = True) -> "Tokens":
@@ -92,29 +92,29 @@ class Tokens:
     def __len__(self) -> int:
         return len(self.ids)
 
-    def with_asides(self, aside: np.ndarray) -> "Tokens":
-        """Marks lines of one file as aside, so that rival sentences can share one history."""
-        depth = np.cumsum(~aside, dtype=np.int32) + np.where(aside, self.place, np.int32(-1))
-        return dataclasses.replace(self, depth=depth, aside=aside)
+    def excluding_from_history(self, excluded: np.ndarray) -> "Tokens":
+        """Excludes lines of one file from later histories, so that hypotheses can share one."""
+        depth = np.cumsum(~excluded, dtype=np.int32) + np.where(excluded, self.place, np.int32(-1))
+        return dataclasses.replace(self, depth=depth, excluded=excluded)
 
     @functools.cached_property
-    def timeline(self) -> Timeline:
-        if self.aside is None:
+    def history_index(self) -> HistoryIndex:
+        if self.excluded is None:
             every = np.arange(len(self), dtype=np.int32)
-            return Timeline(self.place, every, every)
-        return Timeline(self.place, self.depth, np.flatnonzero(~self.aside).astype(np.int32))
+            return HistoryIndex(self.place, every, every)
+        return HistoryIndex(self.place, self.depth, np.flatnonzero(~self.excluded).astype(np.int32))
 
     def visible(self, previous: np.ndarray) -> np.ndarray:
         """Returns each token's link to an earlier one, followed past those that it cannot see."""
-        if self.aside is None:
+        if self.excluded is None:
             return previous
         beyond = previous.copy()
-        while (hidden := (beyond != ABSENT) & self.aside[beyond]).any():
+        while (hidden := (beyond != ABSENT) & self.excluded[beyond]).any():
             beyond[hidden] = beyond[beyond[hidden]]
         return np.where(np.arange(len(self)) - previous <= self.place, previous, beyond)
 
-    def part(self, start: int, stop: int) -> "Tokens":
-        """Returns these tokens, as if the text began with them."""
+    def between(self, start: int, stop: int) -> "Tokens":
+        """Returns the tokens from `start` up to `stop`, as if the text began with them."""
         ids, unknown = self.ids[start:stop], self.unknown[start:stop]
         before = np.arange(len(ids), dtype=np.int32)
         place, depth = (np.minimum(x[start:stop], before) for x in (self.place, self.depth))

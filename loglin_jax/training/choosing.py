@@ -29,7 +29,7 @@ def trials(task_at: Callable[[float], Task], log: RunLog, identity: str) -> Loss
 
     @functools.cache
     def loss(value: float) -> float:
-        found, last = log.store.remembered("trial", f"{identity} {value}", lambda: trial(value))
+        found, last = log.store.cached("trial", f"{identity} {value}", lambda: trial(value))
         log.add([Step(*last)], on_curve=False)
         return found
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from loglin_jax.core.nested import Tree
 from loglin_jax.features.cutoffs import ALWAYS, within_cap
-from loglin_jax.features.ngrams import parts
+from loglin_jax.features.ngrams import shards
 from loglin_jax.features.ngrams.counting import index_ngrams
 from loglin_jax.features.ngrams.index import NgramIndex
 from loglin_jax.models import smoothers
@@ -16,7 +16,7 @@ from loglin_jax.text.corpus import Corpus
 
 
 class CommonCounts:
-    """It goes through the parts twice, since Kneser-Ney and a cap need the whole text's counts.
+    """It goes through the shards twice, since Kneser-Ney and a cap need the whole text's counts.
 
     The figures are those that `Counts` would give, had it the memory.
     """
@@ -24,17 +24,17 @@ class CommonCounts:
     def __init__(self, corpus: Corpus, features: Features, check: Callable[[int], None]) -> None:
         """`check` is told how many n-grams there will be, and may refuse."""
         self.corpus, self._order, words = corpus, features.order, len(corpus.vocabulary)
-        self._ranges = parts.ranges_of(corpus.train)
-        unigrams, overall, by_count = self._survey()
+        self._ranges = shards.ranges_of(corpus.train)
+        unigrams, overall, by_count = self._count_overall()
         least = [min(template.min_count, ALWAYS) for template in features.templates.values()]
         cutoffs = _Cutoffs(least, by_count, words, features.max_weights)
         check(cutoffs.size)
 
         texts = list(corpus.held_out.values())
         self.held_out_log_probs = [np.zeros(len(text)) for text in texts]  # under Kneser-Ney
-        asked = [iter(parts.positions_in(text, self._ranges)) for text in texts]
-        joined, sharing = parts.Joined(words, self._order), _Sharing(words)
-        for index, tree in self._parts():
+        asked = [iter(shards.positions_in(text, self._ranges)) for text in texts]
+        joined, sharing = shards.Joined(words, self._order), _IndistinctCounter(words)
+        for index, tree in self._shards():
             weights, notes = smoothers.kneser_ney(tree, index.sizes, overall)
             model = NgramModel.of(corpus.vocabulary, corpus.tokenizer, index, weights, tree)
             for text, each, found in zip(texts, asked, self.held_out_log_probs, strict=True):
@@ -50,18 +50,18 @@ class CommonCounts:
         self.index, self.tree, kept = joined.finish(unigrams, weights[:words])
         self.kneser_ney, self.indistinct_share = smoothers.Estimate(kept, notes), sharing.share()
 
-    def _parts(self) -> Iterator[tuple[NgramIndex, Tree]]:
+    def _shards(self) -> Iterator[tuple[NgramIndex, Tree]]:
         tokens = self.corpus.train
-        for positions in parts.positions_in(tokens, self._ranges):
+        for positions in shards.positions_in(tokens, self._ranges):
             yield index_ngrams(tokens.ngrams(positions, self._order), tokens.bos_id, self._order)
 
-    def _survey(self) -> tuple[np.ndarray, smoothers.Overall, list[dict[int, int]]]:
+    def _count_overall(self) -> tuple[np.ndarray, smoothers.Overall, list[dict[int, int]]]:
         """The words' counts; Kneser-Ney's; and for each order, how many n-grams have each count."""
         words = len(self.corpus.vocabulary)
         unigrams, preceded = np.zeros((2, words), np.int64)
         counts_of_counts = np.zeros((self._order, 4), np.int64)
         by_count: list[dict[int, int]] = [{} for _ in range(self._order)]
-        for index, tree in self._parts():
+        for index, tree in self._shards():
             adjusted = smoothers.adjusted_counts(tree)
             unigrams, preceded = unigrams + tree.ngram_count[:words], preceded + adjusted[:words]
             for n, span in list(enumerate(index.spans))[1:]:
@@ -76,7 +76,7 @@ class CommonCounts:
 
 
 class _Cutoffs:
-    """Chooses from each part in turn what `within_cap` would choose from the whole."""
+    """Chooses from each shard in turn what `within_cap` would choose from the whole."""
 
     def __init__(
         self, least: list[int], by_count: list[dict[int, int]], words: int, cap: int | None
@@ -98,7 +98,7 @@ class _Cutoffs:
         return wanted
 
 
-class _Sharing:
+class _IndistinctCounter:
     """Distinct n-grams of the text have the same features if their longest one is the same."""
 
     def __init__(self, words: int) -> None:

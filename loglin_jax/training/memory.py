@@ -5,7 +5,7 @@ The figures are bytes, rounded from the measured peaks in `docs/speed.md`.
 
 from typing import NamedTuple
 
-from loglin_jax.features.ngrams.index import TOKENS_IN_PART
+from loglin_jax.features.ngrams.index import TOKENS_IN_SHARD
 from loglin_jax.runtime import machine, threads
 from loglin_jax.settings.config import BUILT_IN_OPTIMIZERS, Config
 
@@ -93,11 +93,11 @@ def _check_index(needed: float, tokens: int, key: str) -> None:
     machine.check_memory(LIBRARIES + needed, f"Indexing {tokens:,} tokens", remedy)
 
 
-def check_parts(config: Config, tokens: int) -> None:
-    """Checks that a long text can be counted a part at a time."""
-    part = TOKENS_IN_PART * (COUNTING + SMOOTHING * (config.features.order - 1))
+def check_shards(config: Config, tokens: int) -> None:
+    """Checks that a long text can be counted a shard at a time."""
+    shard = TOKENS_IN_SHARD * (COUNTING + SMOOTHING * (config.features.order - 1))
     machine.check_memory(
-        LIBRARIES + tokens * READING + part, f"Counting {tokens:,} tokens", "Use less text"
+        LIBRARIES + tokens * READING + shard, f"Counting {tokens:,} tokens", "Use less text"
     )
 
 

@@ -15,7 +15,7 @@ from loglin_jax.runtime.files import PathLike
 from loglin_jax.runtime.processes import ALONE, Processes
 from loglin_jax.runtime.store import Store
 from loglin_jax.settings import kinds, registry
-from loglin_jax.settings.config import Config, Paths, refuse_idle
+from loglin_jax.settings.config import Config, Paths, refuse_unused_keys
 from loglin_jax.training import adaptation
 from loglin_jax.training.dataset import Dataset
 from loglin_jax.training.result import Final, HeldOut, Result, Run
@@ -78,7 +78,7 @@ def trainer_class(config: Config) -> type[Trainer]:
     return kinds.trainer_class("templates" if is_of_templates else config.kind)
 
 
-class Record(NamedTuple):
+class RunRecord(NamedTuple):
     """All that a run reports, besides its model."""
 
     result: Result
@@ -101,7 +101,7 @@ class Pipeline:
         self._trained: dict[str, tuple[Trained, list[Step]]] = {}  # by `train_together`
         self.processes = ALONE
 
-    def run(self, config: Config, log: RunLog) -> tuple[Any, Record]:
+    def run(self, config: Config, log: RunLog) -> tuple[Any, RunRecord]:
         """Fits with validation data and, if that was held out, again on all the data."""
         corpus = self.corpus(config)
         if not (config.data.refit and corpus.whole):
@@ -110,7 +110,7 @@ class Pipeline:
         self.processes.require_same("the fits that are done", bool(entry), "Start them again.")
         if entry:
             curve = [Step(*step) for step in entry["curve"]]
-            first = Record(Result.from_dict(entry["result"]), curve, entry["blocks"])
+            first = RunRecord(Result.from_dict(entry["result"]), curve, entry["blocks"])
             log.add(curve)
         else:
             first = self._first_fit(config, log)[1]
@@ -153,18 +153,18 @@ class Pipeline:
         self.processes.require_same("their config or their text", identity, remedy)
 
     def train_together(self, runs: Sequence[tuple[Config, RunLog]]) -> None:
-        """Does the first fits of runs with one `pace` side by side, and keeps them for `run`."""
+        """Does the first fits of runs with one `grouping_key` together, and keeps them."""
         trained = self.trainer(runs[0][0]).train_together(runs)
         self._trained = {
             repr(run[0]): (x, run[1].curve) for run, x in zip(runs, trained, strict=True)
         }
 
-    def keep_first_fit(self, config: Config, store: Store, first: Record) -> None:
+    def keep_first_fit(self, config: Config, store: Store, first: RunRecord) -> None:
         """Stores the record of a first fit, from which `run` goes straight on to the second."""
         values = first._asdict() | {"result": first.result.to_dict()}
         store.save("fit", identity_of(config, self.corpus(config)), **values)
 
-    def _first_fit(self, config: Config, log: RunLog) -> tuple[Any, Record]:
+    def _first_fit(self, config: Config, log: RunLog) -> tuple[Any, RunRecord]:
         trainer, corpus = self.trainer(config), self.corpus(config)
         began = time.perf_counter()
         if repr(config) in self._trained:
@@ -192,7 +192,7 @@ class Pipeline:
             **baselines,
             **trained.figures,
         )
-        return trained.model, Record(result, list(log.curve), blocks)
+        return trained.model, RunRecord(result, list(log.curve), blocks)
 
     def _second_fit(
         self, config: Config, corpus: Dataset, log: RunLog, first: Result
@@ -226,5 +226,5 @@ def _with_data(config: Config, splits: Mapping[str, Sentences]) -> tuple[Config,
     if "train" in given:
         config = config.replace({"data.name": None})
     kinds.check(config)
-    refuse_idle(config)
+    refuse_unused_keys(config)
     return config, Pipeline(given)

@@ -100,9 +100,9 @@ def validation_gradient(task_of: TaskOf, config: Config) -> tuple[float, np.ndar
     task = task_of(config.replace({"optim.tol": min(config.optim.tol, TRIAL_TOL)}))
     weights, penalty = _fitted_change(task), fitting.solver_penalty(task).per_weight()
     with jax.enable_x64(True):
-        value, pull, _ = fitting.loss_of_change(task, "valid")(jax.device_put(weights))
+        value, valid_gradient, _ = fitting.loss_of_change(task, "valid")(jax.device_put(weights))
         v = _solve_hessian(
-            fitting.loss_of_change(task, "train"), weights, penalty, np.asarray(pull)
+            fitting.loss_of_change(task, "train"), weights, penalty, np.asarray(valid_gradient)
         )
     slopes = [_sum_by_template(task, -v * x) for x in (np.sign(weights), weights)]
     return float(value) / task.num_tokens("valid"), np.array(slopes) / task.num_tokens("valid")
@@ -133,11 +133,13 @@ def _follow_gradient(
     )
 
 
-def _solve_hessian(loss: Evaluate, weights: np.ndarray, penalty: Penalty, pull: np.ndarray) -> Any:
+def _solve_hessian(
+    loss: Evaluate, weights: np.ndarray, penalty: Penalty, valid_gradient: np.ndarray
+) -> Any:
     """Conjugate gradients over the weights that L1 leaves free."""
     free = (weights != 0) | np.equal(penalty.l1, 0)
     _, gradient, curvature = loss(jax.device_put(weights))
-    stiffness = jax.device_put(np.where(free, penalty.l2, np.inf).astype(np.float64))
+    damping = jax.device_put(np.where(free, penalty.l2, np.inf).astype(np.float64))
 
     def times_hessian(v: np.ndarray) -> np.ndarray:
         # A difference of gradients is accurate enough in float64, and works on both paths.
@@ -146,18 +148,20 @@ def _solve_hessian(loss: Evaluate, weights: np.ndarray, penalty: Penalty, pull: 
         return free * ((np.asarray(moved) - np.asarray(gradient)) / step + penalty.l2 * v)
 
     def precondition(v: np.ndarray) -> np.ndarray:
-        return np.array(_precondition(curvature, v, stiffness))
+        return np.array(_precondition(curvature, v, damping))
 
     hessian, inverse = (
-        scipy.sparse.linalg.LinearOperator((len(pull),) * 2, product, dtype=float)
+        scipy.sparse.linalg.LinearOperator((len(valid_gradient),) * 2, product, dtype=float)
         for product in (times_hessian, precondition)
     )
-    return scipy.sparse.linalg.cg(hessian, free * pull, M=inverse, rtol=1e-3, maxiter=50)[0]
+    return scipy.sparse.linalg.cg(hessian, free * valid_gradient, M=inverse, rtol=1e-3, maxiter=50)[
+        0
+    ]
 
 
 @jax.jit
-def _precondition(curvature: Any, v: jax.Array, stiffness: jax.Array) -> Any:
-    return curvature.solver()(v, stiffness)
+def _precondition(curvature: Any, v: jax.Array, damping: jax.Array) -> Any:
+    return curvature.solver()(v, damping)
 
 
 def _rescale(

@@ -215,9 +215,9 @@ def test_curves_reach_tensorboard_as_the_run_goes(loglin):
     assert {x.step: make_ndarray(x.tensor_proto).item() for x in events} == pytest.approx(curve)
 
 
-@pytest.mark.parametrize("spare_runs, parties", [(9, 1), (1.5, 2), (0, 4)])
+@pytest.mark.parametrize("spare_runs, groups", [(9, 1), (1.5, 2), (0, 4)])
 def test_runs_in_minibatches_share_their_chunks_as_far_as_memory_allows(
-    spare_runs, parties, loglin, monkeypatch
+    spare_runs, groups, loglin, monkeypatch
 ):
     batches = (*IN_BATCHES, "--config.optim.epochs=2")
     for_one = memory.LIBRARIES + memory.CHUNKS + 1e6
@@ -229,7 +229,7 @@ def test_runs_in_minibatches_share_their_chunks_as_far_as_memory_allows(
     assert loglin(*SWEEP, *batches, "--grid=reg.l2=1,2,3,4")[0] == 0
     on_training_text = [x for x in built if len(x[0].tokens) == len(built[0][0].tokens)]
     for_one = sum(any(x is y for y in on_training_text) for x in built[:by_one])
-    assert len(on_training_text) - for_one == parties * for_one
+    assert len(on_training_text) - for_one == groups * for_one
     both = (ll.load(f"{x}/model.npz").weights for x in ("one", "out/reg.l2=3"))
     assert np.array_equal(*both)
 

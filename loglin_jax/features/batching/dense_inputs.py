@@ -3,7 +3,7 @@
 import numpy as np
 
 from loglin_jax.core.definition import Array
-from loglin_jax.core.dense import Inputs, Stretches, Tiles
+from loglin_jax.core.dense import Inputs, TextSegments, Tiles
 from loglin_jax.core.general import Chunk
 from loglin_jax.features.batching.packing import Packer
 from loglin_jax.features.batching.unpadded_chunks import Outputs
@@ -23,12 +23,12 @@ def padded(
     rows: int | None = None,
 ) -> Inputs:
     """Returns the inputs for the chunk's tokens. Unless `rows` is given, it grows as needed."""
-    read = stretches(tokens, positions, settings.window, settings.across_lines)
+    read = segments(tokens, positions, settings.window, settings.across_lines)
     cover = tiles(tokens.ids[positions], outputs, packer.chunk_size)
     rows = rows or packer.padded_length("dense rows", len(read.words), 1.2)
     count = packer.padded_length("tiles", len(cover.words), 1.08) if outputs.classes > 1 else 1
     return Inputs(
-        Stretches(*map(_filled, read, (rows, rows, packer.chunk_size))),
+        TextSegments(*map(_filled, read, (rows, rows, packer.chunk_size))),
         Tiles(*map(_filled, cover, (count, count, len(chunk.owner)))),
     )
 
@@ -37,20 +37,22 @@ def _filled(array: Array, size: int) -> np.ndarray:
     return np.pad(array, [(0, size - len(array))] + [(0, 0)] * (array.ndim - 1))
 
 
-def stretches(tokens: Tokens, positions: np.ndarray, window: int, across_lines: bool) -> Stretches:
+def segments(
+    tokens: Tokens, positions: np.ndarray, window: int, across_lines: bool
+) -> TextSegments:
     """Returns the words that the encoder reads, with `</s>` for `<s>`. Neighbours share rows."""
     reach = np.minimum(tokens.reach(across_lines)[positions], window - 1)
     follows = np.diff(positions, prepend=-2) == 1
-    if tokens.aside is not None:
-        follows &= (tokens.place[positions] > 0) | ~tokens.aside[positions - 1]
+    if tokens.excluded is not None:
+        follows &= (tokens.place[positions] > 0) | ~tokens.excluded[positions - 1]
     sizes = np.where(follows, 1, reach + 1)
     behind = np.repeat(sizes - 1, sizes) - count_within(sizes)
-    places = tokens.timeline.earlier(np.repeat(positions, sizes), behind)
+    places = tokens.history_index.earlier(np.repeat(positions, sizes), behind)
     words = np.where(tokens.place[places] > 0, tokens.ids[places - 1], EOS_ID)
     if not tokens.bos:
         words[tokens.depth[places] == 0] = tokens.bos_id
     depth = np.repeat(reach, sizes) - behind
-    return Stretches(*(x.astype(np.int32) for x in (words, depth, np.cumsum(sizes) - 1)))
+    return TextSegments(*(x.astype(np.int32) for x in (words, depth, np.cumsum(sizes) - 1)))
 
 
 def tiles(words: np.ndarray, outputs: Outputs, chunk_size: int) -> Tiles:

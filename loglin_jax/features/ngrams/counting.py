@@ -41,7 +41,7 @@ def index_ngrams(
         return level, *keys.number(keys.pair(level.history, tokens.ids[level.rows], num_words))
 
     # A text may be long, and two orders at once would need more memory.
-    each = threads.ahead if isinstance(tokens, NgramList) else map
+    each = threads.imap if isinstance(tokens, NgramList) else map
     below = tokens.ids
     for level, seen, ngram in each(with_ngrams, _levels(tokens, num_words, order)):
         suffix = np.empty(len(seen.keys) + 1, np.int32)  # the last place takes the ABSENT ones

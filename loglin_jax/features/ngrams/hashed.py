@@ -45,7 +45,7 @@ class HashedNgrams:
             scratch = tuple(np.empty((3, TOKENS_IN_BLOCK + 1), np.int64))
             _log_probs(*self._model, text, start, found[start : start + TOKENS_IN_JOB], scratch)
 
-        list(threads.ahead(score, range(0, len(tokens), TOKENS_IN_JOB)))
+        list(threads.imap(score, range(0, len(tokens), TOKENS_IN_JOB)))
         return found
 
     @functools.cached_property

@@ -21,7 +21,7 @@ if TYPE_CHECKING:  # they import JAX, which scoring does without
     from loglin_jax.core.forest import Forest
     from loglin_jax.core.nested import Tree
 
-TOKENS_IN_PART = 1 << 22  # of a long text
+TOKENS_IN_SHARD = 1 << 22  # of a long text
 
 
 @dataclasses.dataclass(frozen=True)
@@ -168,7 +168,7 @@ class NgramIndex:
             shorter = (self.histories[n] // (words + 1))[history]
             return np.searchsorted(self.ngrams[n - 1], self.ngrams[n] - (history - shorter) * words)
 
-        return [np.zeros(words, np.int32), *threads.ahead(of_order, range(1, len(self.ngrams)))]
+        return [np.zeros(words, np.int32), *threads.imap(of_order, range(1, len(self.ngrams)))]
 
     def counted(self, tree: "Tree", tokens: Tokens | NgramList) -> "Tree":
         """Returns the tree with this text's counts."""
@@ -186,11 +186,11 @@ class NgramIndex:
 
 def _in_pieces(tokens: Tokens | NgramList, order: int) -> Iterator[Tokens | NgramList]:
     """Yields the text in pieces, so that a long one needs no arrays as long as itself."""
-    if isinstance(tokens, NgramList) or len(tokens) <= TOKENS_IN_PART:
+    if isinstance(tokens, NgramList) or len(tokens) <= TOKENS_IN_SHARD:
         yield tokens
         return
-    for start in range(0, len(tokens), TOKENS_IN_PART):
-        positions = np.arange(start, min(start + TOKENS_IN_PART, len(tokens)))
+    for start in range(0, len(tokens), TOKENS_IN_SHARD):
+        positions = np.arange(start, min(start + TOKENS_IN_SHARD, len(tokens)))
         weights = None if tokens.weights is None else tokens.weights[positions]
         yield NgramList(tokens.ngrams(positions, order).words, weights)
 

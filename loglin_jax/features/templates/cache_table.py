@@ -22,7 +22,7 @@ from loglin_jax.formats.markers import ABSENT
 from loglin_jax.runtime.compiled import NUMBERS_IN_LINE, compiled, prefetch
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.settings.templates import Template
-from loglin_jax.text.vocabulary import Timeline, Tokens
+from loglin_jax.text.vocabulary import HistoryIndex, Tokens
 
 LONGEST_FETCHED_WINDOW = 2048
 # With a window of so many tokens for each class, a row of all classes is quicker than a list.
@@ -78,15 +78,17 @@ class CacheTable(Table):
     def emitter(self, tokens: Tokens, known: TokenContexts) -> Emitter:
         items = _kept(known, ("items", self.level), lambda: self._items(tokens))
         boost = self.stored["boost"]
-        reach, timeline = tokens.reach(self.template.across_lines), tokens.timeline
+        reach, history_index = tokens.reach(self.template.across_lines), tokens.history_index
         fade = fading(self.template.window, self.template.half_life)
 
-        by_time = items if tokens.aside is None else items[timeline.at_time]
+        by_time = items if tokens.excluded is None else items[history_index.at_time]
 
         def emit_every_class(unpadded: UnpaddedChunk, first: int) -> None:
             firsts, (values,) = unpadded.caches.add(1)
             firsts[0], values[len(unpadded.positions) :] = first, 1
-            _count_classes(unpadded.positions, items, reach, timeline, by_time, fade, boost, values)
+            _count_classes(
+                unpadded.positions, items, reach, history_index, by_time, fade, boost, values
+            )
             np.log(values, out=values)
 
         fills_row = not self.template.context and len(fade) >= len(boost) * WINDOW_FOR_ROW
@@ -94,7 +96,7 @@ class CacheTable(Table):
             return emit_every_class
 
         weight_of = self.weight_of_item()
-        time = timeline.time[:0] if tokens.aside is None else timeline.time
+        time = history_index.time[:0] if tokens.excluded is None else history_index.time
 
         def links(within_class: bool) -> np.ndarray:
             name = "links", tuple(self.template.context), within_class
@@ -212,7 +214,7 @@ def _count_classes(
     positions: np.ndarray,
     classes: np.ndarray,
     reach: np.ndarray,
-    timeline: Timeline,
+    history_index: HistoryIndex,
     by_time: np.ndarray,
     fade: np.ndarray,
     boost: np.ndarray,
@@ -221,10 +223,10 @@ def _count_classes(
     """Writes 1 + boost × faded count for every class, sliding the window where it can."""
     recent, window = np.zeros(len(boost)), len(fade)
     decay = fade[1] if window > 1 else 1.0
-    place, time, _ = timeline
+    place, time, _ = history_index
     for i, position in enumerate(positions):
         now, on_line = time[position], place[position]
-        # After a line that is aside, time does not run on.
+        # An excluded line does not advance `time`, so the window cannot slide past it.
         if (
             i > 0
             and position == positions[i - 1] + 1

@@ -60,7 +60,7 @@ def histories(
     reach = tokens.reach(across_lines)
     for position in positions.tolist():
         recent = tokens.ids[
-            tokens.timeline.history(position, min(reach[position], window))
+            tokens.history_index.history(position, min(reach[position], window))
         ].tolist()
         history = tuple(map(words.__getitem__, recent))
         yield (BOS, *history) if len(history) < window else history
@@ -217,7 +217,7 @@ def _bag(
     shape = len(positions), question.distance, labels.ids.shape[1]
     ids, no_values = np.empty(shape, np.int32), np.zeros((0, 0), np.float32)
     values = np.ones(shape if labels.values is not None else (0, 0, 0), np.float32)
-    text = tokens.ids, tokens.reach(question.across_lines), *tokens.timeline
+    text = tokens.ids, tokens.reach(question.across_lines), *tokens.history_index
     label_values = no_values if labels.values is None else labels.full_values()
     _fill_bags(
         np.ascontiguousarray(labels.ids), label_values, num_labels, *text, positions, ids, values

@@ -105,7 +105,7 @@ class TemplateIndex:
         """
         if self.calls_user or len(tokens) < 10_000:
             return list(map(work, items))
-        return list(threads.ahead(work, items, lead=len(items)))
+        return list(threads.imap(work, items, lead=len(items)))
 
     def number_contexts(self, tokens: Tokens, known: TokenContexts) -> None:
         """Fills `known` on several threads, shorter chains before those that build on them."""

@@ -71,7 +71,7 @@ class IndexedText:
             for k, positions in enumerate(batches)
             for some in _cut(positions, packer.chunk_size * count)
         ]
-        built = threads.ahead(build, jobs, LEAD)
+        built = threads.imap(build, jobs, LEAD)
         for _, rounds in itertools.groupby(built, operator.itemgetter(0)):
             yield map(operator.itemgetter(1), rounds)
 
@@ -81,7 +81,7 @@ class IndexedText:
         """Yields what `use` gives for each unpadded chunk of these positions."""
         packer = self.index.packer
         jobs = _cut(positions, packer.chunk_size)
-        return threads.ahead(lambda some: use(self._unpadded(some, packer, len(some))), jobs, LEAD)
+        return threads.imap(lambda some: use(self._unpadded(some, packer, len(some))), jobs, LEAD)
 
     def log_probs(self, weights: np.ndarray, positions: np.ndarray) -> np.ndarray:
         each = self.map_chunks(lambda chunk: chunk_log_probs(chunk, weights), positions)
@@ -99,17 +99,17 @@ class IndexedText:
 
     def chunks(self, batches: Sequence[np.ndarray], packer: Packer) -> Iterator[general.Chunk]:
         """Yields a padded chunk for each array of positions."""
-        return threads.ahead(lambda x: packer.pack([self._unpadded(x, packer)])[0], batches, LEAD)
+        return threads.imap(lambda x: packer.pack([self._unpadded(x, packer)])[0], batches, LEAD)
 
     def mixed_gradient(
         self, weights: jax.Array, scales: np.ndarray, shares: np.ndarray
     ) -> tuple[np.ndarray, float]:
         """Returns the sums of `general.add_mixed_gradient` over the whole text."""
         packer, size, along_offsets = self.index.packer, len(self.tokens), 0.0
-        parts = np.array_split(np.arange(size), -(-size // packer.chunk_size))
+        groups = np.array_split(np.arange(size), -(-size // packer.chunk_size))
         with jax.enable_x64(weights.dtype == np.float64):
             total, rule = jax.numpy.zeros_like(weights), np.array([scales, shares], weights.dtype)
-            for chunk in self.chunks(parts, packer):
+            for chunk in self.chunks(groups, packer):
                 total, slope = _add_mixed_gradient(total, weights, chunk, *rule)
                 along_offsets += float(slope)
         return np.asarray(total), along_offsets

@@ -71,7 +71,7 @@ class DenseTask(GeneralTask):
             size = len(groups[step]) * self.num_tokens() / len(tokens)
             return StepInput(size, [(for_dropout, *self._piece(tokens, groups[step]))])
 
-        return threads.ahead(step_input, range(skipped, self._steps))
+        return threads.imap(step_input, range(skipped, self._steps))
 
     def empty_totals(self, params: Params) -> Params:
         return {}  # a step has one piece, so there is nothing to add to
@@ -118,5 +118,5 @@ _nats = jax.jit(_loss, static_argnums=3, compiler_options=devices.DENSE_OPTIONS)
 def _gradient(
     params: Any, seed: Any, chunk: Any, inputs: Any, encoder: Any, rate: float, loss: TokenLoss
 ) -> Any:
-    dropout = dense.dropping(jax.random.fold_in(jax.random.key(seed[0]), seed[1]), rate)
+    dropout = dense.make_dropout(jax.random.fold_in(jax.random.key(seed[0]), seed[1]), rate)
     return jax.value_and_grad(_loss)(params, chunk, inputs, encoder, loss, dropout=dropout)

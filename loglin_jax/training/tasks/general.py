@@ -220,7 +220,7 @@ class GeneralTask(Task):
     def perplexity(self, params: Params, split: str) -> float:
         text = self.text(split)
         found = text.log_probs(_on_host(params["sparse"]), self._share(split))
-        return float(np.exp(-self._processes.joined(found, len(text.tokens)).mean()))
+        return float(np.exp(-self._processes.gather_shares(found, len(text.tokens)).mean()))
 
     def measure(self, fits: Sequence[Params]) -> list[TrainingFigures]:
         order, text = self.config.features.order, self.text("train")
@@ -236,7 +236,8 @@ class GeneralTask(Task):
 
         columns = zip(*text.map_chunks(columns_of, self._share("train")), strict=True)
         active, signatures, *log_probs = (
-            self._processes.joined(np.concatenate(column), len(text.tokens)) for column in columns
+            self._processes.gather_shares(np.concatenate(column), len(text.tokens))
+            for column in columns
         )
         counts = np.ones(1) if text.tokens.weights is None else text.tokens.weights
         shared = float(active.mean(dtype=float)), indistinct_share(text.tokens, order, signatures)
@@ -286,4 +287,6 @@ def _add_on_each(token_loss: TokenLoss) -> Callable[..., Any]:
         total, loss = general.add_gradient(total, weights, chunk, token_loss)
         return total, loss[None]
 
-    return devices.on_each(add, (PER_DEVICE, REPLICATED, PER_DEVICE), PER_DEVICE, donate_argnums=0)
+    return devices.jit_on_devices(
+        add, (PER_DEVICE, REPLICATED, PER_DEVICE), PER_DEVICE, donate_argnums=0
+    )

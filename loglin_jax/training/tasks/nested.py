@@ -10,7 +10,7 @@ import numpy as np
 import optax
 
 from loglin_jax.core import nested
-from loglin_jax.core.curvature import Curvature, NestedCurvature, Stiffened
+from loglin_jax.core.curvature import Curvature, DampedCurvature, NestedCurvature
 from loglin_jax.core.params import Params
 from loglin_jax.features.cutoffs import ALWAYS, within_cap
 from loglin_jax.features.ngrams.counting import index_listed
@@ -124,8 +124,8 @@ class NestedTask(Task):
         value, gradient = nested.loss_and_gradient(weights, self.tree(split))
         curvature: Curvature = NestedCurvature(self.tree(split), gradient)
         if len(gaps):
-            rigid = jnp.zeros(len(weights), np.float32).at[gaps].set(np.inf)
-            curvature = Stiffened(curvature, rigid)
+            damping = jnp.zeros(len(weights), np.float32).at[gaps].set(np.inf)
+            curvature = DampedCurvature(curvature, damping)
         if self.token_loss:
             value, gradient, _ = super().tangent(params, split)
         return Tangent(value, self.features.without_gaps(gradient), curvature)

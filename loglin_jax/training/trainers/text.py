@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from loglin_jax.features.ngrams import parts
+from loglin_jax.features.ngrams import shards
 from loglin_jax.features.templates.attributes import check_templates
 from loglin_jax.inference import significance
 from loglin_jax.inference.evaluation import Evaluation
@@ -136,9 +136,9 @@ def count_needed_ngrams(config: Config, corpus: Corpus) -> Counts | CommonCounts
     """Returns all the n-grams, or of a long text only those that the config's cutoffs keep."""
     features = config.features
     cuts = features.max_weights or any(x.min_count > 1 for x in features.templates.values())
-    is_long = isinstance(corpus.counted, Tokens) and corpus.size > parts.TOKENS_IN_PART
+    is_long = isinstance(corpus.counted, Tokens) and corpus.size > shards.TOKENS_IN_SHARD
     needs_all = config.kind != "ngrams" or config.reg.center or features.order == 1
     if needs_all or not (is_long and cuts):
         return count_ngrams(config, corpus)
-    memory.check_parts(config, corpus.size)
+    memory.check_shards(config, corpus.size)
     return CommonCounts(corpus, features, memory.nested_fit(config, corpus.size).check)

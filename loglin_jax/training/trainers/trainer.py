@@ -128,7 +128,7 @@ class Trainer(abc.ABC):
             found = fitting.fit(stage.task, log.watch, checkpoints, epochs=epochs)
         return self._finish(stage, found, log, _measure(stage.task, [found])[0])
 
-    def pace(self, config: Config) -> object:
+    def grouping_key(self, config: Config) -> object:
         """Returns a value that is equal for configs that can `train_together`, or else None."""
         if self.without_task or config.has_dense() or config.reg.max_nonzero or config.reg.center:
             return None

@@ -60,11 +60,11 @@ def test_general_path_equals_the_definition(model, text, x64):
     assert_allclose(-log_probs(model, text).sum(), true_loss, rtol=1e-6)
 
 
-@pytest.mark.parametrize("has_asides", [False, True])
-def test_a_cache_of_classes_is_the_same_as_a_row_and_one_by_one(model, has_asides, monkeypatch):
+@pytest.mark.parametrize("has_exclusions", [False, True])
+def test_a_cache_of_classes_is_the_same_as_a_row_and_one_by_one(model, has_exclusions, monkeypatch):
     tokens = samples.encode(NEW_TEXT, model.vocabulary)[1]
-    if has_asides:
-        tokens = tokens.with_asides(np.cumsum(tokens.place == 0) % 3 == 0)
+    if has_exclusions:
+        tokens = tokens.excluding_from_history(np.cumsum(tokens.place == 0) % 3 == 0)
     groups = [np.arange(len(tokens))]
     (as_rows,) = model.lm.distributions(tokens, groups)
     monkeypatch.setattr(cache_table, "WINDOW_FOR_ROW", 100)

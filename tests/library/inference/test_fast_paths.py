@@ -146,7 +146,7 @@ def test_going_token_by_token_gives_what_chunks_do(without_functions, bos):
     assert copies > 1
     assert_allclose(lm.text_log_probs(few), lm.text_log_probs(many)[: len(ids)], atol=1e-6)
     (by_chunk,) = lm.distributions(few, [np.array([39])])
-    assert_allclose(lm.next_log_probs(few.part(3, 40)), by_chunk[0], atol=1e-5)
+    assert_allclose(lm.next_log_probs(few.between(3, 40)), by_chunk[0], atol=1e-5)
 
 
 def test_scoring_on_several_threads_changes_nothing(without_functions, monkeypatch):

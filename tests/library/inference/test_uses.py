@@ -160,7 +160,7 @@ def test_sentences_of_every_length_need_no_compilation(model, compilations):
 def test_memory_does_not_grow_with_the_text(model, monkeypatch):
     monkeypatch.setattr(scoring, "TOKENS_IN_BLOCK", 1000)
     # How much the threads hold at one moment is a matter of luck. test_threads.py bounds it.
-    monkeypatch.setattr(threads, "ahead", lambda function, items, *_, **__: map(function, items))
+    monkeypatch.setattr(threads, "imap", lambda function, items, *_, **__: map(function, items))
 
     def peak(count):
         lines = itertools.islice(itertools.cycle(LINES), count)

@@ -97,7 +97,7 @@ def test_what_cannot_be_mixed_is_refused(herons, mixture):
 def test_many_distributions_at_once_are_those_of_one_at_a_time(mixture):
     for lm in mixture.lm, mixture.parts[0].model.lm:
         tokens, groups = samples.encode(DEV[:3], lm.vocabulary)[1], [np.arange(4), np.array([5, 8])]
-        expected = [lm.next_log_probs(tokens.part(0, k + 1)) for k in np.concatenate(groups)]
+        expected = [lm.next_log_probs(tokens.between(0, k + 1)) for k in np.concatenate(groups)]
         assert_allclose(np.vstack(list(lm.distributions(tokens, groups))), expected, atol=1e-5)
 
 

@@ -7,7 +7,7 @@ import samples
 from numpy.testing import assert_allclose, assert_array_equal
 
 import loglin_jax as ll
-from loglin_jax.features.ngrams import index, parts
+from loglin_jax.features.ngrams import index, shards
 from loglin_jax.features.templates import contexts, pair_table
 from loglin_jax.training import common_counts
 
@@ -19,15 +19,15 @@ CUTOFFS = {
 
 
 @pytest.mark.parametrize("cutoffs", CUTOFFS.values(), ids=CUTOFFS)
-def test_ngrams_that_are_counted_in_parts(cutoffs, tmp_path, monkeypatch):
+def test_ngrams_that_are_counted_in_shards(cutoffs, tmp_path, monkeypatch):
     files = {
         split: samples.write(tmp_path / split, samples.random_lines(seed, lines, 12))
         for seed, (split, lines) in enumerate({"train": 200, "valid": 20, "test": 3}.items())
     }
     config = ll.Config(ll.Data(**files), ll.Features(order=4)).replace(cutoffs)
     whole = samples.Runs().trainer(config)
-    for module in index, parts:
-        monkeypatch.setattr(module, "TOKENS_IN_PART", 600)
+    for module in index, shards:
+        monkeypatch.setattr(module, "TOKENS_IN_SHARD", 600)
     counted, count = [], common_counts.index_ngrams
     monkeypatch.setattr(common_counts, "index_ngrams", lambda *a: counted.append(a) or count(*a))
     in_parts = samples.Runs().trainer(config)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from loglin_jax.core.nested import Tree
-from loglin_jax.features.ngrams.index import TOKENS_IN_PART, NgramIndex, link
+from loglin_jax.features.ngrams.index import TOKENS_IN_SHARD, NgramIndex, link
 from loglin_jax.text.vocabulary import Tokens
 
 Columns = list[tuple[Any, ...]]  # some arrays from each shard
@@ -22,7 +22,7 @@ def ranges_of(tokens: Tokens) -> list[range]:
     """Returns each shard's range of words, with `<s>` last. A very common word makes a long one."""
     counts = np.zeros(tokens.bos_id + 1, np.int64)
     np.add.at(counts, tokens.back(1), 1)
-    shard = (np.cumsum(counts) - counts) // TOKENS_IN_PART
+    shard = (np.cumsum(counts) - counts) // TOKENS_IN_SHARD
     cuts = [0, *(np.flatnonzero(np.diff(shard)) + 1).tolist(), len(counts)]
     return list(itertools.starmap(range, itertools.pairwise(cuts)))
 
