@@ -1,1 +1,1 @@
-"""Shipped configs. Each header gives the command; `docs/results.md` has the figures."""
+"""Holds the shipped configs. Each header gives the command; `docs/results.md` has the figures."""

@@ -1,4 +1,4 @@
-"""A trigram model for any corpus, with Chen's (2009) penalties.
+"""Trains a trigram model for any corpus, with Chen's (2009) penalties.
 
     loglin train --config=ngram --config.data.train=my.txt --workdir=runs/mine
 

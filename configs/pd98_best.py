@@ -1,4 +1,4 @@
-"""The best readable model found for the People's Daily, with its lexicon and Chinese characters.
+"""Trains the best readable model found for the People's Daily, with its tags and characters.
 
     loglin train --config=pd98_best --workdir=runs/pd98_best
 

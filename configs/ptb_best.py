@@ -1,4 +1,4 @@
-"""The best single model of readable features found for Penn Treebank.
+"""Trains the best single model of readable features found for Penn Treebank.
 
     loglin train --config=ptb_best --workdir=runs/ptb_best
 

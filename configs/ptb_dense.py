@@ -1,4 +1,4 @@
-"""The best single model found for Penn Treebank: rich features on top of a recurrent network.
+"""Trains the best single model found for Penn Treebank: rich features over a recurrent network.
 
     loglin train --config=ptb_dense --workdir=runs/ptb_dense
 

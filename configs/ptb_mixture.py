@@ -1,4 +1,4 @@
-"""The best model of any kind found for Penn Treebank: three like `ptb_dense`, mixed.
+"""Trains the best model of any kind found for Penn Treebank: three like `ptb_dense`, mixed.
 
     loglin train --config=ptb_mixture --workdir=runs/ptb_mixture
 

@@ -1,4 +1,4 @@
-"""5-grams on Penn Treebank.
+"""Trains 5-grams on Penn Treebank.
 
     loglin train --config=ptb_ngram5 --workdir=runs/ptb_ngram5
 

@@ -1,4 +1,4 @@
-"""The best mixture found for Penn Treebank in which every weight can be read.
+"""Trains the best mixture found for Penn Treebank in which every weight can be read.
 
     loglin train --config=ptb_readable --workdir=runs/ptb_readable
 

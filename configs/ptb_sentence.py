@@ -1,4 +1,4 @@
-"""Rich features on Penn Treebank that see nothing from earlier lines.
+"""Trains rich features on Penn Treebank that see nothing from earlier lines.
 
     loglin train --config=ptb_sentence --workdir=runs/ptb_sentence
 

@@ -1,4 +1,4 @@
-"""Trigrams on Python's own help text, which needs no download.
+"""Trains trigrams on Python's own help text, which needs no download.
 
     loglin sweep --config=quickstart --grid=reg.l2=0.01,0.03,0.1,0.3,1,3,10 --workdir=runs/l2
 

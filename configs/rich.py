@@ -1,4 +1,4 @@
-"""N-grams, word classes, skips, spelling, triggers and caches, for any corpus.
+"""Trains n-grams, word classes, skips, spelling, triggers and caches, on any corpus.
 
     loglin train --config=rich --config.data.train=my.txt --workdir=runs/mine
 
@@ -15,13 +15,13 @@ Templates = dict[str, dict[str, Any]]
 
 
 def after(*attributes: str | None, **fields: Any) -> dict[str, Any]:
-    """A template whose context is these attributes, as they stand in text; None skips a word."""
+    """Returns a template whose context is these attributes, in text order. None skips a word."""
     context = [(name, offset) for offset, name in enumerate(reversed(attributes), 1) if name]
     return {"context": context, **fields}
 
 
 def nearby() -> Templates:
-    """What the last four words say."""
+    """Returns the templates that look at the last four words."""
     coarse, fine = "cluster40", "cluster600"
     return {
         "ngram1": after(l2=0.1),
@@ -56,7 +56,7 @@ def nearby() -> Templates:
 
 
 def recent(across_lines: bool) -> Templates:
-    """What the words further back say."""
+    """Returns the triggers and caches, which look further back."""
     repeat = {"cache": True, "target": "band", "window": 1500, "half_life": 400}
     repeat |= {"rarity": 0.3, "scale": 2}
     templates: Templates = {

@@ -1,4 +1,4 @@
-"""The best model of readable features found for WikiText-2. `ptb_dense` does better on it.
+"""Trains the best model of readable features found for WikiText-2. `ptb_dense` does better.
 
     loglin train --config=wikitext2_best --workdir=runs/wikitext2_best
 

@@ -1,4 +1,4 @@
-"""Finding a config by name or path, and turning it into the library's dataclasses."""
+"""Finds a config by name or path, and turns it into the library's dataclasses."""
 
 import contextlib
 import importlib
@@ -23,7 +23,7 @@ def shipped_configs() -> dict[str, Path]:
 
 
 def load_config(name_or_path: PathLike, changes: Mapping[str, Any] | None = None) -> Config:
-    """A shipped config, a Python file with `get_config()`, or a run's `config.json`.
+    """Loads a shipped config, a Python file with `get_config()`, or a run's `config.json`.
 
     `changes` gives new values for dotted keys, as in `{"reg.l2": 0.3}`.
     """

@@ -1,4 +1,4 @@
-"""The `loglin` command: parsing, help, and turning errors into exit statuses."""
+"""Parses the `loglin` command, prints its help, and turns errors into exit statuses."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Where the `loglin` command starts. It imports nothing slow until Ctrl-C can be caught."""
+"""Starts the `loglin` command. It imports nothing slow until Ctrl-C can be caught."""
 
 import signal
 import sys
@@ -14,7 +14,7 @@ def main() -> None:
         raise KeyboardInterrupt
 
     def interrupt_again(ignored: "sys.UnraisableHookArgs") -> None:
-        """Python drops what is raised in a callback, such as JAX's for the garbage collector."""
+        """Raises Ctrl-C again if Python dropped it in a callback, such as JAX's for the GC."""
         if ignored.exc_type is not KeyboardInterrupt:
             return sys.__unraisablehook__(ignored)
         threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()

@@ -1,4 +1,4 @@
-"""Log-linear (maximum-entropy) language models in JAX. `docs/python.md` lists what is public."""
+"""Provides log-linear (maximum-entropy) language models. `docs/python.md` lists what is public."""
 
 import lazy_loader
 

@@ -1,4 +1,4 @@
-"""Our speed beside that of other tools, on the same text and the same machine."""
+"""Measures our speed beside that of other tools, on the same text and the same machine."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -45,7 +45,7 @@ def benchmark(
 
 
 def as_text(job: dict[str, Any]) -> str:
-    """A ratio is to the first row's time. > marks one that gave up before the goal."""
+    """Returns a job's table, with times relative to the first row's. > marks one that gave up."""
     table = []
     for row in job["rows"]:
         over, rate = "" if row["reached"] else "> ", row.get("words_per_second")

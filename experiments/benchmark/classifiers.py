@@ -1,4 +1,4 @@
-"""Contenders: a log-linear model on a user's own features.
+"""Fits a log-linear model on a user's features, with our solver or scikit-learn's.
 
 The task is to say which of the 20 commonest words fills a gap, from the words and the pairs of
 words around it. There is a weight for each of those with each of the 20.
@@ -61,7 +61,7 @@ def fit(path: str, solver: str, l1: float, l2: float, steps: int) -> dict[str, A
 
 
 def calibrate(optimum: float, tol: float, patience: float, **problem: Any) -> dict[str, Any]:
-    """To a tenth, the fewest steps that get within `tol`; or else the most that time allows."""
+    """Finds the fewest steps, to a tenth, that get within `tol`, or the most that time allows."""
     too_few, steps, enough = 0, 1, None
     while True:
         began = time.perf_counter()

@@ -1,4 +1,4 @@
-"""Contenders: whole commands."""
+"""Runs whole commands for the benchmark to time."""
 
 import contextlib
 import io
@@ -11,7 +11,7 @@ from typing import Any
 
 
 def train(config: dict[str, Any], workdir: str, compiled: str | None = None) -> dict[str, Any]:
-    """`compiled` is a folder of earlier compilations."""
+    """Trains a config and describes the result. `compiled` is a folder of earlier compilations."""
     if compiled:
         os.environ.update(JAX_ENABLE_COMPILATION_CACHE="true", JAX_COMPILATION_CACHE_DIR=compiled)
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
@@ -40,7 +40,7 @@ def export(model: str, arpa: str) -> dict[str, Any]:
 
 
 def as_typed(arguments: list[str]) -> dict[str, Any]:
-    """The command, with the compilations that it has kept from before."""
+    """Runs a command with its compilation cache switched on, as it is for a user."""
     del os.environ["JAX_ENABLE_COMPILATION_CACHE"]
     return {"quality": f"log10 p = {_loglin(arguments)['log10_prob']:.4f}"}
 

@@ -1,4 +1,4 @@
-"""What the benchmark's jobs share."""
+"""Defines what the benchmark's jobs share."""
 
 import dataclasses
 import importlib.util
@@ -16,7 +16,7 @@ class Contenders:
     gave_up: list[dict[str, Any]] = dataclasses.field(default_factory=list)  # rows, timed already
 
     def has(self, module: str, package: str) -> bool:
-        """Whether a peer is installed. If not, it notes so."""
+        """Returns whether a peer is installed, and adds a note if it is not."""
         if importlib.util.find_spec(module) is None:
             self.notes.append(f"{package} is skipped. Install it with: pip install {package}")
         return importlib.util.find_spec(module) is not None
@@ -25,12 +25,12 @@ class Contenders:
 @dataclasses.dataclass(frozen=True)
 class Bench(Lab):
     def training(self, name: str, changes: dict[str, Any] | None = None, **more: Any) -> Call:
-        """It leaves the model in the folder, as NAME.npz."""
+        """Returns a call that trains a shipped config, and leaves NAME.npz in the folder."""
         config = self.config(name, changes or {}).to_dict()
         return Call("commands", "train", {"config": config, "workdir": self.folder / name, **more})
 
     def model(self, name: str) -> Path:
-        """Trained now, unless another job has left it."""
+        """Returns the path of a config's model, which is trained unless another job has left it."""
         if not (path := self.folder / f"{name}.npz").exists():
             self.training(name).run()
         return path

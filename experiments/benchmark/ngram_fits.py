@@ -1,4 +1,4 @@
-"""Contenders: fitting n-grams with L2 until J is at most a target.
+"""Fits n-grams with L2 until J is at most a target, with our solver, SciPy's or optax's.
 
 Every solver gets our index, our gradient and our start from Kneser-Ney. "Our scaling" divides each
 weight by √(count + l2), which is the part of our preconditioner that any solver can use.

@@ -1,4 +1,4 @@
-"""Contenders: using a model, ours or a `peer` in `kenlm`. Each is timed once it is warmed up."""
+"""Times the uses of a model, ours or a `peer` in `kenlm`, once it is warmed up."""
 
 import importlib
 import itertools
@@ -12,7 +12,7 @@ WARM_UP_LINES = 100
 
 
 def load(model: str, peer: bool) -> dict[str, Any]:
-    """The time is that of reading the file, once the library is imported."""
+    """Times the reading of a model's file, without the import of its library."""
     ours = "loglin_jax.core", "loglin_jax.models.loading", "loglin_jax.models.backoff_model"
     for module in ["kenlm"] if peer else ours:
         importlib.import_module(module)
@@ -79,7 +79,7 @@ def advance(model: str, peer: bool, text: str) -> dict[str, Any]:
 
 
 def advance_batch(model: str, peer: bool, text: str) -> dict[str, Any]:
-    """256 sentences go on together. Where one ends, the next takes its place."""
+    """Times 256 sentences that advance together. Where one ends, the next takes its place."""
     loaded, sentences = _open(model, peer), _sentences(text)
     streams = [list(itertools.chain(*sentences[k::256])) for k in range(min(256, len(sentences)))]
     streams.sort(key=len, reverse=True)
@@ -96,7 +96,7 @@ def advance_batch(model: str, peer: bool, text: str) -> dict[str, Any]:
 
 
 def generate(model: str, peer: bool, text: str) -> dict[str, Any]:
-    """A tenth as many sentences as the text has."""
+    """Times the sampling of a tenth as many sentences as the text has."""
     loaded = _open(model, peer)
     loaded.generate()
     began = time.perf_counter()
@@ -110,7 +110,7 @@ def generate(model: str, peer: bool, text: str) -> dict[str, Any]:
 
 
 def _timed(total: Callable[[], float], text: str) -> dict[str, Any]:
-    """A line's end counts as a word."""
+    """Returns the time and the speed of one call of `total`. A line's end counts as a word."""
     began = time.perf_counter()
     quality = f"log10 p = {total():,.0f}"
     seconds, tokens = time.perf_counter() - began, sum(x.count(" ") + 2 for x in _lines(text))

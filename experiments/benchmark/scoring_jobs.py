@@ -1,4 +1,4 @@
-"""The jobs that use a model. Each gives its contenders, ours first."""
+"""Defines the scoring jobs. Each returns its contenders, and its docstring is its title."""
 
 from typing import Any
 

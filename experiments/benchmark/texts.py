@@ -1,4 +1,4 @@
-"""The texts that the benchmark makes from the named corpora."""
+"""Makes the benchmark's texts from the named corpora."""
 
 import collections
 import gzip
@@ -18,7 +18,7 @@ READERS, STEPS, JUMPS = 2000, 500, 0.4  # so many read side by side, and jump af
 
 
 def repeated(sources: list[str], words: int, path: str) -> dict[str, Any]:
-    """The lines of the sources, over and over, until they have so many words."""
+    """Writes the lines of the sources, over and over, until they have so many words."""
     lines = [line.split() for s in sources for line in Path(s).read_text("utf-8").splitlines()]
     kept = []
     for line in itertools.cycle(filter(None, lines)):
@@ -30,7 +30,10 @@ def repeated(sources: list[str], words: int, path: str) -> dict[str, Any]:
 
 
 def ten_million(folder: str) -> dict[str, Any]:
-    """Three corpora and a dictionary: all of it, an even tenth, validation text and a word list."""
+    """Joins three corpora and a dictionary into ten million words.
+
+    It writes the whole text, an even tenth of it, a validation text and a word list.
+    """
     files = [
         (name, f"{split}.txt")
         for name in ("ptb", "wikitext2", "pd98")
@@ -56,7 +59,7 @@ def ten_million(folder: str) -> dict[str, Any]:
 
 
 def hundred_million(folder: str) -> dict[str, Any]:
-    """Spliced from the ten million. A reader of that text now and then jumps to a like word.
+    """Splices a long text from the ten million words, by jumping between equal words at random.
 
     So every bigram is real, and new longer n-grams keep turning up, as they do in real text.
     """

@@ -1,4 +1,4 @@
-"""Timing whole processes, from start to exit."""
+"""Times whole processes, from start to exit."""
 
 import dataclasses
 import json
@@ -23,14 +23,14 @@ SHELL = "sh", "-c", '"$@"; exit $?', "sh"
 
 @dataclasses.dataclass(frozen=True)
 class Call:
-    """A function of one of the scripts beside this file, to be run in a process of its own."""
+    """Names a function of one of the scripts beside this file, to be run in a separate process."""
 
     script: str
     function: str
     arguments: Mapping[str, Any]
 
     def run(self) -> dict[str, Any]:
-        """What it returned, with its `seconds` and `peak_mb`. Nothing compiled is reused."""
+        """Returns the function's result, with `seconds` and `peak_mb`. No compilation is reused."""
         # By its path, so that a peer does not wait for our package to be imported.
         script = HERE / f"{self.script}.py"
         arguments = json.dumps(self.arguments, default=os.fspath)
@@ -46,7 +46,7 @@ class Call:
 
 
 def race(calls: Mapping[str, Call], repeats: int) -> list[dict[str, Any]]:
-    """Runs them in turn, again and again, and gives each one's medians.
+    """Runs the calls in turn, `repeats` times, and returns each one's medians.
 
     One that gave up before it reached the goal is not run again.
     """

@@ -1,4 +1,4 @@
-"""The jobs that train. Each gives its contenders, ours first."""
+"""Defines the jobs that train. Each returns its contenders, and its docstring is its title."""
 
 from typing import Any
 

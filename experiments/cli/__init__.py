@@ -1,4 +1,4 @@
-"""The commands: each one's flags, and what it does with them."""
+"""Defines the commands: each one's flags, and what it does with them."""
 
 # Importing a module lists its commands. The help shows them in this order.
 from . import running, sweeping, evaluating, comparing, score, predicting  # noqa: F401, I001

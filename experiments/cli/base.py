@@ -1,4 +1,4 @@
-"""What all commands share."""
+"""Defines what all commands share."""
 
 import csv
 import dataclasses
@@ -60,7 +60,7 @@ def show(given: Given, value: Any, text: str) -> None:
 
 
 def as_json(value: Any) -> str:
-    """Dataclasses become objects. JSON has no infinity, so that becomes null."""
+    """Returns the value as JSON, in which a dataclass is an object and infinity is null."""
     try:
         return json.dumps(value, ensure_ascii=False, allow_nan=False, default=vars)
     except ValueError:
@@ -76,7 +76,7 @@ def layout_of(given: Given) -> Layout:
 
 
 def listed(values: list[str] | None) -> list[str] | None:
-    """A flag that may be repeated, and may hold several values between commas."""
+    """Returns the values of a flag that may be repeated, and may hold several between commas."""
     return values and [cell.strip() for row in csv.reader(values) for cell in row if cell.strip()]
 
 

@@ -1,4 +1,4 @@
-"""`benchmark`."""
+"""Defines the command `benchmark`."""
 
 import sys
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`compare`."""
+"""Defines the command `compare`."""
 
 import math
 from typing import TYPE_CHECKING

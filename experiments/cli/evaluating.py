@@ -1,4 +1,4 @@
-"""`eval`."""
+"""Defines the command `eval`."""
 
 import dataclasses
 

@@ -1,4 +1,4 @@
-"""`explain` and `inspect`."""
+"""Defines the commands `explain` and `inspect`."""
 
 import math
 import sys

@@ -1,4 +1,4 @@
-"""`export`."""
+"""Defines the command `export`."""
 
 import contextlib
 import operator

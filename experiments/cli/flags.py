@@ -1,4 +1,4 @@
-"""Every flag of every command."""
+"""Defines every flag of every command."""
 
 from typing import Any
 

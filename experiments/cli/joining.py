@@ -1,4 +1,4 @@
-"""Joining the processes that share one run."""
+"""Joins the processes that share one run."""
 
 import contextlib
 import os
@@ -15,7 +15,7 @@ FLAGS = "distributed coordinator_address num_processes process_id"
 
 @contextlib.contextmanager
 def joined(given: Given) -> Iterator[int | None]:
-    """This process's number, or None if it is on its own. SLURM or MPI may stand for the flags."""
+    """Yields this process's number, or None if it is alone. SLURM or MPI may replace the flags."""
     values: list[Any] = [given[name].value if name in given else None for name in FLAGS.split()]
     if not values[0] and values[1:] == [None] * 3:
         yield None

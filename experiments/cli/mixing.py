@@ -1,4 +1,4 @@
-"""`mix`."""
+"""Defines the command `mix`."""
 
 import dataclasses
 from typing import Any

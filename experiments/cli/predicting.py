@@ -1,4 +1,4 @@
-"""`predict` and `generate`."""
+"""Defines the commands `predict` and `generate`."""
 
 import dataclasses
 import itertools

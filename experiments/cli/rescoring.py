@@ -1,4 +1,4 @@
-"""`rescore`."""
+"""Defines the command `rescore`."""
 
 import shlex
 import sys
@@ -77,7 +77,7 @@ def rescore(given: Given, changes: Changes) -> int:
 
 
 def _formula(weights: dict[str, Any]) -> str:
-    """And the flags that give it again."""
+    """Returns the formula of the total, and for fitted weights the flags that give it again."""
     lm_weight, word_penalty, unknown_penalty = (weights[name] for name in WEIGHTS)
     terms = [f"{weight:g} × {name}" for name, weight in weights["score_weights"].items()]
     terms.append(f"{lm_weight:g} × (ln p(text) − {unknown_penalty:g} × unknown words)")

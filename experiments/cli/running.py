@@ -1,4 +1,4 @@
-"""The commands that train models into folders."""
+"""Defines the commands that train models into folders."""
 
 import dataclasses
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`score`."""
+"""Defines the command `score`."""
 
 import json
 import sys
@@ -58,7 +58,7 @@ def _json_lines(rows: list[Row]) -> Iterator[str]:
 
 
 def _text_lines(blocks: Iterable[list[Row]]) -> Iterator[list[str]]:
-    """The first rows settle the columns and their widths. The text comes last."""
+    """Yields each block as aligned lines. The first rows settle the columns and their widths."""
     widths: dict[str, int] = {}
     for rows in filter(None, blocks):
         lines = []
@@ -81,7 +81,7 @@ def _cell(row: Row, name: str) -> str:
 
 
 def _write_sheet(path: str, rows: Iterator[Row]) -> None:
-    """Any row may bring a new column, so the rows wait on the disk until the header is known."""
+    """Writes the rows as a table. They wait on the disk first, since any may add a column."""
     names: dict[str, None] = {}
     with tempfile.TemporaryFile("w+") as waiting:
         for row in rows:

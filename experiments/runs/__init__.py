@@ -1,1 +1,1 @@
-"""Runs, tunings and sweeps as folders on disk."""
+"""Keeps runs, tunings and sweeps as folders on disk."""

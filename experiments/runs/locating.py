@@ -1,4 +1,4 @@
-"""Finding a stored run's files after its project has moved. Checksums say which are the ones."""
+"""Finds a stored run's files after its project has moved, and confirms them by their checksums."""
 
 import contextlib
 import itertools
@@ -22,7 +22,7 @@ Moves = dict[str, str]
 
 
 def located(config: Config, folder: Path, places: Sequence[PathLike] = ()) -> Config:
-    """The config of the run in `folder`, with paths that exist. `places` is where else to look."""
+    """Returns the run's config with paths that exist. `places` says where else to look."""
     moves = find_moves(config, run_store.trusted_result(folder), folder, places)
     return refuse_missing(moved(config, moves), folder)
 
@@ -48,9 +48,9 @@ def find_moves(
     places: Sequence[PathLike] = (),
     others: Sequence[Config] = (),
 ) -> Moves:
-    """None are found unless all are. The paths of `others` are tried first.
+    """Returns where each of the config's files is now, or nothing unless all are found.
 
-    Without the checksums of a result, names alone must do.
+    The paths of `others` are tried first. Without the checksums of a result, names alone must do.
     """
     for place in places:
         if not os.path.exists(place):
@@ -81,7 +81,7 @@ def _is_alike(other: Config, config: Config, can_check: bool) -> bool:
 
 
 def _files_with_same_name(path: str, folder: Path, places: Sequence[PathLike]) -> Iterator[str]:
-    """Files whose paths end as this one does: in the places, where it was, and above the folder."""
+    """Yields files whose paths end like this one: in `places`, where it was, and above `folder`."""
     components = Path(path.replace("\\", "/")).parts  # it may have been stored on Windows
     endings = [
         Path(*components[k:])

@@ -1,4 +1,4 @@
-"""Which of a folder's files are ours. No other is ever replaced or deleted."""
+"""Records which of a folder's files loglin wrote. No other file is ever replaced or deleted."""
 
 import contextlib
 import hashlib
@@ -114,7 +114,7 @@ def _is_ours(folder: Path, name: str, manifest: Manifest) -> bool:
 
 
 def _checksum(path: Path) -> str:
-    """Git on Windows may change the ends of lines, which is no edit."""
+    """Returns a file's checksum, ignoring line endings, which Git on Windows may change."""
     return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:16]
 
 

@@ -1,4 +1,4 @@
-"""What, besides its config and its text, a run depended on."""
+"""Records what a run depended on besides its config and its text."""
 
 import hashlib
 import platform
@@ -11,7 +11,7 @@ LIBRARIES = ("loglin-jax", "jax", "jaxlib", "optax", "numpy", "numba", "regex")
 
 
 def describe(processes: int = 1) -> dict[str, str]:
-    """Of a run that so many processes shared."""
+    """Returns the versions, the machine and the devices of a run that so many processes shared."""
     import jax
 
     each = f"{jax.local_device_count()} × {jax.local_devices()[0].device_kind}"
@@ -25,7 +25,10 @@ def describe(processes: int = 1) -> dict[str, str]:
 
 
 def code_checksum(package: Path) -> str:
-    """Of the library alone. A wheel puts two more folders inside it, and Windows may add CRs."""
+    """Returns a checksum of the library's source that is the same however it was installed.
+
+    A wheel puts `experiments` and `configs` inside the package, and Windows may add CRs.
+    """
     sources = {path.relative_to(package).as_posix(): path for path in package.rglob("*.py")}
     names = sorted(name for name in sources if not name.startswith(("experiments/", "configs/")))
     code = "".join(sources[name].read_text("utf-8") for name in names)

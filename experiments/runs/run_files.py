@@ -1,4 +1,4 @@
-"""The files in a run's folder: their names, and refusing to overwrite them."""
+"""Names the files in a run's folder, and refuses to overwrite those of a different run."""
 
 import os
 from pathlib import Path, PureWindowsPath
@@ -24,7 +24,7 @@ REPORT = PAGE, PLOTS, *TABLES
 
 
 def with_absolute_paths(config: Config) -> Config:
-    """So that a stored config means the same from any folder."""
+    """Returns the config with absolute paths, so that it means the same from any folder."""
     return config.with_paths(lambda path: os.path.abspath(os.path.expanduser(path)))
 
 
@@ -33,13 +33,13 @@ def without_folders(config: Config) -> Config:
 
 
 def without_paths(config: Config) -> Config:
-    """For comparing configs, where checksums tell whether their files are the same."""
+    """Returns the config with placeholders for paths, to compare runs whose checksums are known."""
     tokenizer, placeholder = config.data.tokenizer, f"a file{SENTENCEPIECE_ENDING}"
     return config.with_paths(lambda path: placeholder if path == tokenizer else "a file")
 
 
 def refuse_taken(folder: Path, *names: str, lacking: str = "") -> None:
-    """`lacking` is the file that would have shown them to be this work's own."""
+    """Refuses a folder with any of these files. `lacking` would have shown them to be ours."""
     for name in names:
         if (folder / name).exists():
             but = f", but no {lacking}" if lacking else ""
@@ -61,7 +61,7 @@ def refuse_differences(
 
 
 def changed(stored: dict[str, str], now: dict[str, str]) -> list[str]:
-    """The names of the checksums that differ."""
+    """Returns the names of the checksums that differ."""
     return [k for k in now | stored if not fingerprints.agree(stored.get(k), now.get(k))]
 
 

@@ -1,4 +1,4 @@
-"""The one place where stored files are read, and checked to be whole and to belong together."""
+"""Reads every stored file, and checks that the files are whole and belong together."""
 
 import contextlib
 import csv
@@ -27,7 +27,7 @@ class LostError(InputError):
 
 @contextlib.contextmanager
 def reading(path: Path, remedy: str, kind: type[InputError] = InputError) -> Iterator[None]:
-    """Whatever goes wrong in making sense of the file is put down to it."""
+    """Reports any error in its block as damage to this file, and gives the remedy."""
     try:
         yield
     except (OSError, ValueError, LookupError, TypeError, AttributeError, csv.Error) as error:
@@ -50,7 +50,7 @@ def read_json(
 
 
 def write_record(path: Path, values: dict[str, Any]) -> None:
-    """JSON with its format, and a checksum by which an edit shows."""
+    """Writes the values as JSON, with the format's number and a checksum that reveals edits."""
     write_json(path, {"format": FORMAT, **values, "checksum": _checksum(values)})
 
 
@@ -74,7 +74,7 @@ def read_config(folder: Path) -> Config:
 
 
 def read_table(path: Path) -> list[dict[str, float]]:
-    """A run's CSV of numbers, without its empty cells. A missing file has no rows."""
+    """Reads a run's CSV of numbers, without its empty cells. A missing file has no rows."""
     if not path.exists():
         return []
     with reading(path, RETRAIN, LostError):
@@ -86,7 +86,7 @@ def read_table(path: Path) -> list[dict[str, float]]:
 
 
 def read_evaluations(folder: Path) -> dict[str, dict[str, Any]]:
-    """A run's figures on other texts, by their names."""
+    """Returns a run's figures on other texts, by their names."""
     if not (path := folder / EVALUATIONS).exists():
         return {}
     remedy = "Delete it, and give the eval command again."
@@ -104,7 +104,7 @@ def write_evaluations(folder: Path, texts: dict[str, dict[str, Any]]) -> None:
 
 
 def write_result(folder: Path, result: Result) -> None:
-    """It comes last, and records what the run's other files hold."""
+    """Writes `result.json`, with the checksums of the run's other files, so it must come last."""
     names = [
         name for name in (CONFIG, MODEL, CURVE, BLOCKS, PROVENANCE) if (folder / name).exists()
     ]
@@ -125,7 +125,10 @@ def _file_checksum(path: Path) -> str:
 
 
 def read_result(folder: Path, trusting: bool = False) -> Result | None:
-    """None if the run has not finished. Unless `trusting`, its other files must go with it."""
+    """Returns the run's result, or None if it has not finished.
+
+    Unless `trusting`, it checks that the result and the run's other files are as they were written.
+    """
     if not (path := folder / RESULT).exists():
         return None
     remedy = "Delete it to train again."
@@ -151,7 +154,7 @@ def _check_files(folder: Path, checksums: dict[str, str]) -> None:
 
 
 def _check_format_1(folder: Path, result: Result) -> None:
-    """It recorded no checksums, but its model remembers its config, and its blocks its loss."""
+    """Checks a run of format 1, which has no checksums, by its model's config and its blocks."""
     config = run_files.without_paths(read_config(folder))
     if (folder / MODEL).exists():
         with _as_lost():
@@ -187,5 +190,5 @@ def result_unless_lost(folder: Path) -> Result | None:
 
 
 def trusted_result(folder: Path) -> Result | None:
-    """For one who will check its figures anyway, or needs only its checksums."""
+    """Returns the run's result unchecked, for a caller that verifies it or needs only checksums."""
     return read_result(folder, trusting=True)

@@ -1,4 +1,4 @@
-"""Doing runs, each into a folder of its own."""
+"""Trains runs, each into a separate folder."""
 
 import contextlib
 import functools
@@ -26,7 +26,7 @@ WRITTEN = *run_files.RUN, run_files.CHECKPOINT
 
 
 class Job(NamedTuple):
-    """A run to do."""
+    """Describes a run that is still to be done."""
 
     config: Config
     folder: Path

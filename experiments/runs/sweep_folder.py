@@ -1,4 +1,4 @@
-"""What a sweep's folder holds: a list of its runs, and a folder for each."""
+"""Reads and writes a sweep's folder, which holds a list of its runs and a folder for each."""
 
 import dataclasses
 import hashlib
@@ -24,7 +24,7 @@ REPLICATE_KEYS = "seed", "data.fold"
 
 @dataclasses.dataclass
 class Entry:
-    """One run of a sweep."""
+    """Describes one run of a sweep."""
 
     folder: str
     config: Config
@@ -51,7 +51,7 @@ class SweepFolder:
     def read(
         cls, path: Path, result_of: Callable[[Path], Result | None] = run_store.read_result
     ) -> "SweepFolder":
-        """It is empty if there is no sweep yet."""
+        """Returns the sweep in this folder, which is empty if there is none yet."""
         if not (file := path / run_files.SWEEP).exists():
             return cls(path)
         remedy = (
@@ -92,7 +92,7 @@ class SweepFolder:
 
     @classmethod
     def open(cls, path: Path) -> "SweepFolder":
-        """A single run opens as a sweep of one."""
+        """Returns the sweep in this folder, or a single run as a sweep of one. Refuses all else."""
         folder = cls.read(path)
         if not folder.entries and (path / run_files.CONFIG).exists():
             entry = Entry(".", run_store.read_config(path), result=run_store.read_result(path))
@@ -142,7 +142,7 @@ class SweepFolder:
                 entry.config = locating.moved(entry.config, moves)
 
     def refuse_taken(self) -> None:
-        """For a new sweep."""
+        """Refuses to start a new sweep in a folder that holds other work."""
         if self.path.is_file():
             raise InputError(f"{self.path} is a file, not a folder. Choose another --workdir.")
         others = run_files.CONFIG, run_files.TUNING, run_files.STUDY
@@ -151,7 +151,7 @@ class SweepFolder:
     def add(
         self, keys: list[str], configs: Mapping[str, Config], points: list[tuple[str, Config]]
     ) -> list[Entry]:
-        """The entry for each named point, new or old. Old ones may differ in swept keys alone."""
+        """Returns each named point's entry, adding any that is new. Only swept keys may differ."""
         if not self.entries:
             self.refuse_taken()
         examples = dict(points)
@@ -178,7 +178,7 @@ class SweepFolder:
         return list({id(e): e for e in (known[_identity(*point)] for point in points)}.values())
 
     def _take_name(self, old: Config, examples: Mapping[str, Config]) -> str:
-        """A sweep of one config gives its runs no name, until a second joins it."""
+        """Names the runs of a one-config sweep when a second config joins, and returns the name."""
         compared = {
             name: self._comparable_settings(old, example) for name, example in examples.items()
         }
@@ -201,7 +201,7 @@ class SweepFolder:
         return [{k: x for k, x in c.flat().items() if k not in unused} for c in (stored, new)]
 
     def point(self, entry: Entry) -> dict[str, Any]:
-        """Its value of each swept key that it has and heeds."""
+        """Returns the run's value of each swept key that it has and uses."""
         config = entry.config
         return {
             key: config.get(key) for key in self.keys if config.has(key) and config.uses_key(key)

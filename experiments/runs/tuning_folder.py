@@ -1,4 +1,4 @@
-"""Tuning in a folder, which records each trial so that the same command can carry on."""
+"""Tunes in a folder, and records each trial so that the same command can carry on."""
 
 import functools
 import itertools
@@ -122,7 +122,7 @@ def _perplexities(record: dict[str, Any]) -> list[float]:
 
 
 def _clear_if_beaten(folder: Path, best: Config) -> None:
-    """More trials may have found a better config than that of the run which the folder holds."""
+    """Deletes the folder's run if more trials have found a better config."""
     held = (folder / run_files.CONFIG).exists() and run_store.read_config(folder)
     if held and held.strengths() != best.strengths():
         ownership.delete(folder, *run_files.RUN)  # the result first, since it marks a finished run
@@ -131,7 +131,7 @@ def _clear_if_beaten(folder: Path, best: Config) -> None:
 def _record(
     folder: Path, config: Config, checksums: dict[str, str], moving: list[list[bool]]
 ) -> dict[str, Any]:
-    """The folder's record of this tuning, or a new one. Anything else there is refused."""
+    """Returns the folder's record of this tuning, or a new one. Anything else there is refused."""
     fresh: dict[str, Any] = {"start": config.to_dict(), "checksums": checksums, "moving": moving}
     if not (folder / run_files.TUNING).exists():
         run_files.refuse_taken(

@@ -1,4 +1,4 @@
-"""Showing a run's steps as they come: in a progress bar, and as curves for TensorBoard."""
+"""Shows a run's steps as they come: in a progress bar, and as curves for TensorBoard."""
 
 import contextlib
 import sys
@@ -17,7 +17,7 @@ FIGURES = {"objective": ("J", ".6f"), "gap": ("gap", ".1e"), "valid_perplexity":
 
 @contextlib.contextmanager
 def bar(label: str, shown: bool) -> "Iterator[OnStep]":
-    """Gives a function that shows a step. The bar appears with the first one."""
+    """Yields a function that shows a step. The bar appears with the first one."""
     from tqdm import tqdm
 
     latest, bars = dict[str, str](), list[Any]()
@@ -45,7 +45,7 @@ def tensorboard_library() -> Any:
 
 @contextlib.contextmanager
 def tensorboard(folder: Path) -> "Iterator[OnStep]":
-    """Gives a function that writes a step's figures into the folder."""
+    """Yields a function that writes a step's figures into the folder."""
     with contextlib.closing(tensorboard_library().Writer(str(folder))) as writer:
 
         def write(step: "Step") -> None:

@@ -1,4 +1,4 @@
-"""Studies: short experiments that set our figures beside published ones.
+"""Runs studies, which are short experiments that set our figures beside published ones.
 
 Each module has `run(lab)`, which draws a plot and returns the table and the conclusion.
 """

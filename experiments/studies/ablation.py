@@ -1,4 +1,4 @@
-"""What each family of `rich` is worth, on the first 100,000 words of Penn Treebank."""
+"""Measures what each family of `rich` is worth, on the first 100,000 words of Penn Treebank."""
 
 from loglin_jax.settings.config import Config
 from loglin_jax.settings.templates import Template

@@ -1,4 +1,4 @@
-"""The classical smoothers and the log-linear models on Penn Treebank."""
+"""Compares the classical smoothers and the log-linear models on Penn Treebank."""
 
 from typing import Any
 

@@ -1,4 +1,7 @@
-"""Chen (2009): test minus training cross-entropy is about 0.938 Σ|θ| / N, at l1 = 0.5, l2 = 1/6."""
+"""Tests Chen's (2009) law, which he found at l1 = 0.5 and l2 = 1/6.
+
+It says that test minus training cross-entropy is about 0.938 Σ|θ| / N.
+"""
 
 import itertools
 import math

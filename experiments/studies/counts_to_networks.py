@@ -1,4 +1,4 @@
-"""From counts to networks on Penn Treebank, and what each step costs in training time."""
+"""Compares models from counts to networks on Penn Treebank, by perplexity and training time."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from .lab import Lab, Outcome
 
 
 def alone(encoder: str, **changes: Any) -> tuple[str, dict[str, Any]]:
-    """The dense term of `ptb_dense`, with no sparse features but the unigrams."""
+    """Returns the config of `ptb_dense` with this encoder, and no sparse features but unigrams."""
     sparse = {"features": {"order": 1}, "optim.epochs": 1, "optim.rate": 0.01, "dense.scale": 1}
     dense = {f"dense.{key}": x for key, x in changes.items()}
     return "ptb_dense", sparse | {"dense.encoder": encoder} | dense

@@ -1,4 +1,4 @@
-"""The weight of a trigram seen once, as training goes on, with a penalty and without."""
+"""Follows the weight of a trigram seen once, as training goes on, with a penalty and without."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""What studies share: configs at full size or in miniature, and a folder to work in."""
+"""Defines what studies share: configs at full size or in miniature, and a folder to work in."""
 
 import contextlib
 import dataclasses
@@ -38,7 +38,7 @@ class Lab:
     progress: bool
 
     def config(self, name: str, changes: Mapping[str, Any], words: int | None = None) -> Config:
-        """A shipped config. With `words`, it trains on only the start of its corpus."""
+        """Returns a shipped config. With `words`, it trains on only the start of its corpus."""
         config = load_config(name, changes)
         if not (words or self.miniature):
             return config
@@ -49,11 +49,11 @@ class Lab:
         return config.replace(paths | {"data.min_count": 2})
 
     def some(self, values: list[Any], keep: int = 2) -> list[Any]:
-        """The values, or in miniature the first few."""
+        """Returns the values, or in miniature the first few."""
         return values[:keep] if self.miniature else values
 
     def train(self, configs: Mapping[str, Config]) -> dict[str, dict[str, Any]]:
-        """Each config's row of the sweep in `runs/`."""
+        """Trains the configs as a sweep in `runs/`, and returns each one's row."""
         rows = sweeping.sweep(configs, {}, self.folder / "runs", progress=self.progress)
         if failed := [row for row in rows if row["error"]]:
             raise RuntimeError(f"{failed[0]['config']} failed. {failed[0]['error']}")
@@ -70,7 +70,7 @@ class Lab:
         figures.save(figure, self.folder / self.name)
 
     def text(self, corpus: str, split: str, words: int | None = None) -> Path:
-        """A file of a named corpus, or of its first `words`."""
+        """Returns a file of a named corpus, or of its first `words`."""
         if self.miniature:
             lines, words = named_corpora.pydoc_lines(split), MINIATURE_WORDS
         elif words is None:

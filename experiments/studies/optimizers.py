@@ -1,4 +1,4 @@
-"""Distance from the optimum against time, for class-factored trigrams on part of Penn Treebank."""
+"""Plots distance from the optimum against time, for factored trigrams on some of Penn Treebank."""
 
 from loglin_jax.training.run_log import RunLog
 

@@ -1,4 +1,4 @@
-"""No penalty, L1, L2 and both, for trigrams on Penn Treebank."""
+"""Compares no penalty, L1, L2 and both, for trigrams on Penn Treebank."""
 
 from ..reports.figures import draw_lines
 from .lab import Lab, Outcome

@@ -1,4 +1,4 @@
-"""L1, L2 and both, each at its best strength, by n-gram order and by the size of Penn Treebank."""
+"""Compares L1, L2 and both at their best strengths, by order and by size of Penn Treebank."""
 
 from ..reports.figures import save
 from ..reports.findings import edge_warnings

@@ -1,4 +1,4 @@
-"""Group lasso and the tree norms beside L1 and L2, on the first 100,000 words of Penn Treebank."""
+"""Compares group lasso and the tree norms with L1 and L2, on 100,000 words of Penn Treebank."""
 
 import itertools
 from typing import Any

@@ -1,1 +1,1 @@
-"""From a grid to its runs, here or on workers."""
+"""Turns a grid into runs, and does them in this process or on workers."""

@@ -1,4 +1,4 @@
-"""A Dask cluster as an executor that says when it has no workers, and when it is lost."""
+"""Wraps a Dask cluster as an executor that says when it has no workers, and when it is lost."""
 
 import contextlib
 import logging
@@ -18,7 +18,7 @@ class Cluster(futures.Executor):
         return self._executor.submit(function, *arguments)
 
     def check(self) -> None:
-        """To be called now and then while runs are awaited."""
+        """Raises if the scheduler is lost, and warns if it has no workers."""
         try:
             workers = self._client.status == "running" and self._client.nthreads()
         except Exception:  # Dask has many ways to say that it is cut off

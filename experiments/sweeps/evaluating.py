@@ -1,4 +1,4 @@
-"""Scoring another text with every run of a sweep, and with Kneser-Ney beside each."""
+"""Scores another text with every run of a sweep, and with Kneser-Ney beside each."""
 
 import dataclasses
 import re
@@ -70,7 +70,7 @@ def evaluate(
 
 
 def _kneser_ney(entry: Entry, path: Path, runner: Runner, words: Words) -> dict[str, Any] | None:
-    """It is not stored, so it needs the training text."""
+    """Returns Kneser-Ney's figures, or None if the training text, which that needs, is gone."""
     from loglin_jax.models.baselines import Counts
     from loglin_jax.training.trainers.text import count_needed_ngrams
 

@@ -1,4 +1,4 @@
-"""From `--grid` flags to the list of configs that they mean."""
+"""Turns `--grid` flags into the list of configs that they mean."""
 
 import contextlib
 import itertools
@@ -64,7 +64,7 @@ def _unquoted(value: str) -> str:
 
 
 def _spread(value: str, for_drawing: bool) -> list[str]:
-    """`0..4` is each whole number; `log:0.01:10:7` is seven values in equal ratios."""
+    """Expands a range: `0..4` to whole numbers, and `log:0.01:10:7` to seven in equal ratios."""
     if whole := re.fullmatch(r"(\d{1,9})\.\.(\d{1,9})", value):
         if int(whole[1]) > int(whole[2]):
             raise InputError(f"The range {value} runs backwards. Write {whole[2]}..{whole[1]}.")
@@ -91,7 +91,7 @@ def _spread(value: str, for_drawing: bool) -> list[str]:
 
 
 def points_of(grid: Grid, exclude: Sequence[Point], draws: int | None, seed: int) -> list[Point]:
-    """All the grid's points, or so many of them, each with all its replicates."""
+    """Returns all the grid's points, or `draws` of them at random, each with all its replicates."""
     if not isinstance(grid, Mapping):
         if draws or not (grid and all(isinstance(point, Mapping) for point in grid)):
             raise InputError("Give a list of points, each a dict; or a dict of each key's values.")
@@ -123,7 +123,7 @@ def refuse_too_many(runs: int) -> None:
 
 
 def _in_random_order(axes: dict[str, list[Any]], seed: int) -> Iterator[dict[str, Any]]:
-    """The order does not depend on how many are taken, so a search can be made longer."""
+    """Yields the points in a random order that the seed fixes, so a search can be made longer."""
     draw, seen = random.Random(seed).random, set()  # the same in every version of Python
     size = math.prod(map(len, axes.values()))
     for _ in range(30 * min(size, MAX_RUNS)):
@@ -143,7 +143,7 @@ def check_exclusions(exclude: Sequence[Point], keys: Sequence[str], grid: Grid) 
 
 
 def is_excluded(point: Point, exclude: Sequence[Point]) -> bool:
-    """It is asked before a config is made, since the point may be one that cannot be run."""
+    """Returns whether a point is excluded. It makes no config, since the point may be invalid."""
     return any(
         all(key in point and _plain(point[key]) == _plain(x) for key, x in unwanted.items())
         for unwanted in exclude
@@ -160,7 +160,7 @@ def _plain(value: Any) -> float | str:
 def expand(
     configs: Mapping[str, Config], points: Sequence[tuple[str, Point]]
 ) -> list[tuple[str, Config]]:
-    """Each distinct config that the named points lead to, checked."""
+    """Returns each distinct config that the named points lead to, checked."""
     checked = [configs[name].replace(point) for name, point in points]
     # An argument may be meant for some of the runs only. One that none takes is refused later.
     taken = {key for config in checked for key in config.arguments() if config.uses_key(key)}

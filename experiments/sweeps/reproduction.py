@@ -1,4 +1,4 @@
-"""Doing a stored run or sweep again, and saying what differs."""
+"""Does a stored run or sweep again, and says what differs."""
 
 import dataclasses
 import math
@@ -42,7 +42,10 @@ def reproduce(
     functions: Sequence[str] = (),
     progress: bool = False,
 ) -> Reproduction:
-    """A run matches if J is within `optim.tol`, and each perplexity within 0.2%."""
+    """Trains a stored run or sweep again in `workdir`, and compares the figures.
+
+    A run matches if J is within `optim.tol`, and each perplexity within 0.2%.
+    """
     old, new = Path(run_dir), Path(workdir).absolute()
     functions = [import_functions(module) for module in functions]
     if old.resolve() == new.resolve():
@@ -152,7 +155,7 @@ def _perplexities(result: Result) -> dict[str, float]:
 
 
 def _record_of(folder: Path, config: Config) -> tuple[dict[str, Any], dict[str, Any]]:
-    """What a run was trained with: its config, which its model remembers, and the versions."""
+    """Returns the config that a run's model remembers, and the versions that trained it."""
     if (folder / run_files.MODEL).exists():
         trained = model_file.read_config(folder / run_files.MODEL)
         config = trained.replace({"reg.l1": config.reg.l1} if config.reg.max_nonzero else {})

@@ -1,4 +1,4 @@
-"""Running every point of a grid."""
+"""Runs every point of a grid."""
 
 import contextlib
 from collections.abc import Mapping, Sequence
@@ -141,7 +141,7 @@ def _points(
     random: int | None,
     widen: bool,
 ) -> tuple[list[str], list[tuple[str, grids.Point]]]:
-    """The swept keys, and each point with its config's name.
+    """Returns the swept keys, and each point with its config's name.
 
     When a sweep is widened, or has no grid, the keys that the grid leaves out keep their values.
     """
@@ -171,7 +171,7 @@ def run_entries(
     pool: Executor | None,
     functions: Sequence[str],
 ) -> None:
-    """Does those that are not finished, and records each as it ends."""
+    """Trains the wanted runs that are not finished, and records each as it ends."""
     for entry in wanted:
         entry.result = runner.finished(entry.config, folder.path / entry.folder)
     folder.write()
@@ -198,7 +198,7 @@ def run_entries(
 
 
 def _check(folder: SweepFolder, wanted: list[Entry], runner: Runner, alone: bool) -> None:
-    """Whatever can be refused is, before anything is written."""
+    """Refuses whatever can be refused before anything is written."""
     texts = {entry.config.data for entry in wanted}
     piped = any("-" in entry.config.files() for entry in wanted)
     if piped and (len(texts) > 1 or not alone):

@@ -1,4 +1,4 @@
-"""Doing a sweep's runs: in this process, in local processes, or on a Dask cluster."""
+"""Does a sweep's runs: in this process, in local processes, or on a Dask cluster."""
 
 import collections
 import contextlib
@@ -34,7 +34,7 @@ Outcomes = Generator[tuple[Job, Callable[[], object]], None, None]
 def do_jobs(
     jobs: Sequence[Job], runner: Runner, pool: futures.Executor | None, functions: Sequence[str]
 ) -> Outcomes:
-    """Does them on the pool's workers, or else here. Jobs that share an index must be adjacent."""
+    """Does the jobs on the pool, or else here. Jobs that share an index must be adjacent."""
     if pool:
         yield from _on_workers(jobs, runner, pool, functions)
         return
@@ -96,7 +96,7 @@ def do_run(
 
 
 class LocalWorkers(futures.ThreadPoolExecutor):
-    """Each thread drives a process of its own, so one that dies takes only its run with it."""
+    """Drives one process from each thread, so a process that dies takes only its run with it."""
 
     def __init__(self, workers: int) -> None:
         super().__init__(workers)
@@ -142,7 +142,7 @@ def _hold_interrupts(held: bool) -> None:
 
 @contextlib.contextmanager
 def executor(workers: int, scheduler: str | None) -> Iterator[futures.Executor | None]:
-    """Gives the workers that runs are sent to, or None for this process."""
+    """Yields the workers that runs are sent to, or None for this process."""
     if scheduler is None:
         with LocalWorkers(workers) if workers > 1 else contextlib.nullcontext() as local:
             yield local

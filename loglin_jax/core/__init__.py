@@ -1,4 +1,4 @@
-"""The log-linear model as pure functions: arrays in, arrays out.
+"""Defines the log-linear model as pure functions: arrays in, arrays out.
 
 `definition.py` is the model, and `penalty.py` its regularisation. The other files compute the
 same quantities faster for language models, and are not public.

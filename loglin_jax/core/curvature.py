@@ -1,4 +1,4 @@
-"""Preconditioners: cheap approximations H to the loss's Hessian that can be inverted.
+"""Defines preconditioners: cheap approximations H to the loss's Hessian that can be inverted.
 
 `curvature.solver()` gives the function (v, damping) → (H + diag(damping))⁻¹ v. An infinite
 damping holds its weight still.
@@ -23,7 +23,7 @@ class Curvature(Protocol):
 
 
 class DiagonalCurvature(NamedTuple):
-    """Each weight on its own, with about the curvature that its feature's count gives it."""
+    """Treats the weights as independent, each with about the curvature that its count gives it."""
 
     diagonal: Array
 
@@ -32,7 +32,7 @@ class DiagonalCurvature(NamedTuple):
 
 
 class DampedCurvature(NamedTuple):
-    """Another curvature, plus a diagonal."""
+    """Adds a fixed diagonal to another curvature."""
 
     curvature: Curvature
     diagonal: Array
@@ -43,7 +43,7 @@ class DampedCurvature(NamedTuple):
 
 
 def typical_diagonal(cost: Callable[[jax.Array], Any], size: int, probes: int = 8) -> jax.Array:
-    """Of any function's Hessian H, for weights of ordinary size, and not below zero.
+    """Estimates the diagonal of a function's Hessian H at weights of ordinary size, clipped at 0.
 
     With random signs z, the mean of z ⊙ Hz is the diagonal (Hutchinson 1990).
     """
@@ -55,7 +55,7 @@ def typical_diagonal(cost: Callable[[jax.Array], Any], size: int, probes: int = 
 
 
 class NestedCurvature(NamedTuple):
-    """The two couplings that make an n-gram model hard to fit, each solved in O(features).
+    """Solves the two couplings that make an n-gram model hard to fit, each in O(features).
 
     1. An n-gram can rise while the longer ones that end in it fall, and change almost nothing.
        With the normalisers held fixed the Hessian is that of a tree, which elimination inverts.
@@ -83,7 +83,7 @@ def _tree_step(ngrams: Forest, direct: jax.Array, rhs: jax.Array, damping: jax.A
     """Minimises ½ Σ direct Δs² + ½ Σ damping Δθ² − Σ rhs Δθ, where Δs sums Δθ over suffixes."""
 
     def eliminate(folded: Any, rhs: jax.Array, damping: jax.Array) -> Any:
-        """The curvature that a subtree gives its parent, and the rhs that it takes from it."""
+        """Returns what a subtree adds to its parent's curvature, and takes from its `rhs`."""
         curvature, eliminated = folded
         ratio = curvature / (curvature + damping)
         return curvature * (1 - ratio), eliminated + ratio * (rhs - eliminated)
@@ -102,7 +102,7 @@ def _tree_step(ngrams: Forest, direct: jax.Array, rhs: jax.Array, damping: jax.A
 def _history_shift(
     tree: Tree, expected: jax.Array, rhs: jax.Array, damping: jax.Array
 ) -> jax.Array:
-    """What Newton's step for a history's weights, moved as one, gains from the normaliser."""
+    """Returns the normaliser's correction to Newton's step for a history's weights as a whole."""
     free = jnp.isfinite(damping)
     mass, rhs, damping = (
         tree.sum_by_history(jnp.where(free, x, 0)) for x in (expected, rhs, damping)

@@ -1,4 +1,4 @@
-"""The definition of a log-linear model over a finite set of outputs.
+"""Defines a log-linear model over a finite set of outputs.
 
     p(y | x) = exp(θ·f(x, y)) / Σ_y' exp(θ·f(x, y'))
 
@@ -21,7 +21,7 @@ Array: TypeAlias = jax.Array | np.ndarray
 
 
 class Examples(NamedTuple):
-    """Inputs, described by the features of each possible output, with the observed outputs."""
+    """Holds inputs, as the features of each possible output, with the observed outputs."""
 
     indices: Array  # [examples, outputs, slots] which features fire
     observed: Array  # [examples] the output that was seen
@@ -32,7 +32,7 @@ class Examples(NamedTuple):
 def scores(
     weights: Array, indices: Array, values: Array | None = None, offsets: Array | None = None
 ) -> jax.Array:
-    """θ·f(x, y) for each output y of one input: [outputs, slots] → [outputs]."""
+    """Returns θ·f(x, y) for each output y of one input: [outputs, slots] → [outputs]."""
     chex.assert_rank([weights, indices], [1, 2])
     chex.assert_type([weights, indices], [float, int])
     terms = jnp.asarray(weights).at[indices]
@@ -49,14 +49,14 @@ def scores(
 def log_probs(
     weights: Array, indices: Array, values: Array | None = None, offsets: Array | None = None
 ) -> jax.Array:
-    """ln p(y | x) = θ·f(x, y) − ln Z(x) for each output y of one input."""
+    """Returns ln p(y | x) = θ·f(x, y) − ln Z(x) for each output y of one input."""
     score = scores(weights, indices, values, offsets)
     return score - jax.nn.logsumexp(score)
 
 
 @jax.jit
 def total_loss(weights: Array, examples: Examples) -> jax.Array:
-    """−Σ ln p(y | x) over the examples, in nats."""
+    """Returns −Σ ln p(y | x) over the examples, in nats."""
     chex.assert_rank([examples.indices, examples.observed], [3, 1])
     chex.assert_equal_shape_prefix([examples.indices, examples.observed], 1)
 
@@ -68,5 +68,5 @@ def total_loss(weights: Array, examples: Examples) -> jax.Array:
 
 
 def objective(weights: Array, examples: Examples, penalty: Penalty) -> jax.Array:
-    """J(θ) = (1/N) [ −Σ ln p(y | x) + Σ l1 |θ| + ½ Σ l2 θ² ], in nats per example."""
+    """Returns J(θ) = (1/N) [ −Σ ln p(y | x) + Σ l1 |θ| + ½ Σ l2 θ² ], in nats per example."""
     return (total_loss(weights, examples) + penalty.cost(weights)) / len(examples.observed)

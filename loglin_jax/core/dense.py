@@ -1,4 +1,4 @@
-"""The dense term, which adds scale × g(h)·e to the score of each class and of each word.
+"""Computes the dense term, which adds scale × g(h)·e to the score of each class and of each word.
 
 e is a learnt vector. An *encoder* makes g(h) from the vectors of the latest words. It works on
 running text, a row for each place, so that neighbouring histories share their work.
@@ -27,7 +27,7 @@ def _unchanged(x: jax.Array) -> jax.Array:
 
 @dataclasses.dataclass(frozen=True)
 class History:
-    """What an encoder is given. It must treat each row on its own, but for calling `back`."""
+    """Holds an encoder's input. The encoder may reach other rows only by calling `back`."""
 
     vectors: jax.Array  # [rows, size] of the word just before each place
     window: int  # how many words a row may depend on, that one included
@@ -35,7 +35,7 @@ class History:
     dropout: Dropout  # zeroes some entries at random, in training only
 
     def back(self, x: jax.Array, places: int) -> jax.Array:
-        """Each row of x as it was so many places earlier; zero before the history starts."""
+        """Returns each row of x as it was `places` earlier, or 0 before the history starts."""
         seen = jnp.expand_dims(self.depth >= places, range(1, x.ndim))
         edges = [(places, -places, 0)] + [(0, 0, 0)] * (x.ndim - 1)
         return jnp.where(seen, jax.lax.pad(x, jnp.zeros((), x.dtype), edges), 0)
@@ -48,7 +48,7 @@ class Encoder(NamedTuple):
 
 
 class TextSegments(NamedTuple):
-    """Pieces of running text, end to end. Each starts early enough to fill its first window."""
+    """Holds pieces of running text, end to end. Each starts early enough to fill a window."""
 
     words: Array  # [rows] the word just before each place; out of range if there is none
     depth: Array  # [rows]
@@ -56,7 +56,7 @@ class TextSegments(NamedTuple):
 
 
 class Tiles(NamedTuple):
-    """Blocks of tokens × words that cover every word cell, so that a few products score them."""
+    """Holds blocks of tokens × words that cover every word cell, so a few products score them."""
 
     tokens: Array  # [tiles, height]
     words: Array  # [tiles, width]
@@ -81,7 +81,7 @@ def init(key: jax.Array, encoder: Encoder, words: int, classes: int, size: int) 
 def encode(
     params: DenseParams, encoder: Encoder, segments: TextSegments, dropout: Dropout = _unchanged
 ) -> jax.Array:
-    """g(h) for each token. A word has one vector, in a history and as an output."""
+    """Returns g(h) for each token. A word has one vector, in a history and as an output."""
     vectors = jnp.asarray(params["words"]).at[segments.words].get(mode="fill", fill_value=0)
     vectors *= dropout(jnp.ones((len(vectors), 1), vectors.dtype))  # whole words
     history = History(vectors, encoder.window, segments.depth, dropout)
@@ -89,7 +89,7 @@ def encode(
 
 
 def cell_scores(params: DenseParams, encoded: jax.Array, tiles: Tiles) -> jax.Array:
-    """g(h)·e for each cell of a chunk, in the order of `general.gather`."""
+    """Returns g(h)·e for each cell of a chunk, in the order of `general.gather`."""
     of_classes = encoded @ params["classes"].T
     words = jnp.asarray(params["words"])[tiles.words]
     of_words = jnp.einsum("thd,twd->thw", encoded[tiles.tokens], words)
@@ -99,13 +99,13 @@ def cell_scores(params: DenseParams, encoded: jax.Array, tiles: Tiles) -> jax.Ar
 def scores(
     params: DenseParams, encoder: Encoder, inputs: Inputs, dropout: Dropout = _unchanged
 ) -> jax.Array:
-    """The whole term, for each cell of a chunk."""
+    """Returns scale × g(h)·e for each cell of a chunk."""
     encoded = params["scale"] * encode(params, encoder, inputs.segments, dropout)
     return cell_scores(params, encoded, inputs.tiles)
 
 
 def make_dropout(key: jax.Array, rate: float) -> Dropout:
-    """Dropout, with fresh draws at each call. The rate is rounded down to a 256th."""
+    """Returns a dropout function that draws afresh at each call. The rate is floored to a 256th."""
     calls, threshold = itertools.count(), int(256 * rate)
 
     def dropout(x: jax.Array) -> jax.Array:

@@ -1,4 +1,4 @@
-"""The built-in encoders. Each is a function that makes parameters, and one that applies them."""
+"""Defines the built-in encoders. Each has a function to make parameters, and one to apply them."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ def init_linear(key: jax.Array, size: int, window: int) -> Any:
 
 
 def linear(params: Any, history: History) -> jax.Array:
-    """g = Σ C_k e_k: the log-bilinear model of Mnih and Hinton (2007)."""
+    """Returns g = Σ C_k e_k: the log-bilinear model of Mnih and Hinton (2007)."""
     return history.dropout(_context(history, history.vectors / INPUT_SPREAD) @ params)
 
 
@@ -29,7 +29,7 @@ def init_feed_forward(key: jax.Array, size: int, window: int, hidden: int | None
 
 
 def feed_forward(params: Any, history: History) -> jax.Array:
-    """A hidden layer beside a linear path, as in Bengio et al. (2003)."""
+    """Applies a hidden layer beside a linear path, as in Bengio et al. (2003)."""
     context = _context(history, _normalised(history.vectors))
     hidden = history.dropout(jax.nn.relu(context @ params["up"]))
     return history.dropout(context @ params["direct"] + hidden @ params["down"])
@@ -50,7 +50,7 @@ def init_recurrent(
 
 
 def recurrent(params: Any, history: History) -> jax.Array:
-    """Layers of c_t = f_t c_{t-1} + (1 − f_t) z_t, which share the window between them.
+    """Applies layers of c_t = f_t c_{t-1} + (1 − f_t) z_t, which share the window between them.
 
     As in the quasi-recurrent network of Bradbury et al. (2017), f and z depend on the layer's input
     alone. So every product of matrices covers all the places at once.
@@ -67,7 +67,7 @@ def recurrent(params: Any, history: History) -> jax.Array:
 
 
 def recurrence(history: History, decay: jax.Array, inputs: jax.Array, length: int) -> jax.Array:
-    """c_t = decay_t c_{t-1} + inputs_t, started from zero `length` places before each t.
+    """Returns c_t = decay_t c_{t-1} + inputs_t, started from zero `length` places before each t.
 
     Two runs of one length make a run of twice that, so this takes log₂ `length` passes.
     """
@@ -83,7 +83,7 @@ def recurrence(history: History, decay: jax.Array, inputs: jax.Array, length: in
 
 
 def _context(history: History, vectors: jax.Array) -> jax.Array:
-    """The latest vectors side by side, and then a fading sum of the rest of the window."""
+    """Returns the latest vectors side by side, and then a fading sum of the rest of the window."""
     vectors = history.dropout(vectors)
     columns = [history.back(vectors, k) for k in range(min(history.window, RECENT))]
     if (rest := history.window - RECENT) > 0:

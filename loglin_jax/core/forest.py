@@ -1,4 +1,4 @@
-"""Passes over a forest whose nodes are numbered level by level, each after its parent.
+"""Makes passes over a forest whose nodes are numbered level by level, each after its parent.
 
 A pass is a loop over short blocks of nodes. So it compiles once however deep the forest is, and
 works within the processor's cache.
@@ -25,15 +25,15 @@ class Forest(NamedTuple):
     blocks: Array  # [blocks, 2] start and stop of a block of nodes of one level; no roots
 
     def at_parent(self, values: jax.Array) -> jax.Array:
-        """Each node's parent's value; 0 for a root."""
+        """Returns the value of each node's parent, or 0 for a root."""
         return values.at[self.parent].get(mode="fill", fill_value=0, wrap_negative_indices=False)
 
     def path_sums(self, values: jax.Array) -> jax.Array:
-        """Each node's value plus those of its ancestors."""
+        """Returns each node's value plus those of its ancestors."""
         return self.from_roots(jnp.add, values)
 
     def subtree_sums(self, values: jax.Array) -> jax.Array:
-        """Each node's value plus those of its descendants."""
+        """Returns each node's value plus those of its descendants."""
         return self.to_roots(lambda total: total, values)
 
     def from_roots(self, rule: Callable[..., jax.Array], values: jax.Array, *more: Any) -> Any:
@@ -62,7 +62,7 @@ class Forest(NamedTuple):
         return jax.lax.scan(visit, totals, jnp.asarray(self.blocks), reverse=True)[0]
 
     def _cut(self, block: jax.Array, arrays: Any) -> tuple[jax.Array, jax.Array, Any]:
-        """A window of fixed width around the block, and which of its nodes are the block's."""
+        """Returns the start, the block's mask and the arrays of a fixed-width window around it."""
         width = min(block_width(), len(self.parent))
         start = jnp.minimum(block[0], len(self.parent) - width)
         nodes = start + jnp.arange(width, dtype=block.dtype)

@@ -1,4 +1,4 @@
-"""The exact loss and gradient of any model, flat or factored, on one padded chunk of tokens.
+"""Computes the exact loss and gradient of any model, flat or factored, on one padded chunk.
 
     ln p(w | h) = ln p(class of w | h) + ln p(w | its class, h)
 
@@ -23,7 +23,7 @@ from loglin_jax.core.losses import TokenLoss, summed_loss
 
 
 class Entries(NamedTuple):
-    """Features that fire, one by one. Padding has the value 0."""
+    """Lists features that fire, one by one. Padding has the value 0."""
 
     weight: Array
     cell: Array  # token × classes + class; the word cells follow all of those
@@ -31,7 +31,7 @@ class Entries(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """Contexts that have a weight for every class, side by side. Padding has the value 0."""
+    """Lists contexts that have a weight for every class, side by side. Padding has the value 0."""
 
     first_weight: Array  # [..., pack] a few rows of one token are added up before they are placed
     token: Array
@@ -52,7 +52,7 @@ class Chunk(NamedTuple):
 
     @property
     def mask(self) -> Array:
-        """[tokens] False for padding."""
+        """Returns, for each token, whether it is real and not padding."""
         return self.observed_cell < len(self.owner)
 
 

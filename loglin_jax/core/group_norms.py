@@ -1,4 +1,4 @@
-"""Penalties that are sums of norms of groups of weights, and their exact proximal steps.
+"""Computes penalties that are sums of norms of groups of weights, and their exact proximal steps.
 
     Ω(θ) = Σ_g scale_g ‖θ_g‖        prox(v, t) = the z that minimises t Ω(z) + ½ ‖z − v‖²
 
@@ -24,7 +24,7 @@ class Groups(NamedTuple):
 
 @functools.partial(jax.jit, static_argnums=2)
 def cost(weights: jax.Array, groups: Groups, norm: Norm) -> jax.Array:
-    """Ω(θ). Its gradient is 0 for a group that is at zero."""
+    """Returns Ω(θ). Its gradient is 0 for a group that is at zero."""
     covered, size = weights[: groups.members.shape[1]], len(groups.scales)
 
     def of_level(members: jax.Array) -> jax.Array:
@@ -37,7 +37,7 @@ def cost(weights: jax.Array, groups: Groups, norm: Norm) -> jax.Array:
 
 @functools.partial(jax.jit, static_argnums=2)
 def prox(weights: jax.Array, groups: Groups, norm: Norm, step: jax.Array | float) -> jax.Array:
-    """prox(θ, step)."""
+    """Returns prox(θ, step), shrinking the groups from the innermost out."""
     count, limits = groups.members.shape[1], (step * groups.scales).astype(weights.dtype)
     shrink = _clip_groups if norm == "linf" else _scale_groups
     covered, _ = jax.lax.scan(
@@ -47,14 +47,14 @@ def prox(weights: jax.Array, groups: Groups, norm: Norm, step: jax.Array | float
 
 
 def _scale_groups(x: jax.Array, members: jax.Array, limits: jax.Array) -> jax.Array:
-    """For the l2 norm: each group is shortened by its limit, and stops at zero."""
+    """Takes the l2 norm's proximal step, which shortens each group by its limit, or to zero."""
     lengths = _length(x, members, len(limits))
     factors = jnp.where(lengths > limits, 1 - limits / lengths, 0)
     return x * _of_group(factors, members, otherwise=1)
 
 
 def _clip_groups(x: jax.Array, members: jax.Array, limits: jax.Array) -> jax.Array:
-    """For the l∞ norm: each group is clipped at the height that cuts off its limit in all.
+    """Takes the l∞ norm's proximal step, which clips each group so as to cut off its limit in all.
 
     The height is found from below by Newton's method, which is exact after a few rounds, since
     what is cut off is linear between any two of the sizes (Michelot 1986).

@@ -1,4 +1,4 @@
-"""A linear map that brings its own transpose, and still works under every JAX transformation.
+"""Defines a linear map with a given transpose, which works under every JAX transformation.
 
 JAX's own transpose of a loop over blocks would fill a vector as long as the weights for each
 block, and a loop of varying length has none. `jax.custom_vjp` would give up forward mode.
@@ -16,7 +16,7 @@ Map = Callable[..., jax.Array]
 
 
 def linear_map(forward: Map, transpose: Map, x: jax.Array, fixed: Any) -> jax.Array:
-    """forward(x, fixed), which is linear in x. Its transpose is transpose(slopes, fixed)."""
+    """Returns forward(x, fixed), which is linear in x. transpose(slopes, fixed) transposes it."""
     leaves, structure = jax.tree.flatten(fixed)
 
     def on_leaves(function: Map) -> Map:

@@ -1,4 +1,4 @@
-"""The exact loss and gradient of a flat n-gram model over a whole corpus, in O(features).
+"""Computes the exact loss and gradient of a flat n-gram model on a whole corpus, in O(features).
 
 Write h' for the history h less its oldest word. The score of a word changes from h' to h only if
 (h, w) is a feature, so each normaliser is a small correction to the one below it (Wu and
@@ -24,7 +24,7 @@ from loglin_jax.core.linear import linear_map
 
 
 class Tree(NamedTuple):
-    """A corpus's n-grams and their histories, each numbered from the lowest order up."""
+    """Holds a corpus's n-grams and their histories, each numbered from the lowest order up."""
 
     ngrams: Forest  # the parent of (h, w) is (h', w)
     histories: Forest  # the parent of h is h'
@@ -34,17 +34,17 @@ class Tree(NamedTuple):
     longest_count: Array  # [histories] those for which h is the longest history in the model
 
     def at_history(self, values: jax.Array) -> jax.Array:
-        """[histories] → [n-grams]."""
+        """Returns the value of each n-gram's history: [histories] → [n-grams]."""
         return values.at[self.history].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
     def sum_by_history(self, values: jax.Array) -> jax.Array:
-        """[n-grams] → [histories]."""
+        """Returns the sum over each history's n-grams: [n-grams] → [histories]."""
         totals = jnp.zeros(len(self.history_count), values.dtype).at[self.history]
         return totals.add(values, mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 class TreeText(NamedTuple):
-    """A text as places in a tree that has its counts."""
+    """Holds a text as places in a tree that has its counts."""
 
     tree: Tree
     ngram: Array  # [tokens] the longest n-gram of the model that fires for each
@@ -52,7 +52,7 @@ class TreeText(NamedTuple):
 
 
 def _in_float64(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Its results come back in the precision of its first argument."""
+    """Makes a function compute in float64, and return results in its first argument's precision."""
 
     def widened(x: Any) -> Any:
         return x.astype(jnp.float64) if jnp.issubdtype(x.dtype, jnp.floating) else x
@@ -67,7 +67,7 @@ def _in_float64(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _forward(weights: jax.Array, tree: Tree) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """exp s(h, w) and exp s(h', w) for each n-gram, and Z(h) for each history."""
+    """Returns exp s(h, w) and exp s(h', w) for each n-gram, and Z(h) for each history."""
     chex.assert_equal_shape([weights, tree.ngram_count])
     exp_score = jnp.exp(tree.ngrams.path_sums(weights))
     exp_below = tree.ngrams.at_parent(exp_score)
@@ -77,7 +77,7 @@ def _forward(weights: jax.Array, tree: Tree) -> tuple[jax.Array, jax.Array, jax.
 
 @jax.jit
 def log_normalisers(weights: jax.Array, tree: Tree) -> tuple[jax.Array, jax.Array]:
-    """ln Z(h) for each history, and how many nats of precision the worst of those sums lost."""
+    """Returns ln Z(h) for each history, and how many nats of precision the worst sum lost."""
     log_z = jnp.log(_forward(weights, tree)[-1])
     lost = tree.histories.from_roots(jnp.maximum, log_z) - log_z
     return log_z, jnp.where(jnp.isfinite(log_z), lost, jnp.inf).max()
@@ -86,7 +86,10 @@ def log_normalisers(weights: jax.Array, tree: Tree) -> tuple[jax.Array, jax.Arra
 @jax.jit
 @_in_float64
 def loss_and_gradient(weights: jax.Array, tree: Tree) -> tuple[jax.Array, jax.Array]:
-    """−Σ ln p(w | h) = Σ_h count(h) ln Z(h) − Σ_k count_k θ_k, and expected − observed counts."""
+    """Returns the loss, and its gradient, which is the expected less the observed counts.
+
+    The loss is −Σ ln p(w | h) = Σ_h count(h) ln Z(h) − Σ_k count_k θ_k.
+    """
     exp_score, exp_below, normaliser = _forward(weights, tree)
     loss = jnp.sum(tree.longest_count * jnp.log(normaliser)) - jnp.sum(tree.ngram_count * weights)
     # Σ 1/Z over the tokens whose history ends in h. Times exp s(h', w), it is what they would
@@ -101,7 +104,7 @@ def loss_and_gradient(weights: jax.Array, tree: Tree) -> tuple[jax.Array, jax.Ar
 
 @jax.custom_jvp
 def loss(weights: jax.Array, tree: Tree) -> jax.Array:
-    """−Σ ln p(w | h), which JAX differentiates by the gradient above."""
+    """Returns −Σ ln p(w | h), which JAX differentiates by the gradient above."""
     return loss_and_gradient(weights, tree)[0]
 
 
@@ -113,7 +116,7 @@ def _loss_jvp(arguments: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
 
 @jax.jit
 def log_probs(weights: jax.Array, text: TreeText) -> jax.Array:
-    """ln p(w | h) = s(h, w) − ln Z(h) for each token."""
+    """Returns ln p(w | h) = s(h, w) − ln Z(h) for each token."""
     return _differentiable_log_probs(weights, text)
 
 
@@ -132,14 +135,14 @@ def _log_probs_jvp(arguments: Any, tangents: Any) -> tuple[jax.Array, jax.Array]
 
 
 def _change(step: jax.Array, at: tuple[jax.Array, TreeText]) -> jax.Array:
-    """How fast each token's ln p changes along this step of the weights."""
+    """Returns how fast each token's ln p changes along this step of the weights."""
     weights, text = at
     return jax.jvp(lambda x: _log_probs(x, text), (weights,), (step,))[1]
 
 
 @_in_float64
 def _weighted_gradient(amounts: jax.Array, at: tuple[jax.Array, TreeText]) -> jax.Array:
-    """The gradient of Σ amount · ln p is that of a text in which each token counts so much."""
+    """Returns the gradient of Σ amount · ln p, by giving each token its amount as its count."""
     weights, (tree, ngram, history) = at
     weighted = tree._replace(
         ngram_count=tree.ngrams.subtree_sums(jax.ops.segment_sum(amounts, ngram, len(weights))),

@@ -1,4 +1,4 @@
-"""The parameters of a model, as a pytree."""
+"""Names the parameters of a model, as a pytree."""
 
 from typing import Any, TypeAlias
 

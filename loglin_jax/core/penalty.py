@@ -1,4 +1,4 @@
-"""The penalty, and the proof that L1 and L2 give of being near the optimum."""
+"""Defines the penalty, and the duality gap, which proves that a fit is near the optimum."""
 
 import dataclasses
 from collections.abc import Callable
@@ -15,7 +15,7 @@ BLOCK = 1024  # weights whose cost is found with one pair of strengths
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class Term:
-    """A further term Ω(θ) of a penalty, besides L1 and L2."""
+    """Holds a further term Ω(θ) of a penalty, besides L1 and L2."""
 
     cost: Callable[[Any], jax.Array]
     # (v, step) → the z that minimises step · cost(z) + ½ ‖z − v‖². Without it, the cost is smooth.
@@ -25,11 +25,11 @@ class Term:
 
 @jax.tree_util.register_static
 class Stretches(tuple[int, ...]):
-    """The sizes of consecutive runs of weights that share their strengths, such as templates."""
+    """Holds the sizes of consecutive runs of weights with equal strengths, such as templates."""
 
 
 class Penalty(NamedTuple):
-    """Strengths that weigh against the summed loss.
+    """Holds the strengths that weigh against the summed loss.
 
     Each is a number, or has one for each weight. For a pytree of weights it may be a pytree too.
     With `stretches`, each has one for each stretch, which spares a large model two long arrays.

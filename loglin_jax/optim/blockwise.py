@@ -1,4 +1,4 @@
-"""An optax update of a long vector, block by block.
+"""Applies an optax update to a long vector, block by block.
 
 XLA would make several passes over memory, and copy arrays to do it. A block stays in the
 processor's cache from the first operation to the last. Each block also has one l1 and one l2, so

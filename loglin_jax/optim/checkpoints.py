@@ -1,4 +1,4 @@
-"""Saving a fit's state now and then, so that it can carry on after a kill."""
+"""Saves a fit's state now and then, so that it can carry on after a kill."""
 
 import dataclasses
 import time
@@ -17,14 +17,14 @@ MOST_SHARE = 0.02
 
 
 class Scratch(NamedTuple):
-    """Arrays of a state that are not saved, because they are the same after every step."""
+    """Marks arrays of a state that are not saved, because they are the same after every step."""
 
     arrays: Any
 
 
 @dataclasses.dataclass
 class Checkpoints:
-    """Where one fit keeps its state. All the processes that share the fit read the same entry."""
+    """Saves and restores one fit's state. All the processes that share the fit read one entry."""
 
     store: Store = dataclasses.field(default_factory=Store)
     identity: str = ""

@@ -1,4 +1,4 @@
-"""The algorithm for solvers that see the whole training set at every step. It needs float64."""
+"""Drives solvers that see the whole training set at every step. It needs float64."""
 
 import dataclasses
 import functools
@@ -22,7 +22,7 @@ SMALLEST_STEP = 1e-12
 
 
 class Tangent(NamedTuple):
-    """A summed loss near one point."""
+    """Holds a summed loss at one point, with its gradient and its approximate curvature."""
 
     value: jax.Array
     gradient: jax.Array
@@ -41,7 +41,7 @@ class FullBatchState(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class FullBatch:
-    """The algorithm around a solver. A step tries the solver's points until it accepts one."""
+    """Drives a solver. A step evaluates the solver's trial points until it accepts one."""
 
     evaluate: Evaluate
     num_examples: float

@@ -1,4 +1,4 @@
-"""The one loop that drives every algorithm. It adds stopping, the curve and checkpoints."""
+"""Drives every algorithm in one loop, which adds stopping, the curve and checkpoints."""
 
 import operator
 import time
@@ -17,7 +17,7 @@ StopRule = Callable[[Sequence[Step], bool], str | None]
 
 
 class Progress(NamedTuple):
-    """What one step reports."""
+    """Holds what one step reports."""
 
     iteration: int
     objective: float
@@ -27,7 +27,7 @@ class Progress(NamedTuple):
 
 
 class Algorithm(Protocol):
-    """A way to take steps. All that changes as it runs is in its state, which is a pytree."""
+    """Takes the steps of a fit. All that changes as it runs is in its state, which is a pytree."""
 
     def init(self, weights: Any) -> Any: ...
 
@@ -42,7 +42,7 @@ class Algorithm(Protocol):
 
 
 class Loop:
-    """One fit in progress. It keeps the precision that JAX had when it was made."""
+    """Runs one fit, step by step. It keeps the precision that JAX had when it was made."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""The algorithm for optimisers that see a batch of tokens or cases at each step."""
+"""Drives optimisers that see a batch of tokens or cases at each step."""
 
 import dataclasses
 import itertools
@@ -23,7 +23,7 @@ BATCH_RHO = 0.3
 
 
 class StepInput(NamedTuple):
-    """The examples of one step."""
+    """Holds the examples of one step."""
 
     size: float  # how much they count in the loss
     pieces: Iterable[Any]  # each is small enough to compute at once
@@ -42,7 +42,7 @@ class MinibatchState(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Minibatch:
-    """Each batch bears its share of the penalty, so J does not depend on the batch size."""
+    """Steps on each batch with its share of the penalty, so the batch size does not change J."""
 
     # (the epoch's number, how many batches to skip) → the input of each step
     epoch: Callable[[int, int], Iterator[StepInput]]

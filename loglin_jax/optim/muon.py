@@ -1,4 +1,4 @@
-"""The dense term's default optimiser."""
+"""Defines the dense term's default optimiser."""
 
 from typing import Any
 

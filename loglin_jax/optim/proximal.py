@@ -1,4 +1,4 @@
-"""AdaGrad, Adam and SGD with the penalties applied exactly, as optax transformations.
+"""Defines AdaGrad, Adam and SGD with the penalties applied exactly, as optax transformations.
 
 After the step on the loss, each weight moves to the minimum of its penalty plus its squared
 distance, over twice its own step size η:

@@ -1,4 +1,4 @@
-"""Preconditioned L-BFGS and OWL-QN (Andrew and Gao 2007), as optax transformations.
+"""Defines preconditioned L-BFGS and OWL-QN (Andrew and Gao 2007), as optax transformations.
 
 They never call the loss themselves. Each update is told the loss and its gradient at the weights
 it proposed last, and either accepts that point and proposes a new step, or shortens the old one.
@@ -39,7 +39,7 @@ NO_PENALTY = Penalty()
 
 
 class Memory(NamedTuple):
-    """The latest steps s and the changes y in the smooth gradient. New ones overwrite old."""
+    """Holds the latest steps s and the changes y in the smooth gradient. New ones overwrite old."""
 
     steps: jax.Array  # [memory, weights]
     changes: jax.Array  # [memory, weights]

@@ -1,4 +1,4 @@
-"""What a fit reports."""
+"""Defines what a fit reports."""
 
 import dataclasses
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 
 class Step(NamedTuple):
-    """One point of a training curve."""
+    """Holds one point of a training curve."""
 
     iteration: int
     seconds: float
@@ -20,7 +20,7 @@ OnStep = Callable[[Step], object]
 
 @dataclasses.dataclass(frozen=True)
 class Fit:
-    """The outcome of one minimisation."""
+    """Holds the outcome of one minimisation."""
 
     weights: Any  # NumPy arrays, in the shape that the fit started from
     objective: float
@@ -29,7 +29,7 @@ class Fit:
 
     @property
     def converged(self) -> bool:
-        """Whether J is proven to be within the tolerance of its minimum."""
+        """Returns whether J is proven to be within the tolerance of its minimum."""
         return self.stop_reason == "converged"
 
     @property

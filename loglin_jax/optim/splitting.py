@@ -1,4 +1,4 @@
-"""A penalty Ω that is known by its proximal step, by ADMM (Boyd et al. 2011).
+"""Handles a penalty Ω that is known by its proximal step, by ADMM (Boyd et al. 2011).
 
 The weights θ get a copy z, which alone bears Ω. A quadratic term of strength ρ and a multiplier
 y draw the two together:
@@ -67,7 +67,7 @@ class SplittingState(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Splitting:
-    """ADMM around a full-batch algorithm, which sees the spring as more L2 and a linear term."""
+    """Runs ADMM around a full-batch algorithm, which sees ρ as more L2 and y as a linear term."""
 
     inner: FullBatch
     term: Term

@@ -1,4 +1,4 @@
-"""The textbook method: straight up the gradient of the log likelihood, as far as it helps.
+"""Defines steepest descent with an exact line search, which is the textbook method.
 
 It is here to be compared with. Like the solvers in `quasi_newton.py`, it is told the loss and
 gradient at each point that it proposes.

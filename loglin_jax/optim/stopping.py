@@ -1,4 +1,4 @@
-"""When a fit ends, and why. Each rule looks at the curve alone."""
+"""Decides when a fit ends, and why. Each rule looks at the curve alone."""
 
 import math
 from collections.abc import Sequence

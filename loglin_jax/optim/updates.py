@@ -1,4 +1,4 @@
-"""One compiled optax update, from the sums of a batch's gradient on each device."""
+"""Compiles one optax update, which starts from the sums of a batch's gradient on each device."""
 
 import functools
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from loglin_jax.runtime.devices import PER_DEVICE, REPLICATED
 
 
 class Gradient(NamedTuple):
-    """What one batch has found."""
+    """Holds one batch's gradient, loss and size."""
 
     totals: Params  # the gradient of its summed loss, with a total for each device
     term_slope: jax.Array | None  # of the penalty's further term, along the sparse weights

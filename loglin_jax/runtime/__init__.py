@@ -1,1 +1,1 @@
-"""What the rest needs of the machine: errors, files, threads, devices and compiled loops."""
+"""Provides what the rest needs of the machine: errors, files, threads, devices and numba."""

@@ -1,4 +1,4 @@
-"""Compiling the host's loops with numba."""
+"""Compiles the host's loops with numba."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -17,7 +17,7 @@ _intrinsic: Callable[[Any], Any] = intrinsic
 
 
 def compiled(function: Callable[..., Any], **options: Any) -> Any:
-    """It lets go of the interpreter's lock, and is kept on disk if there is anywhere to write."""
+    """Compiles a function with numba, releasing the GIL and caching the machine code if it can."""
     try:
         return numba.njit(function, cache=True, nogil=True, **options)
     except RuntimeError:  # as in a container whose install and home are both read-only
@@ -29,12 +29,12 @@ def inlined(function: Callable[..., Any]) -> Any:
 
 
 def without_allocation(function: Callable[..., Any]) -> Any:
-    """It can make no arrays. So it counts no references to them, which is slow in an inner loop."""
+    """Compiles a function that makes no arrays, without numba's slow reference counting."""
     return compiled(function, _nrt=False)
 
 
 class ArrayList:
-    """Any number of contiguous arrays, of any types, as one argument that costs nothing to pass.
+    """Passes any number of contiguous arrays, of any types, as one argument that costs nothing.
 
     A loop is given `places`, and reads an array with `array_at`. This object must outlive the call.
     """
@@ -54,7 +54,7 @@ def _pointer(typing_context: Any, address: Any) -> Any:
 
 @functools.partial(compiled, _nrt=True)  # or else it would follow its caller, and give no array
 def array_at(places: np.ndarray, number: int, kind: Any) -> np.ndarray:
-    """Flattened. It must have that type."""
+    """Returns one array of an `ArrayList`, flattened. `kind` must be its type."""
     return numba.carray(_pointer(places[number, 0]), places[number, 1], kind)
 
 

@@ -1,4 +1,4 @@
-"""Sharing a batch among all the devices that JAX sees.
+"""Shares a batch among all the devices that JAX sees.
 
 Each device holds a whole copy of the weights, takes its own chunks, and adds their gradient to its
 own total. The totals meet once for each batch. One device is just the smallest case.

@@ -1,4 +1,4 @@
-"""What the library raises and warns about when its input is at fault."""
+"""Defines what the library raises and warns about when its input is at fault."""
 
 import difflib
 import importlib
@@ -20,7 +20,7 @@ def warn(message: str) -> None:
 
 
 def suggest(name: str, valid: Iterable[str], cutoff: float = 0.6) -> str:
-    """A sentence that offers the nearest valid name, or else lists them."""
+    """Returns a sentence that offers the nearest valid name, or else lists them."""
     names = list(valid)
     if nearest := difflib.get_close_matches(name, names, n=1, cutoff=cutoff):
         return f"Did you mean {nearest[0]}?"
@@ -28,7 +28,7 @@ def suggest(name: str, valid: Iterable[str], cutoff: float = 0.6) -> str:
 
 
 def import_extra(module: str, user: str) -> Any:
-    """A module that the base install leaves out. `user` says what needs it."""
+    """Imports a module that the base install leaves out. `user` says what needs it."""
     try:
         return importlib.import_module(module)
     except ImportError:

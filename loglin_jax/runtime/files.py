@@ -1,4 +1,4 @@
-"""Writing files so that a crash never leaves half of one under its final name."""
+"""Writes files so that a crash never leaves half of one under its final name."""
 
 import contextlib
 import glob
@@ -34,7 +34,7 @@ _OTHER_COMPRESSIONS = (
 
 @contextlib.contextmanager
 def atomic_writer(path: PathLike) -> Iterator[BinaryIO]:
-    """A file that replaces `path` only once it is whole and on the disk."""
+    """Yields a file that replaces `path` only once it is whole and on the disk."""
     if os.path.exists(path) and not os.path.isfile(path):  # a pipe or device must stay one
         with open(path, "wb") as file:
             yield file
@@ -60,7 +60,7 @@ def partial_files(path: Path) -> list[Path]:
 
 @contextlib.contextmanager
 def text_writer(path: PathLike) -> Iterator[TextIO]:
-    """UTF-8 with LF: to standard output for `-`, and compressed if the name says so."""
+    """Yields a file for UTF-8 with LF: standard output for `-`, and compressed if named so."""
     if path == "-":
         yield sys.stdout
         return

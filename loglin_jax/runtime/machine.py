@@ -1,4 +1,4 @@
-"""How much memory there is, so that a job that cannot fit is refused before it starts."""
+"""Finds how much memory there is, so that a job that cannot fit is refused before it starts."""
 
 import contextlib
 from pathlib import Path
@@ -11,7 +11,7 @@ LONG_TEXT = 4_000_000  # tokens, past which memory matters more than time
 
 
 def installed_memory(root: Path = Path("/")) -> float:
-    """This machine's memory, or the least that a container or a job such as SLURM's allows."""
+    """Returns this machine's memory in bytes, or any lower limit of a container or a SLURM job."""
     limits, groups = [psutil.virtual_memory().total], {"/"}
     with contextlib.suppress(OSError):
         lines = (

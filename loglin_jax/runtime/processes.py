@@ -1,4 +1,4 @@
-"""Sharing one run among the processes that `jax.distributed` has joined.
+"""Shares one run among the processes that `jax.distributed` has joined.
 
 Each process holds all the weights and takes its share of every batch, as each device does. Every
 method but `share` waits for all of them, so they must call these in the same order.
@@ -23,7 +23,7 @@ LOST = "Another process has ended, or cannot be reached. Start them all again, a
 
 @dataclasses.dataclass(frozen=True)
 class Processes:
-    """For one alone, nothing here takes any time."""
+    """Communicates among the processes of one run. With one process, every method is immediate."""
 
     count: int
     number: int
@@ -40,13 +40,13 @@ class Processes:
         return np.array_split(positions, self.count)[self.number]
 
     def gather_shares(self, local: np.ndarray, size: int) -> np.ndarray:
-        """From each one's array for its `share` of so many positions, that for all of them."""
+        """Returns the values for all `size` positions, given this process's for its `share`."""
         shares = self._all_gather(np.pad(local, (0, -(-size // self.count) - len(local))))
         sizes = (size // self.count + (k < size % self.count) for k in range(self.count))
         return np.concatenate([each[:used] for each, used in zip(shares, sizes, strict=True)])
 
     def add_up(self, totals: jax.Array, loss: float) -> tuple[jax.Array, float]:
-        """Both summed over the processes. The totals lie `PER_DEVICE`, and are overwritten."""
+        """Sums the totals and the loss over processes. It overwrites the `PER_DEVICE` totals."""
         if self.count == 1:
             return totals, loss
         everywhere = NamedSharding(_mesh(), PartitionSpec((AXIS, devices.AXIS)))
@@ -61,7 +61,7 @@ class Processes:
             raise InputError(f"The processes differ in {what}. {remedy}")
 
     def _all_gather(self, array: np.ndarray) -> np.ndarray:
-        """[processes, length] each one's, bit for bit, whatever types JAX is set to."""
+        """Returns every process's array as [processes, length], exactly in any JAX precision."""
         if self.count == 1:
             return array[None]
         from jax.experimental.multihost_utils import process_allgather

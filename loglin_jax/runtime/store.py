@@ -1,4 +1,4 @@
-"""Keeping unfinished work on disk, so that the same command carries on after a kill."""
+"""Keeps unfinished work on disk, so that the same command carries on after a kill."""
 
 import contextlib
 import dataclasses
@@ -22,7 +22,7 @@ CHECKPOINT, STAGES = "checkpoint.npz", "stages"
 
 @dataclasses.dataclass(frozen=True)
 class Store:
-    """Named entries in a folder. A store without a folder keeps nothing.
+    """Keeps named entries in a folder. A store without a folder keeps nothing.
 
     An entry is a zip archive of arrays and JSON values, each with a checksum. It also holds an
     *identity*: text that says all that the work depended on. It is found only by that identity.

@@ -1,4 +1,4 @@
-"""One pool of threads for the host's work. NumPy, numba and JAX release the GIL as they compute."""
+"""Runs the host's work on one pool of threads, since NumPy, numba and JAX release the GIL."""
 
 import collections
 import contextlib
@@ -30,7 +30,7 @@ if hasattr(os, "register_at_fork"):  # a forked process has none of its parent's
 
 
 class Job(Generic[Result]):
-    """Work that the pool starts when it has a free thread, unless the caller needs it sooner.
+    """Holds work that the pool starts when it has a free thread, unless the caller does it first.
 
     Nobody ever waits for a job that has not started, so jobs may start jobs without a deadlock.
     """

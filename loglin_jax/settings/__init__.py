@@ -1,1 +1,1 @@
-"""The config's sections and their checks, and the registry of users' functions."""
+"""Defines the config's sections and their checks, and the registry of users' functions."""

@@ -1,4 +1,4 @@
-"""Frozen dataclasses that check and convert their own fields, so that "1", 1 and 1.0 agree."""
+"""Defines frozen dataclasses that check and convert their fields, so that "1", 1 and 1.0 agree."""
 
 import ast
 import contextlib
@@ -24,11 +24,11 @@ _WANTED = {float: "a finite number", int: "a whole number", bool: "true or false
 
 
 class _FieldError(InputError):
-    """Its message starts with a key, so that each enclosing section can put its name in front."""
+    """Reports a bad field. The message starts with its key, so each section can prefix its name."""
 
 
 def setting(default: Any, **limits: float) -> Any:
-    """A numeric field with limits, any of `at_least`, `above` and `at_most`."""
+    """Returns a numeric field with limits, any of `at_least`, `above` and `at_most`."""
     return dataclasses.field(default=default, metadata=limits)
 
 
@@ -42,7 +42,7 @@ class Settings:
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any], changes: Mapping[str, Any] | None = None) -> Self:
-        """From nested dicts, after giving their dotted keys the values in `changes`."""
+        """Builds the settings from nested dicts, after applying `changes` by dotted key."""
         values = copy.deepcopy(dict(values))
         for key, value in (changes or {}).items():
             *sections, name = key.split(".")
@@ -62,11 +62,11 @@ class Settings:
         return _as_dicts(_children(self))
 
     def flat(self) -> dict[str, Any]:
-        """Every value under its dotted key."""
+        """Returns every value under its dotted key."""
         return dict(flatten(self.to_dict()))
 
     def get(self, key: str) -> Any:
-        """The value of a dotted key."""
+        """Returns the value of a dotted key."""
         value = functools.reduce(lambda x, k: _children(x)[k], key.split("."), self)
         return _as_dicts(value)
 
@@ -77,7 +77,7 @@ class Settings:
             return False
 
     def replace(self, changes: Mapping[str, Any]) -> Self:
-        """A copy with new values for dotted keys, as in `{"reg.l2": 0.3}`."""
+        """Returns a copy with new values for dotted keys, as in `{"reg.l2": 0.3}`."""
         return self.from_dict(self.to_dict(), changes)
 
 
@@ -99,7 +99,7 @@ def _children(value: Any) -> Mapping[str, Any]:
 
 
 def _as_dicts(value: Any) -> Any:
-    """Like `dataclasses.asdict`, but quick, since it need not copy what cannot change."""
+    """Returns what `dataclasses.asdict` would, but quickly, since it copies no immutable value."""
     if isinstance(value, Settings):
         return value.to_dict()
     if isinstance(value, dict):
@@ -171,7 +171,7 @@ def _convert(value: Any, hint: Any, key: str) -> Any:
 
 
 def _changes(values: Mapping[str, Any], key: str) -> dict[str, Any]:
-    """In one form, however they were written."""
+    """Returns the changes as sorted nested dicts, so that equal changes compare equal."""
     nested: dict[str, Any] = {}
     for name, value in sorted(flatten(values, keep_empty=True), key=operator.itemgetter(0)):
         *sections, last = name.split(".")
@@ -187,7 +187,7 @@ def _changes(values: Mapping[str, Any], key: str) -> dict[str, Any]:
 
 
 def _untyped(value: Any, key: str) -> Any:
-    """A number, a truth value, text or a tuple of those, whichever it reads as."""
+    """Returns the value as a number, a truth value, text or a tuple, whichever it reads as."""
     if isinstance(value, list | tuple) or (isinstance(value, str) and value.startswith("[")):
         return tuple(_untyped(item, key) for item in _items(value, key))
     if str(value).lower() in ("true", "false"):

@@ -1,4 +1,4 @@
-"""Everything that decides a run. `docs/config.md` describes each key."""
+"""Defines everything that decides a run. `docs/config.md` describes each key."""
 
 import copy
 import dataclasses
@@ -86,7 +86,7 @@ class Data(Settings):
         return bool(self.lexicon) or (self.name == "pd98" and not self.train)
 
     def has_old_rules(self) -> bool:
-        """Whether its text is read and split as in formats 1 and 2, so that old runs reproduce."""
+        """Returns whether text is read and split as in formats 1 and 2, so old runs reproduce."""
         return self.rules < Data.rules
 
 
@@ -98,7 +98,7 @@ class Softmax(Settings):
         return self.classes != 1
 
     def classes_for(self, words: int) -> int:
-        """A token costs a score for each class and each word of its own: least near √words."""
+        """Returns the number of classes. The default is near √words, where a token costs least."""
         return self.classes or round(1.5 * math.sqrt(words))
 
 
@@ -114,7 +114,7 @@ class Reg(Settings):
 
 @dataclasses.dataclass(frozen=True)
 class Loss(Settings):
-    """Without a name, a token's loss is −ln p."""
+    """Names the loss of a token, which is −ln p by default."""
 
     name: str | None = None
     args: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
@@ -140,7 +140,7 @@ class Optim(Settings):
 
 @dataclasses.dataclass(frozen=True)
 class DenseOptim(Settings):
-    """The optimiser of the first stage. Its keys are `Optim`'s, with defaults for a network."""
+    """Sets the first stage's optimiser. Its keys are `Optim`'s, with defaults for a network."""
 
     section = "dense.optim"
 
@@ -158,7 +158,7 @@ class DenseOptim(Settings):
 
 @dataclasses.dataclass(frozen=True)
 class Dense(Settings):
-    """With a size, scale × g(h)·e is added to every score. `docs/dense.md` describes it."""
+    """Sets the dense term, which adds scale × g(h)·e to every score. See `docs/dense.md`."""
 
     size: int = setting(0, at_least=0, at_most=MAX_DENSE_SIZE)
     encoder: str = "recurrent"
@@ -172,7 +172,7 @@ class Dense(Settings):
 
 @dataclasses.dataclass(frozen=True)
 class Baseline(Settings):
-    """With a name, the run is that smoother, of `features.order`, and no log-linear model."""
+    """Names a smoother, of `features.order`, to train in place of a log-linear model."""
 
     name: (
         Literal["additive", "interpolation", "absolute", "katz", "kneser_ney", "kneser_ney_cache"]
@@ -246,7 +246,7 @@ class Config(Settings):
 
     @functools.cached_property
     def explicit_keys(self) -> frozenset[str]:
-        """The keys that the user set, as opposed to those that came with a config file."""
+        """Returns the keys that the user set, as opposed to those that came with a config file."""
         return frozenset(key for key in self.flat() if not key.startswith("features.templates"))
 
     def mark_explicit(self, keys: Iterable[str]) -> Self:
@@ -262,7 +262,7 @@ class Config(Settings):
 
     @functools.cached_property
     def parts(self) -> dict[str, "Config"]:
-        """The whole config of each part of a mixture."""
+        """Returns the whole config of each part of a mixture."""
         parts, shared = {}, self.to_dict()
         del shared["mixture"]
         for name in self.mixture:
@@ -283,14 +283,14 @@ class Config(Settings):
         return dict(flatten(self.mixture[part], keep_empty=True))
 
     def flat(self) -> dict[str, Any]:
-        """A part that changes nothing has a key too."""
+        """Returns every value under its dotted key, with a key for a part that changes nothing."""
         return super().flat() | dict(flatten(self.mixture, "mixture.", keep_empty=True))
 
     def has_dense(self) -> bool:
         return self.dense.size > 0 and not self.baseline.name
 
     def paths(self) -> dict[str, tuple[str, ...]]:
-        """The files that it reads, by key."""
+        """Returns the files that it reads, by key."""
         data, names = self.data, ["train", "valid", "test", "vocabulary", "lexicon"]
         # An adapted model has its tokeniser from the old one.
         if data.tokenizer.endswith(SENTENCEPIECE_ENDING) and not self.reg.center:
@@ -303,13 +303,13 @@ class Config(Settings):
         return [path for paths in self.paths().values() for path in paths]
 
     def with_paths(self, change: Callable[[str], str]) -> "Config":
-        """A copy in which each of those has been changed. Standard input stays."""
+        """Returns a copy with `change` applied to each file's path, but not to standard input."""
         changed = {k: [x if x == "-" else change(x) for x in xs] for k, xs in self.paths().items()}
         paths = {key: xs if len(xs) > 1 else xs[0] for key, xs in changed.items()}
         return self.replace(paths).mark_explicit(self.explicit_keys)
 
     def outline(self, order: int) -> "Config":
-        """For a model that is made from this one's, and not trained. It cuts text the same way."""
+        """Returns the config of a model derived from this one's, with only its tokeniser."""
         data = Data(tokenizer=self.data.tokenizer, lowercase=self.data.lowercase)
         return Config(data, Features(order))
 
@@ -320,7 +320,7 @@ class Config(Settings):
 
     @functools.cached_property
     def kind(self) -> str:
-        """The kind of model that it trains, by its name in the table of `kinds.py`."""
+        """Returns the kind of model that it trains, by its name in the table of `kinds.py`."""
         if self.mixture or self.baseline.name:
             return "mixture" if self.mixture else "baseline"
         is_flat = self.softmax.classes == 1 and self.features.only_ngrams()
@@ -351,12 +351,12 @@ class Config(Settings):
         return bool(self.baseline.name or used.intersection(LEXICAL_ATTRIBUTES))
 
     def arguments(self) -> list[str]:
-        """The keys under `reg.args`, `optim.args` and `loss.args`."""
+        """Returns the keys under `reg.args`, `optim.args` and `loss.args`."""
         sections = {"reg": self.reg.args, "optim": self.optim.args, "loss": self.loss.args}
         return [f"{section}.args.{name}" for section, args in sections.items() for name in args]
 
     def unused_keys(self, keys: Iterable[str]) -> list[str]:
-        """Returns those of the keys that have no effect on this kind of run."""
+        """Returns those of the config keys that have no effect on this kind of run."""
         return [key for key in keys if not self.uses_key(key)]
 
     def across_lines(self) -> bool:

@@ -1,4 +1,4 @@
-"""A checksum of a user's function that also covers the constants and functions that it uses."""
+"""Computes a checksum of a user's function, and of the constants and functions that it uses."""
 
 import argparse
 import ast
@@ -30,7 +30,7 @@ _ACCEPTED: set[str] = set()
 
 
 def checksum(*functions: Callable[..., Any]) -> str:
-    """A digest of the first one's own source, a hyphen, and a digest of all that they use.
+    """Returns a digest of the first one's source, a hyphen, and a digest of all that they use.
 
     Format 1 stored the first digest alone, so compare two with `agree`.
     """
@@ -200,12 +200,12 @@ def _names(code: types.CodeType) -> Iterator[str]:
 
 
 def _imported(code: types.CodeType) -> list[str]:
-    """The modules that it imports as it runs."""
+    """Returns the modules that the code imports as it runs."""
     return [x.argval for x in dis.get_instructions(code) if x.opname == "IMPORT_NAME"]
 
 
 def _module_file(name: str) -> str:
-    """A digest of its file if it is the user's, and else its name."""
+    """Returns a digest of a user's module, or just the name of an installed one."""
     with contextlib.suppress(ImportError, ValueError, OSError, AttributeError, TypeError):
         origin = importlib.util.find_spec(name).origin  # type: ignore[union-attr]
         if origin and not (origin.startswith(_LIBRARY_FOLDERS) or name.startswith("loglin_jax")):
@@ -214,7 +214,7 @@ def _module_file(name: str) -> str:
 
 
 def _written(code: types.CodeType) -> set[str]:
-    """The globals, attributes and containers that it assigns to, unless it is a constructor."""
+    """Returns the globals, attributes and containers that code other than a constructor changes."""
     if code.co_name in ("__init__", "__post_init__", "<lambda>"):
         return set()
     try:

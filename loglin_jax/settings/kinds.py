@@ -1,4 +1,4 @@
-"""The one table of the kinds of model. Each class is named by its path, and imported on use."""
+"""Lists the kinds of model. Each class is named by its path, and imported on use."""
 
 import pkgutil
 from typing import Any, NamedTuple

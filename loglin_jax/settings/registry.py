@@ -1,4 +1,4 @@
-"""Users' own functions, such as features, penalties and encoders. Configs hold their names."""
+"""Registers users' functions, such as features, penalties and encoders, for configs to name."""
 
 import dataclasses
 import functools
@@ -118,7 +118,7 @@ def find(kind: str, name: str, built_in: Iterable[str] = ()) -> Registered:
 
 
 def checksums(config: Config) -> dict[str, str]:
-    """Of each registered function that the config uses."""
+    """Returns the checksum of each registered function that the config uses."""
     if config.mixture:
         return {k: x for part in config.parts.values() for k, x in checksums(part).items()}
     templates = config.features.templates.values()
@@ -133,7 +133,7 @@ def checksums(config: Config) -> dict[str, str]:
 
 @dataclasses.dataclass(frozen=True)
 class Bound:
-    """A function with its keyword arguments. Equal ones may share a compilation."""
+    """Holds a function with its keyword arguments. Equal ones may share a compilation."""
 
     label: str  # as in "penalty huber"
     function: Callable[..., Any]

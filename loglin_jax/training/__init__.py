@@ -1,1 +1,1 @@
-"""From a config to a task, to params, to a result. Start with `pipeline.py`."""
+"""Turns a config into a task, then params, then a result. Start reading at `pipeline.py`."""

@@ -1,4 +1,4 @@
-"""Training with an old model as the centre of the penalty: its config and its words."""
+"""Prepares the config and the corpus for training with an old model as the penalty's centre."""
 
 import dataclasses
 import hashlib
@@ -49,7 +49,7 @@ def _inherited(kind: str, old: Config) -> Config:
 
 
 def _load_checked(config: Config) -> Model:
-    """The old model, if the config has just its features."""
+    """Returns the old model, and refuses a config whose words or features differ from it."""
     kind, old_config = read_outline(str(config.reg.center))
     there, here = _inherited(kind, old_config).flat(), config.flat()
     words = [] if config.data.grow_vocabulary else ["data.vocabulary", "data.min_count"]
@@ -73,7 +73,7 @@ def _load_checked(config: Config) -> Model:
 
 
 def load_center(config: Config, corpus: Corpus) -> Model:
-    """The old model, over the corpus's vocabulary."""
+    """Returns the old model, extended to the corpus's vocabulary."""
     old = _load_checked(config)
     lm = old.log_linear
     if len(corpus.vocabulary) > len(lm.vocabulary) or isinstance(lm, BackoffModel):
@@ -84,7 +84,7 @@ def load_center(config: Config, corpus: Corpus) -> Model:
 def load_corpus_to_adapt(
     config: Config, sentences: Mapping[str, Iterable[str]] | None = None
 ) -> Corpus:
-    """The texts, numbered by the old model's vocabulary, and any words that join it."""
+    """Returns the texts, numbered by the old model's vocabulary and any words that join it."""
     old = _load_checked(config)
     notes = _on_seen_text(config, old, sentences or {})
     tokenizer = Tokenizer.of(config.data, old.lm.tokenizer.sentencepiece)

@@ -1,4 +1,4 @@
-"""Choosing one number on validation data, by trial fits: an open strength, or a dense scale."""
+"""Chooses one number on validation data, by trial fits: an open strength, or a dense scale."""
 
 import functools
 import math

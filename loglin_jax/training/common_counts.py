@@ -1,4 +1,4 @@
-"""The n-grams of a long text that cutoffs keep, without ever holding all the others."""
+"""Counts the n-grams of a long text that cutoffs keep, without ever holding all the others."""
 
 from collections.abc import Callable, Iterator
 
@@ -16,13 +16,13 @@ from loglin_jax.text.corpus import Corpus
 
 
 class CommonCounts:
-    """It goes through the shards twice, since Kneser-Ney and a cap need the whole text's counts.
+    """Counts a text in two passes over its shards, since Kneser-Ney and a cap need all its counts.
 
     The figures are those that `Counts` would give, had it the memory.
     """
 
     def __init__(self, corpus: Corpus, features: Features, check: Callable[[int], None]) -> None:
-        """`check` is told how many n-grams there will be, and may refuse."""
+        """Counts the n-grams. `check` is told how many will be kept, and may refuse."""
         self.corpus, self._order, words = corpus, features.order, len(corpus.vocabulary)
         self._ranges = shards.ranges_of(corpus.train)
         unigrams, overall, by_count = self._count_overall()
@@ -56,7 +56,7 @@ class CommonCounts:
             yield index_ngrams(tokens.ngrams(positions, self._order), tokens.bos_id, self._order)
 
     def _count_overall(self) -> tuple[np.ndarray, smoothers.Overall, list[dict[int, int]]]:
-        """The words' counts; Kneser-Ney's; and for each order, how many n-grams have each count."""
+        """Returns the words' counts, Kneser-Ney's statistics, and each order's counts of counts."""
         words = len(self.corpus.vocabulary)
         unigrams, preceded = np.zeros((2, words), np.int64)
         counts_of_counts = np.zeros((self._order, 4), np.int64)
@@ -99,7 +99,7 @@ class _Cutoffs:
 
 
 class _IndistinctCounter:
-    """Distinct n-grams of the text have the same features if their longest one is the same."""
+    """Counts the text's n-grams that share their longest feature, and so have equal features."""
 
     def __init__(self, words: int) -> None:
         self._by_unigram, self._alone, self._all = np.zeros(words, np.int64), 0, 0

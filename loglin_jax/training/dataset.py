@@ -1,18 +1,18 @@
-"""What training needs to know of its data, whether that is a corpus of texts or anything else."""
+"""Defines what training needs to know of its data, whether that is a corpus or anything else."""
 
 from collections.abc import Callable, Mapping, Sized
 from typing import Any, Protocol
 
 
 class Dataset(Protocol):
-    """Examples in splits. Each split has a length, and `weights` unless each example counts 1."""
+    """Holds examples in splits. Each has a length, and `weights` unless each example counts 1."""
 
     @property
     def train(self) -> Any: ...
 
     @property
     def held_out(self) -> Mapping[str, Any]:
-        """The splits `valid` and `test`, as far as it has them."""
+        """Returns the splits `valid` and `test`, as far as it has them."""
 
     @property
     def whole(self) -> "Callable[[], Dataset] | None":
@@ -20,15 +20,15 @@ class Dataset(Protocol):
 
     @property
     def vocabulary(self) -> Sized:
-        """The outputs that can be predicted."""
+        """Returns the outputs that can be predicted."""
 
     @property
     def size(self) -> int:
-        """How many examples were seen in training."""
+        """Returns how many examples were seen in training."""
 
     @property
     def total_weight(self) -> float:
-        """How much they count in the loss: N."""
+        """Returns N, which is how much the training examples count in the loss."""
 
     @property
     def checksums(self) -> dict[str, str]: ...

@@ -1,4 +1,4 @@
-"""From a task to its fitted params: choosing the algorithm, and handing it what it uses.
+"""Fits a task's params, by choosing the algorithm and handing it what it uses.
 
 The algorithms find the change δ from the penalty's centre θ₀: they minimise loss(θ₀ + δ) + R(δ).
 The centre is zero, unless a model is adapted.

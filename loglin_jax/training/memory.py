@@ -1,4 +1,4 @@
-"""Estimating memory before it is allocated, so that a run that cannot fit is refused early.
+"""Estimates memory before it is allocated, so that a run that cannot fit is refused early.
 
 The figures are bytes, rounded from the measured peaks in `docs/speed.md`.
 """
@@ -31,7 +31,7 @@ USED_SHARE, MOST_TOGETHER = 0.7, 16
 
 
 class Estimate(NamedTuple):
-    """The bytes that a fit needs."""
+    """Holds the bytes that a fit needs."""
 
     fixed: float
     per_weight: float

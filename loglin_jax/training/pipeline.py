@@ -1,4 +1,4 @@
-"""A whole run, from a config to a trained model and its figures. `Pipeline.run` has the steps."""
+"""Does a whole run, from a config to a model and its figures. `Pipeline.run` has the steps."""
 
 import dataclasses
 import math
@@ -79,7 +79,7 @@ def trainer_class(config: Config) -> type[Trainer]:
 
 
 class RunRecord(NamedTuple):
-    """All that a run reports, besides its model."""
+    """Holds all that a run reports, besides its model."""
 
     result: Result
     curve: list[Step]

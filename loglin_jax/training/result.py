@@ -1,4 +1,4 @@
-"""The figures of one run: what `result.json` holds."""
+"""Defines the figures of one run, which `result.json` holds."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -26,7 +26,7 @@ class HeldOut:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Final:
-    """The figures of a second fit, on all the text, whose model is the one that is saved."""
+    """Holds the figures of a second fit, on all the text, whose model is the one that is saved."""
 
     train_tokens: int
     log_likelihood: float  # of that text, in nats
@@ -46,7 +46,7 @@ class Final:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Result:
-    """All its figures but `final` are of a fit that never saw the validation text."""
+    """Holds a run's figures. All but `final` are of a fit that never saw the validation text."""
 
     # None for a baseline or a mixture, which has no J.
     objective: float | None = None  # J, in nats per token

@@ -1,4 +1,4 @@
-"""What a run records as it goes: one curve through all its stages, and its unfinished work."""
+"""Records a run as it goes: one curve through all its stages, and its unfinished work."""
 
 import contextlib
 import dataclasses

@@ -1,4 +1,4 @@
-"""Finding the weakest L1 that leaves at most so many non-zero weights."""
+"""Finds the weakest L1 that leaves at most so many non-zero weights."""
 
 import functools
 import math

@@ -1,4 +1,4 @@
-"""Finding every template's penalties at once, on validation text."""
+"""Finds every template's penalties at once, on validation text."""
 
 import contextlib
 import re
@@ -37,7 +37,7 @@ def method_for(config: Config) -> str:
 
 
 def movable(config: Config, penalties: Sequence[str]) -> np.ndarray:
-    """[2, templates] marks the strengths that are above zero and, if any are, named.
+    """Returns a [2, templates] mask of the strengths that are above zero and, if any are, named.
 
     A name is `l1`, `l2`, a template's, or both, as in `ngram3.l2`.
     """
@@ -59,7 +59,7 @@ def movable(config: Config, penalties: Sequence[str]) -> np.ndarray:
 
 
 def tune(task_of: TaskOf, config: Config, moving: np.ndarray, trials: int, trial: Trial) -> Config:
-    """The config with the lowest validation loss of at most `trials`."""
+    """Returns the config with the lowest validation loss among at most `trials`."""
     tried: list[tuple[float, Config]] = []
 
     def attempt(strengths: np.ndarray, measure: Measure) -> tuple[float, np.ndarray]:
@@ -78,12 +78,12 @@ def tune(task_of: TaskOf, config: Config, moving: np.ndarray, trials: int, trial
 
 
 def strengths_of(config: Config) -> np.ndarray:
-    """[2, templates] the l1 and the l2 of each template."""
+    """Returns the l1 and the l2 of each template, as [2, templates]."""
     return np.array(list(config.strengths().values())).T
 
 
 def with_strengths(config: Config, strengths: np.ndarray) -> Config:
-    """`reg` is set to 1, so that each multiplier is the penalty itself."""
+    """Returns the config with these strengths as its multipliers, and so with `reg` set to 1."""
     changes: dict[str, Any] = {"reg.l1": float(strengths[0].any()), "reg.l2": 1}
     for name, (l1, l2) in zip(config.features.templates, strengths.T, strict=True):
         changes[f"features.templates.{name}.l1"] = l1
@@ -92,7 +92,7 @@ def with_strengths(config: Config, strengths: np.ndarray) -> Config:
 
 
 def validation_gradient(task_of: TaskOf, config: Config) -> tuple[float, np.ndarray]:
-    """The validation loss per token at the optimum, and its [2, templates] slopes in l1 and l2.
+    """Returns the optimum's validation loss per token, and its [2, templates] slopes in l1 and l2.
 
     The non-zero weights satisfy ∇loss + l1 sign θ + l2 θ = 0. Differentiating that gives, with
     v = (Hessian + l2)⁻¹ ∇validation loss, the slopes −Σ v sign θ and −Σ v θ over each template.
@@ -111,7 +111,7 @@ def validation_gradient(task_of: TaskOf, config: Config) -> tuple[float, np.ndar
 def _follow_gradient(
     task_of: TaskOf, config: Config, moving: np.ndarray, attempt: Callable[..., Any]
 ) -> None:
-    """L-BFGS-B over l1, which may reach zero, and the logarithm of l2, which may not."""
+    """Runs L-BFGS-B over l1, which may reach zero, and the logarithm of l2, which may not."""
     start = strengths_of(config)
     l1, l2 = start[0, moving[0]], start[1, moving[1]]
 
@@ -136,7 +136,7 @@ def _follow_gradient(
 def _solve_hessian(
     loss: Evaluate, weights: np.ndarray, penalty: Penalty, valid_gradient: np.ndarray
 ) -> Any:
-    """Conjugate gradients over the weights that L1 leaves free."""
+    """Returns (Hessian + l2)⁻¹ `valid_gradient` over L1's free weights, by conjugate gradients."""
     free = (weights != 0) | np.equal(penalty.l1, 0)
     _, gradient, curvature = loss(jax.device_put(weights))
     damping = jax.device_put(np.where(free, penalty.l2, np.inf).astype(np.float64))
@@ -167,7 +167,7 @@ def _precondition(curvature: Any, v: jax.Array, damping: jax.Array) -> Any:
 def _rescale(
     task_of: TaskOf, config: Config, moving: np.ndarray, attempt: Callable[..., Any]
 ) -> None:
-    """For training that stops short of the optimum, where that derivative does not hold.
+    """Searches by rescaling, for training that stops short of the optimum and so has no gradient.
 
     If validation text would like a template's weights scaled down, its penalties go up, and the
     other way about. A trial that does worse is taken back, and the next step is shorter.
@@ -184,7 +184,7 @@ def _rescale(
 
 
 def _wanted_scales(task_of: TaskOf, config: Config) -> tuple[float, np.ndarray]:
-    """The validation loss, and the factors on each template's weights that would lower it most."""
+    """Returns the validation loss, and the factors on the templates' weights that minimise it."""
     task = task_of(config)
     weights, size = _fitted_change(task), task.num_tokens("valid")
     validation = fitting.loss_of_change(task.with_plain_loss(), "valid")

@@ -1,1 +1,1 @@
-"""The `Task` interface, and its kinds: nested, general, and the first stage of a dense term."""
+"""Defines `Task` and its kinds: nested, general, and the first stage of a dense term."""

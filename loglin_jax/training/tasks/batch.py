@@ -1,4 +1,4 @@
-"""A batch: what a task's pure functions take besides the params."""
+"""Defines a batch: what a task's pure functions take besides the params."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ Offsets = Mapping[str, Array] | None
 
 
 class Batch(NamedTuple):
-    """Some tokens of a text, padded to a fixed number."""
+    """Holds some tokens of a text, padded to a fixed number."""
 
     words: Array  # [tokens] each one's place in the vocabulary
     history: Array  # [tokens, history] the words before it, latest first; <s> fills the rest

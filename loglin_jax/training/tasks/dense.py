@@ -1,4 +1,4 @@
-"""The first stage of a model with a dense term: that term alone, on top of the unigrams.
+"""Defines the first stage of a model with a dense term: that term alone, on top of the unigrams.
 
 Sparse weights learn the training text by heart within an epoch. Trained beside them, a dense term
 would have nothing left to learn from.

@@ -1,4 +1,4 @@
-"""The task of any templates, flat or factored, which goes chunk by chunk."""
+"""Defines the task of any templates, flat or factored, which goes chunk by chunk."""
 
 import copy
 import functools
@@ -47,7 +47,7 @@ _dense_scores = jax.jit(dense.scores, static_argnums=1)
 
 
 class GeneralTask(Task):
-    """It starts from the unigrams, or from an `old` model, whose features it then has too.
+    """Fits any templates, from the unigrams or from an `old` model, whose features it then has.
 
     A piece of a step is a *round*: a list with a chunk for each device.
     """

@@ -1,4 +1,4 @@
-"""The loss, the penalty and the optimiser that a config names, found and given their arguments."""
+"""Finds the loss, the penalty and the optimiser that a config names, and binds their arguments."""
 
 import dataclasses
 import functools

@@ -1,4 +1,4 @@
-"""The task of flat n-grams, whose whole text is one batch and costs one pass over the features."""
+"""Defines the task of flat n-grams, whose whole text costs one pass over the features."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -32,7 +32,7 @@ from loglin_jax.training.tasks.weight_info import WeightInfo
 
 
 class NestedTask(Task):
-    """It starts from Kneser-Ney, or from an `old` model, whose n-grams it then has too."""
+    """Fits flat n-grams, from Kneser-Ney or from an `old` model, whose n-grams it then has too."""
 
     corpus: Corpus
 

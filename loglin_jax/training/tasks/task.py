@@ -1,4 +1,4 @@
-"""The interface of a task: indexed data, with pure functions of params and a batch."""
+"""Defines the interface of a task: indexed data, with pure functions of params and a batch."""
 
 import abc
 import copy
@@ -35,7 +35,7 @@ from loglin_jax.training.tasks.weight_info import WeightInfo
 
 
 class TrainingFigures(NamedTuple):
-    """What some params give on the training data."""
+    """Holds what some params give on the training data."""
 
     nats: float  # −Σ ln p
     loss: float  # the same, unless the config names a loss
@@ -44,7 +44,7 @@ class TrainingFigures(NamedTuple):
 
 
 class Task(abc.ABC):
-    """Get one from `prepare`. `docs/tasks.md` describes it.
+    """Holds indexed data and its objective. Get one from `prepare`; see `docs/tasks.md`.
 
         J = (Σ over the training batches of loss(params, batch) + penalty(params)) / num_tokens()
 
@@ -187,7 +187,7 @@ class Task(abc.ABC):
 
     @property
     def center(self) -> np.ndarray | None:
-        """The weights that the penalty pulls towards, unless they are zero."""
+        """Returns the weights that the penalty pulls towards, unless they are zero."""
         return self.start["sparse"] if self.config.reg.center else None
 
     def solver(self, convex: bool) -> optax.GradientTransformationExtraArgs:

@@ -1,4 +1,4 @@
-"""What a penalty may know about each weight."""
+"""Defines what a penalty may know about each weight."""
 
 import dataclasses
 import functools
@@ -14,7 +14,7 @@ from loglin_jax.features.spans import Span
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class WeightInfo:
-    """A description of the weights. Each array has a number for each, and is made when needed."""
+    """Describes the weights. Each array has a number for each weight, and is made when needed."""
 
     spans: list[Span]
     find_contexts: Callable[[], np.ndarray]
@@ -28,33 +28,33 @@ class WeightInfo:
 
     @functools.cached_property
     def templates(self) -> tuple[str, ...]:
-        """The templates' names."""
+        """Returns the templates' names."""
         return tuple(dict.fromkeys(span.template for span in self.spans))
 
     @functools.cached_property
     def template(self) -> np.ndarray:
-        """The place of its template in `templates`."""
+        """Returns the place of each weight's template in `templates`."""
         places = np.array([self.templates.index(span.template) for span in self.spans], np.int32)
         return _fixed(np.repeat(places, [span.size for span in self.spans]))
 
     @functools.cached_property
     def context(self) -> np.ndarray:
-        """A number shared by the weights of one template and softmax that ask the same history."""
+        """Returns each weight's context number. Contexts differ between templates and softmaxes."""
         return _fixed(self.find_contexts())
 
     @functools.cached_property
     def count(self) -> np.ndarray:
-        """For how many training tokens its feature fired."""
+        """Returns for how many training tokens each weight's feature fired."""
         return _fixed(self.find_counts())
 
     @functools.cached_property
     def suffix(self) -> np.ndarray:
-        """The weight of the longest shorter n-gram that it ends in; or else its own number."""
+        """Returns the number of each n-gram's longest listed suffix, or else its own number."""
         return _fixed(self.find_suffixes())
 
     @functools.cached_property
     def exists(self) -> np.ndarray:
-        """0 for the place of an n-gram that was cut off, whose weight is always zero; else 1."""
+        """Returns 1 for each weight, but 0 for an n-gram that was cut off and so stays at zero."""
         return _fixed(np.bincount(self.gaps, minlength=len(self)) == 0)
 
     # The rest is not public.
@@ -64,12 +64,12 @@ class WeightInfo:
 
     @functools.cached_property
     def context_groups(self) -> Groups:
-        """A group for each context, weighed by the root of its size, like its chance norm."""
+        """Returns a group for each context, scaled by √size, as the norm of random weights is."""
         return _on_device(self.context[None], np.sqrt(np.bincount(self.context, self.exists)))
 
     @functools.cached_property
     def suffix_groups(self) -> Groups:
-        """A group for each n-gram: itself, and all the longer ones that end in it."""
+        """Returns a group for each n-gram: itself, and all the longer ones that end in it."""
         ngrams = [span for span in self.spans if span.ngram_order]
         orders = np.repeat([span.ngram_order for span in ngrams], [span.size for span in ngrams])
         reached, levels = np.arange(len(orders)), []

@@ -1,1 +1,1 @@
-"""A trainer for each kind of model, which knows how to read, index, train and evaluate it."""
+"""Defines a trainer for each kind of model, which reads, indexes, trains and evaluates it."""

@@ -1,4 +1,4 @@
-"""The trainer of the smoothers that log-linear models are compared with."""
+"""Trains the smoothers that log-linear models are compared with."""
 
 from loglin_jax.features.templates.attributes import check_templates
 from loglin_jax.models.cache_model import CacheModel

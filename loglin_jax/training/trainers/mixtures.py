@@ -1,4 +1,4 @@
-"""The trainer of a mixture: each part is trained in turn, and validation text weighs them."""
+"""Trains each part of a mixture in turn, and weighs the parts on validation text."""
 
 import contextlib
 import dataclasses

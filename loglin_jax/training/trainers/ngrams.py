@@ -1,4 +1,4 @@
-"""The trainer of flat n-grams, by the nested path."""
+"""Trains flat n-grams, by the nested path."""
 
 from loglin_jax.settings.config import Config
 from loglin_jax.training.tasks.nested import NestedTask

@@ -1,4 +1,4 @@
-"""The trainer of any templates, by the general path, after the stages of any dense term."""
+"""Trains any templates, by the general path, after the stages of any dense term."""
 
 import contextlib
 import hashlib
@@ -50,7 +50,7 @@ class TemplateTrainer(TextTrainer):
         self.indexed = GeneralTask(config, self.corpus, old, attributes, self.processes)
 
     def last_stage(self, config: Config, log: RunLog, chosen: Chosen) -> Stage:
-        """Also trains and fixes any dense term, and chooses its scale."""
+        """Returns the last fit's task, after training any dense term and choosing its scale."""
         if term := self.indexed.dense:  # of the model that is adapted
             stage = super().last_stage(config, log, chosen)
             return stage._replace(figures={"dense_scale": round(term.scale, 6)})

@@ -1,4 +1,4 @@
-"""What the trainers of language models share: reading texts, and comparing with Kneser-Ney."""
+"""Reads texts and compares with Kneser-Ney, for all the trainers of language models."""
 
 import dataclasses
 from collections.abc import Iterable, Mapping

@@ -1,4 +1,4 @@
-"""The interface of a trainer, and how one trains a model that is fitted through a task."""
+"""Defines the interface of a trainer, and how one trains a model that is fitted through a task."""
 
 import abc
 import json
@@ -29,7 +29,7 @@ Chosen = Mapping[str, Any]
 
 
 class Trained(NamedTuple):
-    """A model, and what training found out on the way to it."""
+    """Holds a model, and what training found out on the way to it."""
 
     model: Any
     nats: float  # −Σ ln p of the training data
@@ -39,7 +39,7 @@ class Trained(NamedTuple):
 
 
 class Stage(NamedTuple):
-    """The task of the last fit, and what was settled on the way to it."""
+    """Holds the task of the last fit, and what was settled on the way to it."""
 
     task: Task
     notes: tuple[str, ...]
