@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import loglin_jax as ll
 from loglin_jax.core import encoders
-from loglin_jax.core.dense import History, dropping
+from loglin_jax.core.dense import History, make_dropout
 from loglin_jax.features.batching import dense_inputs
 from loglin_jax.features.batching.unpadded_chunks import Outputs
 from loglin_jax.models import named_encoders
@@ -217,7 +217,7 @@ def test_the_recurrence_is_that_of_a_plain_loop(length):
 
 
 def test_dropout_keeps_the_mean_and_draws_afresh():
-    dropout, ones = dropping(jax.random.key(0), 0.25), np.ones((201, 199), np.float32)
+    dropout, ones = make_dropout(jax.random.key(0), 0.25), np.ones((201, 199), np.float32)
     first, second = np.asarray(dropout(ones)), np.asarray(dropout(ones))
     assert [first.mean(), np.mean(first == 0)] == pytest.approx([1, 0.25], abs=0.01)
     assert np.mean((first == 0) & (second == 0)) == pytest.approx(0.25**2, abs=0.01)
