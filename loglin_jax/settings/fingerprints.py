@@ -157,7 +157,7 @@ class _Describer:
         if isinstance(value, types.FunctionType) and hasattr(value, "__wrapped__"):
             # A wrapper borrows its module's name, so only its file tells.
             return not value.__code__.co_filename.startswith(_LIBRARY_FOLDERS)
-        module = value.__name__ if inspect.ismodule(value) else value.__module__
+        module = value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", None)
         package = str(module).partition(".")[0]
         if package in (self._package, "loglin_jax"):
             return package == self._package

@@ -94,6 +94,14 @@ def test_any_change_to_what_it_uses_changes_the_checksum(define, old, new):
     assert fingerprints.checksum(define(old, new)) != fingerprints.checksum(define())
 
 
+def test_a_function_may_use_an_enum(define):
+    def with_enum(value):
+        code = f"import enum\nclass Tag(enum.StrEnum):\n    A = {value!r}\nLATER = Tag.A"
+        return fingerprints.checksum(define("LATER = 15", code))
+
+    assert with_enum("a") == with_enum("a") != with_enum("b")
+
+
 def test_the_folder_the_process_memos_and_unused_names_do_not(define):
     fingerprints.checksum(define("13", "99"))  # nor does a version that was defined earlier
     function = define()
