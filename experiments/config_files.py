@@ -1,4 +1,4 @@
-"""Finding a config by name or path, and turning it into the library's dataclasses."""
+"""Finds a config by name or path, and turns it into the library's dataclasses."""
 
 import contextlib
 import importlib
@@ -23,7 +23,7 @@ def shipped_configs() -> dict[str, Path]:
 
 
 def load_config(name_or_path: PathLike, changes: Mapping[str, Any] | None = None) -> Config:
-    """A shipped config, a Python file with `get_config()`, or a run's `config.json`.
+    """Loads a shipped config, a Python file with `get_config()`, or a run's `config.json`.
 
     `changes` gives new values for dotted keys, as in `{"reg.l2": 0.3}`.
     """
@@ -40,7 +40,7 @@ def load_config(name_or_path: PathLike, changes: Mapping[str, Any] | None = None
         if path.suffix == ".json":
             values = json.loads(path.read_text("utf-8-sig"))
         else:
-            values = _run_config_file(path, [argument] * bool(marker))
+            values = _run_config_file(path, [argument] if marker else [])
         values = dict(values)
     except Exception as error:  # the file is the user's own code
         raise InputError(
@@ -56,7 +56,11 @@ def load_config(name_or_path: PathLike, changes: Mapping[str, Any] | None = None
             ).to_dict()
     config = Config.from_dict(values, changes)
     # The changes may switch off its other keys, but whoever names a file means it to be used.
-    return config.asking([*config.asked, *config.paths()]) if path.suffix == ".py" else config
+    return (
+        config.mark_explicit([*config.explicit_keys, *config.paths()])
+        if path.suffix == ".py"
+        else config
+    )
 
 
 def _run_config_file(path: Path, arguments: list[str]) -> Mapping[str, Any]:

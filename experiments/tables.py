@@ -10,7 +10,7 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-from loglin_jax.formats.delimited import guarded
+from loglin_jax.formats.tables import guarded
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.runtime.files import text_writer
 
@@ -50,6 +50,13 @@ def as_text(rows: Sequence[Mapping[str, str]], left: Container[str] = ()) -> str
 
 def _width(text: str) -> int:
     return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in text)
+
+
+def by_sign(number: float, positive: str, negative: str) -> str:
+    """Returns the label for the number's sign. Zero has no label."""
+    if number > 0:
+        return positive
+    return negative if number < 0 else ""
 
 
 def is_number(value: Any) -> bool:

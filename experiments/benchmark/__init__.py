@@ -1,4 +1,4 @@
-"""Our speed beside that of other tools, on the same text and the same machine."""
+"""Measures our speed beside that of other tools, on the same text and the same machine."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -16,7 +16,7 @@ from .timing import race
 JOBS = {job.__name__: job for job in (*training_jobs.JOBS, *scoring_jobs.JOBS)}
 RECORD = "benchmark.json"
 # The others take minutes for each run.
-USUAL_JOBS = "train", "fit", "general_l2", "general_l1", "score", "gradient"
+USUAL_JOBS = "train", "fit", "general_l2", "general_l1", "score"
 
 
 def benchmark(
@@ -45,7 +45,7 @@ def benchmark(
 
 
 def as_text(job: dict[str, Any]) -> str:
-    """A ratio is to the first row's time. > marks one that gave up before the goal."""
+    """Returns a job's table, with times relative to the first row's. > marks one that gave up."""
     table = []
     for row in job["rows"]:
         over, rate = "" if row["reached"] else "> ", row.get("words_per_second")

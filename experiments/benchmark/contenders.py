@@ -1,4 +1,4 @@
-"""What the benchmark's jobs share."""
+"""Defines what the benchmark's jobs share."""
 
 import dataclasses
 import importlib.util
@@ -16,7 +16,7 @@ class Contenders:
     gave_up: list[dict[str, Any]] = dataclasses.field(default_factory=list)  # rows, timed already
 
     def has(self, module: str, package: str) -> bool:
-        """Whether a peer is installed. If not, it notes so."""
+        """Returns whether a peer is installed, and adds a note if it is not."""
         if importlib.util.find_spec(module) is None:
             self.notes.append(f"{package} is skipped. Install it with: pip install {package}")
         return importlib.util.find_spec(module) is not None
@@ -25,12 +25,12 @@ class Contenders:
 @dataclasses.dataclass(frozen=True)
 class Bench(Lab):
     def training(self, name: str, changes: dict[str, Any] | None = None, **more: Any) -> Call:
-        """It leaves the model in the folder, as NAME.npz."""
+        """Returns a call that trains a shipped config, and leaves NAME.npz in the folder."""
         config = self.config(name, changes or {}).to_dict()
         return Call("commands", "train", {"config": config, "workdir": self.folder / name, **more})
 
     def model(self, name: str) -> Path:
-        """Trained now, unless another job has left it."""
+        """Returns the path of a config's model, which is trained unless another job has left it."""
         if not (path := self.folder / f"{name}.npz").exists():
             self.training(name).run()
         return path
@@ -39,15 +39,18 @@ class Bench(Lab):
         """Returns a command on a shipped config, in a fresh folder."""
         data = self.config(name, {}).data
         texts = {split: getattr(data, split) for split in ("train", "valid", "test")}
-        own = [f"--config.data.{split}={paths[0]}" for split, paths in texts.items() if paths]
-        arguments = {"arguments": [verb, f"--config={name}", *own, *flags], "folder": self.folder}
+        text_flags = [
+            f"--config.data.{split}={paths[0]}" for split, paths in texts.items() if paths
+        ]
+        arguments = {
+            "arguments": [verb, f"--config={name}", *text_flags, *flags],
+            "folder": self.folder,
+        }
         return Call("commands", "into_folder", arguments)
 
     def held_out(self, words: int) -> Path:
-        path, sources = (
-            self.folder / f"{words}.txt",
-            [self.text("ptb", x) for x in ("valid", "test")],
-        )
+        path = self.folder / f"{words}.txt"
+        sources = [self.text("ptb", x) for x in ("valid", "test")]
         size = words // 100 if self.miniature else words
         Call("texts", "repeated", {"sources": sources, "words": size, "path": path}).run()
         return path

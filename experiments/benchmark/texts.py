@@ -1,4 +1,4 @@
-"""The texts that the benchmark makes from the named corpora."""
+"""Makes the benchmark's texts from the named corpora."""
 
 import collections
 import gzip
@@ -18,7 +18,7 @@ READERS, STEPS, JUMPS = 2000, 500, 0.4  # so many read side by side, and jump af
 
 
 def repeated(sources: list[str], words: int, path: str) -> dict[str, Any]:
-    """The lines of the sources, over and over, until they have so many words."""
+    """Writes the lines of the sources, over and over, until they have so many words."""
     lines = [line.split() for s in sources for line in Path(s).read_text("utf-8").splitlines()]
     kept = []
     for line in itertools.cycle(filter(None, lines)):
@@ -30,7 +30,10 @@ def repeated(sources: list[str], words: int, path: str) -> dict[str, Any]:
 
 
 def ten_million(folder: str) -> dict[str, Any]:
-    """Three corpora and a dictionary: all of it, an even tenth, validation text and a word list."""
+    """Joins three corpora and a dictionary into ten million words.
+
+    It writes the whole text, an even tenth of it, a validation text and a word list.
+    """
     files = [
         (name, f"{split}.txt")
         for name in ("ptb", "wikitext2", "pd98")
@@ -56,7 +59,7 @@ def ten_million(folder: str) -> dict[str, Any]:
 
 
 def hundred_million(folder: str) -> dict[str, Any]:
-    """Spliced from the ten million. A reader of that text now and then jumps to a like word.
+    """Splices a long text from the ten million words, by jumping between equal words at random.
 
     So every bigram is real, and new longer n-grams keep turning up, as they do in real text.
     """
@@ -64,18 +67,14 @@ def hundred_million(folder: str) -> dict[str, Any]:
     with open(Path(folder, "whole.txt"), encoding="utf-8") as file:
         ids = np.fromiter((numbers[x] for line in file for x in [*line.split(), "\n"]), np.int32)
     counts, by_word = np.bincount(ids), np.argsort(ids, kind="stable")
-    firsts, words, rng = (
-        np.cumsum(counts) - counts,
-        np.array(list(numbers), object),
-        np.random.default_rng(0),
-    )
+    firsts = np.cumsum(counts) - counts
+    words = np.array(list(numbers), object)
+    rng = np.random.default_rng(0)
     with text_writer(Path(folder, "spliced.txt")) as spliced:
         written = 0
         while written < 100_000_000:
-            places, read = (
-                rng.integers(len(ids), size=READERS),
-                np.empty((STEPS, READERS), np.int32),
-            )
+            places = rng.integers(len(ids), size=READERS)
+            read = np.empty((STEPS, READERS), np.int32)
             for step in range(STEPS):
                 read[step] = here = ids[places]
                 jumps = np.flatnonzero(rng.random(READERS) < JUMPS)

@@ -1,4 +1,4 @@
-"""`compare`."""
+"""Defines the command `compare`."""
 
 import math
 from typing import TYPE_CHECKING
@@ -40,11 +40,11 @@ def compare(given: Given, changes: Changes) -> int:
         }
         for label, path, x, bits in zip(("first", "second"), *figures, strict=True)
     ]
-    parts = [tables.as_text(rows, ["model"]), "\n".join([_verdict(found), *found.notes])]
+    sections = [tables.as_text(rows, ["model"]), "\n".join([_verdict(found), *found.notes])]
     templates = found.templates[:top] + [x for x in found.templates[top:] if x.name == "the rest"]
     listed = {"word": found.tokens, "by frequency": found.frequencies, "template": templates}
-    parts += [_table(*pair) for pair in listed.items() if pair[1] and found.tokens]
-    show(given, found, "\n\n".join(parts))
+    sections += [_table(*pair) for pair in listed.items() if pair[1] and found.tokens]
+    show(given, found, "\n\n".join(sections))
     return 0
 
 
@@ -53,7 +53,7 @@ def _verdict(found: "Comparison") -> str:
         return "There is no difference."
     size, sign = abs(found.difference), math.copysign(1, found.difference)
     low, high = sorted(sign * x for x in found.interval)
-    share = f", or {-math.expm1(-size):.2%} of perplexity" * found.unit.startswith("nats")
+    share = f", or {-math.expm1(-size):.2%} of perplexity" if found.unit.startswith("nats") else ""
     lead = f"The {'first' if sign < 0 else 'second'} is better by {size:.4f} {found.unit}{share}."
     if significance.TOO_FEW in found.notes:
         return lead
@@ -63,12 +63,12 @@ def _verdict(found: "Comparison") -> str:
     )
 
 
-def _table(heading: str, parts: "list[Contribution]") -> str:
+def _table(heading: str, contributions: "list[Contribution]") -> str:
     rows = [
-        {heading: part.name}
-        | ({} if heading == "template" else {"tokens": f"{part.tokens:,}"})
-        | {"nats per token": f"{abs(part.nats):.4f}"}
-        | {"in favour of": "the first" if part.nats < 0 else "the second" * (part.nats > 0)}
-        for part in parts
+        {heading: each.name}
+        | ({} if heading == "template" else {"tokens": f"{each.tokens:,}"})
+        | {"nats per token": f"{abs(each.nats):.4f}"}
+        | {"in favour of": tables.by_sign(each.nats, "the second", "the first")}
+        for each in contributions
     ]
     return tables.as_text(rows, ["in favour of"])

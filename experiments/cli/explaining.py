@@ -1,4 +1,4 @@
-"""`explain` and `inspect`."""
+"""Defines the commands `explain` and `inspect`."""
 
 import math
 import sys
@@ -58,9 +58,9 @@ def _explanation_text(found: "Explanation", top: int | None) -> str:
 def _parts_text(found: "Explanation", top: int | None) -> str:
     sections, rows = [], []
     for part in found.parts:
-        if own := part.explanation:
-            lacks = f", which lacks {found.word}" * (own.word != found.word)
-            table = _parts_text(own, top) if own.parts else _features_text(own, top)
+        if inner := part.explanation:
+            lacks = f", which lacks {found.word}" if inner.word != found.word else ""
+            table = _parts_text(inner, top) if inner.parts else _features_text(inner, top)
             sections.append(f"{part.name}{lacks}:\n{table}")
         rows.append(
             {"part": part.name, "weight": f"{part.weight:.4f}"}
@@ -75,14 +75,14 @@ def _features_text(found: "Explanation", top: int | None) -> str:
     rows = [
         _feature_row(feature, factored)
         | {"value": f"{feature.value:.4g}", "adds": f"{feature.contribution:+.4f}"}
-        | {"direction": up if feature.contribution > 0 else down * (feature.contribution < 0)}
+        | {"direction": tables.by_sign(feature.contribution, up, down)}
         for feature in found.features[:top]
     ]
     rest = found.features[len(rows) :]
     sums = {f"{len(rest)} more features": sum(f.contribution for f in rest)} if rest else {}
     for softmax, log_z in found.ln_normalisers.items():
         sums[f"− ln Z of the {softmax} softmax" if factored else "− ln Z"] = 0 - log_z
-    sums[f"= ln p({word})" + f" − ln p({rival})" * bool(rival)] = found.ln_prob
+    sums[f"= ln p({word}) − ln p({rival})" if rival else f"= ln p({word})"] = found.ln_prob
     blank = dict.fromkeys(rows[0] if rows else ["feature", "adds"], "")
     rows += [blank | {"feature": name, "adds": f"{amount:+.4f}"} for name, amount in sums.items()]
     return tables.as_text(rows, LEFT)
@@ -117,7 +117,7 @@ def inspect(given: Given, changes: Changes) -> int:
             for x in near
         ]
         labels = [f"{name}: {', '.join(held) or 'none'}" for name, held in about.attributes.items()]
-        parts = [
+        sections = [
             "\n".join(labels),
             f"Words with the nearest vectors:\n{tables.as_text(nearest, ['word'])}" if near else "",
             listing(f"Features that predict {about.word}", about.predicting, given.top or 20),
@@ -125,7 +125,7 @@ def inspect(given: Given, changes: Changes) -> int:
                 f"Features with {about.word} in the history", about.conditioning, given.top or 20
             ),
         ]
-        show(given, about, "\n\n".join(filter(None, parts)))
+        show(given, about, "\n\n".join(filter(None, sections)))
         return 0
     summaries = model.inspect(given.top or 3)
     sizes = [
@@ -139,7 +139,7 @@ def inspect(given: Given, changes: Changes) -> int:
         {"part": str(k), "model": part.name, "weight": f"{part.weight:.4f}"}
         for k, part in enumerate(model.parts, 1)
     ]
-    parts = [
+    sections = [
         f"{len(model.vocabulary):,} words and {sum(s.weights for s in summaries):,} weights, "
         f"{sum(s.zeros for s in summaries):,} of them zero.",
         *filter(None, (_dense_line(*pair) for pair in model.unmixed())),
@@ -147,7 +147,7 @@ def inspect(given: Given, changes: Changes) -> int:
         tables.as_text(sizes, LEFT),
         listing("The strongest of each template, in both directions", strongest),
     ]
-    show(given, summaries, "\n\n".join(parts))
+    show(given, summaries, "\n\n".join(sections))
     return 0
 
 

@@ -1,4 +1,4 @@
-"""Finding a stored run's files after its project has moved. Checksums say which are the ones."""
+"""Finds a stored run's files after its project has moved, and confirms them by their checksums."""
 
 import contextlib
 import itertools
@@ -22,7 +22,7 @@ Moves = dict[str, str]
 
 
 def located(config: Config, folder: Path, places: Sequence[PathLike] = ()) -> Config:
-    """The config of the run in `folder`, with paths that exist. `places` is where else to look."""
+    """Returns the run's config with paths that exist. `places` says where else to look."""
     moves = find_moves(config, run_store.trusted_result(folder), folder, places)
     return refuse_missing(moved(config, moves), folder)
 
@@ -32,7 +32,7 @@ def moved(config: Config, moves: Moves) -> Config:
 
 
 def refuse_missing(config: Config, folder: Path) -> Config:
-    for path in _paths(config):
+    for path in config.files():
         if path != "-" and not os.path.exists(path):
             raise InputError(
                 f"{path} is no longer there, and no file near {folder} has the same name and "
@@ -48,19 +48,22 @@ def find_moves(
     places: Sequence[PathLike] = (),
     others: Sequence[Config] = (),
 ) -> Moves:
-    """None are found unless all are. The paths of `others` are tried first.
+    """Returns where each of the config's files is now, or nothing unless all are found.
 
-    Without the checksums of a result, names alone must do.
+    The paths of `others` are tried first. Without the checksums of a result, names alone must do.
     """
     for place in places:
         if not os.path.exists(place):
             raise InputError(f"{place} does not exist. Check the path after --data.")
-    stored, checksums = _paths(config), result.checksums if result else {}
+    stored, checksums = config.files(), result.checksums if result else {}
     if "-" in stored:
         return {}
     renamed = [os.path.abspath(x) for x in places if os.path.isfile(x)] if checksums else []
-    each = [list(dict.fromkeys([*_namesakes(path, folder, places), *renamed])) for path in stored]
-    tries = [_paths(x) for x in others if _is_alike(x, config, bool(checksums))]
+    each = [
+        list(dict.fromkeys([*_files_with_same_name(path, folder, places), *renamed]))
+        for path in stored
+    ]
+    tries = [x.files() for x in others if _is_alike(x, config, bool(checksums))]
     tries += map(list, itertools.islice(itertools.product(*each), MOST_TRIES))
     for paths in tries:
         moves = dict(zip(stored, paths, strict=True))
@@ -70,23 +73,23 @@ def find_moves(
     return {}
 
 
-def _paths(config: Config) -> list[str]:
-    return [path for paths in config.paths().values() for path in paths]
-
-
 def _is_alike(other: Config, config: Config, can_check: bool) -> bool:
-    if not can_check and all(map(os.path.exists, _paths(config))):
+    if not can_check and all(map(os.path.exists, config.files())):
         return False
     hidden = run_files.without_paths if can_check else run_files.without_folders
     return hidden(other).paths() == hidden(config).paths()
 
 
-def _namesakes(path: str, folder: Path, places: Sequence[PathLike]) -> Iterator[str]:
-    """Files whose paths end as this one does: in the places, where it was, and above the folder."""
-    parts = Path(path.replace("\\", "/")).parts  # it may have been stored on Windows
-    endings = [Path(*parts[k:]) for k in range(len(parts)) if not Path(parts[k]).is_absolute()]
+def _files_with_same_name(path: str, folder: Path, places: Sequence[PathLike]) -> Iterator[str]:
+    """Yields files whose paths end like this one: in `places`, where it was, and above `folder`."""
+    components = Path(path.replace("\\", "/")).parts  # it may have been stored on Windows
+    endings = [
+        Path(*components[k:])
+        for k in range(len(components))
+        if not Path(components[k]).is_absolute()
+    ]
     given, near = [Path(x).absolute() for x in places], Path(os.path.abspath(folder))
-    options = [file for file in given if file.name == parts[-1]]
+    options = [file for file in given if file.name == components[-1]]
     options += [root / ending for ending in endings for root in given]
     options.append(Path(path))
     options += [root / ending for ending in endings for root in (near, *near.parents)]

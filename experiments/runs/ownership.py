@@ -1,4 +1,4 @@
-"""Which of a folder's files are ours. No other is ever replaced or deleted."""
+"""Records which of a folder's files loglin wrote. No other file is ever replaced or deleted."""
 
 import contextlib
 import hashlib
@@ -108,14 +108,13 @@ def delete(folder: Path, *names: str) -> None:
 
 
 def _is_ours(folder: Path, name: str, manifest: Manifest) -> bool:
-    return name in manifest and manifest[name] in (
-        None,
-        manifest[name] and _checksum(folder / name),
-    )
+    if name not in manifest:
+        return False
+    return manifest[name] is None or manifest[name] == _checksum(folder / name)
 
 
 def _checksum(path: Path) -> str:
-    """Git on Windows may change the ends of lines, which is no edit."""
+    """Returns a file's checksum, ignoring line endings, which Git on Windows may change."""
     return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:16]
 
 

@@ -1,9 +1,7 @@
-"""Doing runs, each into a folder of its own."""
+"""Trains runs, each into a separate folder."""
 
 import contextlib
-import csv
 import functools
-import json
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,8 +11,8 @@ from loglin_jax.models import model_file
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.runtime.files import PathLike, write_json, write_text
 from loglin_jax.runtime.store import Store
-from loglin_jax.settings import registry
-from loglin_jax.settings.config import Config, refuse_idle
+from loglin_jax.settings import kinds, registry
+from loglin_jax.settings.config import Config, refuse_unused_keys
 from loglin_jax.training.result import Result
 
 from .. import process, tables
@@ -28,7 +26,7 @@ WRITTEN = *run_files.RUN, run_files.CHECKPOINT
 
 
 class Job(NamedTuple):
-    """A run to do."""
+    """Describes a run that is still to be done."""
 
     config: Config
     folder: Path
@@ -48,7 +46,7 @@ def train(
 
     With `distributed`, all the processes that `jax.distributed` has joined train it together.
     """
-    check(config)
+    kinds.check(config)
     runner = Runner(progress, tensorboard)
     config, folder = run_files.with_absolute_paths(config), Path(workdir)
     if (folder / run_files.CONFIG).is_file():
@@ -60,17 +58,15 @@ def train(
             config = config.replace({"data.refit": stored.data.refit})
     else:
         run_files.refuse_taken(folder, run_files.TUNING)
-    refuse_idle(config)
+    refuse_unused_keys(config)
     result = runner.finished(config, folder)
     is_damaged = result and not model_file.is_whole(folder / run_files.MODEL)
     if distributed:
         from loglin_jax.training.run_log import RunLog
 
         runner.pipeline.distribute(config)
-        processes, remedy = (
-            runner.pipeline.processes,
-            "Give them a --workdir that they all can see.",
-        )
+        processes = runner.pipeline.processes
+        remedy = "Give them a --workdir that they all can see."
         processes.require_same("whether the run is finished", (bool(result), is_damaged), remedy)
         if processes.number and (is_damaged or not result):  # only the first writes
             runner.progress, log = False, RunLog(None, Store(folder, read_only=True))
@@ -78,13 +74,6 @@ def train(
     if is_damaged:
         ownership.delete(folder, run_files.MODEL)  # so that it is trained again
     return runner.run(Job(config, folder))
-
-
-def check(config: Config) -> None:
-    """Refuses a name or an argument that cannot be used, before any data is read."""
-    from loglin_jax.training import pipeline
-
-    pipeline.check(config)
 
 
 class Runner:
@@ -158,7 +147,7 @@ class Runner:
         return result
 
     def train_together(self, jobs: Sequence[Job]) -> None:
-        """Does the fits of jobs with one pace side by side, so that `run` need only store each."""
+        """Does the fits of a group of jobs side by side, so that `run` need only store each."""
         self.say(f"Training {len(jobs)} runs together. The progress is the first one's.")
         with contextlib.ExitStack() as stack:
             runs: list[tuple[Config, RunLog]] = []
@@ -173,11 +162,14 @@ class Runner:
     def carry_over(self, source: Path, result: Result, job: Job) -> None:
         """Makes the run in `source` the job's first fit, so that only its second is left to do."""
         from loglin_jax.optim.records import Step
-        from loglin_jax.training.pipeline import Record
+        from loglin_jax.training.pipeline import RunRecord
 
-        curve = [Step(**row) for row in _read_rows(source / run_files.CURVE)]
-        blocks = [list(row.values()) for row in _read_rows(source / run_files.BLOCKS)]
-        self.pipeline.keep_first_fit(job.config, Store(job.folder), Record(result, curve, blocks))
+        steps: list[Any] = run_store.read_table(source / run_files.CURVE)
+        curve = [Step(**row | {"iteration": int(row["iteration"])}) for row in steps]
+        blocks = [list(row.values()) for row in run_store.read_table(source / run_files.BLOCKS)]
+        self.pipeline.keep_first_fit(
+            job.config, Store(job.folder), RunRecord(result, curve, blocks)
+        )
 
     def say(self, message: str) -> None:
         if self.progress:
@@ -201,8 +193,3 @@ class Runner:
             yield RunLog(
                 lambda step: [watch(step) for watch in watchers], Store(job.folder), shared
             )
-
-
-def _read_rows(path: Path) -> list[dict[str, Any]]:
-    lines = path.read_text("utf-8-sig").splitlines() if path.exists() else []
-    return [{k: json.loads(x or "null") for k, x in row.items()} for row in csv.DictReader(lines)]

@@ -1,4 +1,4 @@
-"""What a sweep's folder holds: a list of its runs, and a folder for each."""
+"""Reads and writes a sweep's folder, which holds a list of its runs and a folder for each."""
 
 import dataclasses
 import hashlib
@@ -24,7 +24,7 @@ REPLICATE_KEYS = "seed", "data.fold"
 
 @dataclasses.dataclass
 class Entry:
-    """One run of a sweep."""
+    """Describes one run of a sweep."""
 
     folder: str
     config: Config
@@ -51,7 +51,7 @@ class SweepFolder:
     def read(
         cls, path: Path, result_of: Callable[[Path], Result | None] = run_store.read_result
     ) -> "SweepFolder":
-        """It is empty if there is no sweep yet."""
+        """Returns the sweep in this folder, which is empty if there is none yet."""
         if not (file := path / run_files.SWEEP).exists():
             return cls(path)
         remedy = (
@@ -62,7 +62,7 @@ class SweepFolder:
         for entry in folder.entries:
             entry.result = result_of(path / entry.folder)
             if entry.result and result_of is not run_store.trusted_result:
-                _check_is_own(entry, path)
+                _check_run_matches(entry, path)
         return folder
 
     @classmethod
@@ -92,7 +92,7 @@ class SweepFolder:
 
     @classmethod
     def open(cls, path: Path) -> "SweepFolder":
-        """A single run opens as a sweep of one."""
+        """Returns the sweep in this folder, or a single run as a sweep of one. Refuses all else."""
         folder = cls.read(path)
         if not folder.entries and (path / run_files.CONFIG).exists():
             entry = Entry(".", run_store.read_config(path), result=run_store.read_result(path))
@@ -142,7 +142,7 @@ class SweepFolder:
                 entry.config = locating.moved(entry.config, moves)
 
     def refuse_taken(self) -> None:
-        """For a new sweep."""
+        """Refuses to start a new sweep in a folder that holds other work."""
         if self.path.is_file():
             raise InputError(f"{self.path} is a file, not a folder. Choose another --workdir.")
         others = run_files.CONFIG, run_files.TUNING, run_files.STUDY
@@ -151,11 +151,12 @@ class SweepFolder:
     def add(
         self, keys: list[str], configs: Mapping[str, Config], points: list[tuple[str, Config]]
     ) -> list[Entry]:
-        """The entry for each named point, new or old. Old ones may differ in swept keys alone."""
+        """Returns each named point's entry, adding any that is new. Only swept keys may differ."""
         if not self.entries:
             self.refuse_taken()
         examples = dict(points)
-        self.keys = list(dict.fromkeys([NAME] * any(examples) + self.keys + keys))
+        name_column = [NAME] if any(examples) else []
+        self.keys = list(dict.fromkeys(name_column + self.keys + keys))
         for name, old in self.configs.items():
             if not name and "" not in examples:
                 name = self._take_name(old, examples)
@@ -164,7 +165,7 @@ class SweepFolder:
                     f"{self.path} holds a sweep also of {name or 'another config'}. Name every "
                     "config of it too, or none of them; or choose another --workdir."
                 )
-            stored, wanted = self._unswept(old, examples[name])
+            stored, wanted = self._comparable_settings(old, examples[name])
             remedy = "Sweep that key, name both configs, or choose another --workdir."
             run_files.refuse_differences(self.path, stored, wanted, remedy)
         self.configs = {name: configs[name] for name in examples}
@@ -177,8 +178,10 @@ class SweepFolder:
         return list({id(e): e for e in (known[_identity(*point)] for point in points)}.values())
 
     def _take_name(self, old: Config, examples: Mapping[str, Config]) -> str:
-        """A sweep of one config gives its runs no name, until a second joins it."""
-        compared = {name: self._unswept(old, example) for name, example in examples.items()}
+        """Names the runs of a one-config sweep when a second config joins, and returns the name."""
+        compared = {
+            name: self._comparable_settings(old, example) for name, example in examples.items()
+        }
         apart = {k: sum(a.get(x) != b.get(x) for x in a | b) for k, (a, b) in compared.items()}
         name = min(apart, key=apart.__getitem__)
         remedy = "Name the config that is there too, with the changes that it had."
@@ -187,16 +190,22 @@ class SweepFolder:
             entry.name = name
         return name
 
-    def _unswept(self, old: Config, new: Config) -> list[dict[str, Any]]:
+    def _comparable_settings(self, old: Config, new: Config) -> list[dict[str, Any]]:
         stored = old.replace({key: new.get(key) for key in self.keys if new.has(key)})
         # A run holds the arguments of a penalty, loss or optimiser only if it takes them.
-        idle = stored.idle(new.arguments()) + new.idle(stored.arguments()) + ["data.refit"]
-        return [{k: x for k, x in c.flat().items() if k not in idle} for c in (stored, new)]
+        unused = (
+            stored.unused_keys(new.arguments())
+            + new.unused_keys(stored.arguments())
+            + ["data.refit"]
+        )
+        return [{k: x for k, x in c.flat().items() if k not in unused} for c in (stored, new)]
 
     def point(self, entry: Entry) -> dict[str, Any]:
-        """Its value of each swept key that it has and heeds."""
+        """Returns the run's value of each swept key that it has and uses."""
         config = entry.config
-        return {key: config.get(key) for key in self.keys if config.has(key) and config.heeds(key)}
+        return {
+            key: config.get(key) for key in self.keys if config.has(key) and config.uses_key(key)
+        }
 
     def settings(self, entry: Entry) -> dict[str, Any]:
         values = self.point(entry) | {NAME: entry.name}
@@ -222,10 +231,10 @@ class SweepFolder:
 
 def _identity(name: str, config: Config) -> str:
     """Runs for which it is equal give the same figures."""
-    return repr((name, {key: x for key, x in config.flat().items() if config.heeds(key)}))
+    return repr((name, {key: x for key, x in config.flat().items() if config.uses_key(key)}))
 
 
-def _check_is_own(entry: Entry, path: Path) -> None:
+def _check_run_matches(entry: Entry, path: Path) -> None:
     there, listed = run_store.read_config(path / entry.folder), entry.config
     remedy = f"Delete that folder to train it again, or restore its {run_files.CONFIG}."
     flat = (run_files.without_paths(config).flat() for config in (there, listed))

@@ -1,4 +1,4 @@
-"""Tuning in a folder, which records each trial so that the same command can carry on."""
+"""Tunes in a folder, and records each trial so that the same command can carry on."""
 
 import functools
 import itertools
@@ -13,11 +13,11 @@ from loglin_jax.runtime.errors import InputError
 from loglin_jax.runtime.files import PathLike
 from loglin_jax.runtime.store import Store
 from loglin_jax.settings import kinds, registry
-from loglin_jax.settings.config import Config, refuse_idle
+from loglin_jax.settings.config import Config, refuse_unused_keys
 from loglin_jax.training.result import Result
 
 from . import ownership, run_files, run_store, watching
-from .runner import Job, Runner, check
+from .runner import Job, Runner
 
 if TYPE_CHECKING:
     from loglin_jax.training.trainers.trainer import Stage
@@ -54,13 +54,13 @@ def tune(
             "tune follows the optimum of −ln p with L1 and L2 alone. "
             "With reg.name or loss.name, use sweep."
         )
-    check(config)
+    kinds.check(config)
     config, folder = run_files.with_absolute_paths(config), Path(workdir)
     if (folder / run_files.TUNING).is_file():
         with run_store.reading(folder / run_files.TUNING, "Choose another --workdir."):
             start = run_store.read_json(folder / run_files.TUNING)["start"]
             config = config.continuing(Config.from_stored(start))
-    refuse_idle(config)
+    refuse_unused_keys(config)
     ownership.refuse_foreign(folder, run_files.CHECKPOINT)
     if config.reg.l2 is None:
         config = config.replace({"reg.l2": 1})
@@ -122,7 +122,7 @@ def _perplexities(record: dict[str, Any]) -> list[float]:
 
 
 def _clear_if_beaten(folder: Path, best: Config) -> None:
-    """More trials may have found a better config than that of the run which the folder holds."""
+    """Deletes the folder's run if more trials have found a better config."""
     held = (folder / run_files.CONFIG).exists() and run_store.read_config(folder)
     if held and held.strengths() != best.strengths():
         ownership.delete(folder, *run_files.RUN)  # the result first, since it marks a finished run
@@ -131,7 +131,7 @@ def _clear_if_beaten(folder: Path, best: Config) -> None:
 def _record(
     folder: Path, config: Config, checksums: dict[str, str], moving: list[list[bool]]
 ) -> dict[str, Any]:
-    """The folder's record of this tuning, or a new one. Anything else there is refused."""
+    """Returns the folder's record of this tuning, or a new one. Anything else there is refused."""
     fresh: dict[str, Any] = {"start": config.to_dict(), "checksums": checksums, "moving": moving}
     if not (folder / run_files.TUNING).exists():
         run_files.refuse_taken(

@@ -1,4 +1,4 @@
-"""From counts to networks on Penn Treebank, and what each step costs in training time."""
+"""Compares models from counts to networks on Penn Treebank, by perplexity and training time."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from .lab import Lab, Outcome
 
 
 def alone(encoder: str, **changes: Any) -> tuple[str, dict[str, Any]]:
-    """The dense term of `ptb_dense`, with no sparse features but the unigrams."""
+    """Returns the config of `ptb_dense` with this encoder, and no sparse features but unigrams."""
     sparse = {"features": {"order": 1}, "optim.epochs": 1, "optim.rate": 0.01, "dense.scale": 1}
     dense = {f"dense.{key}": x for key, x in changes.items()}
     return "ptb_dense", sparse | {"dense.encoder": encoder} | dense
@@ -27,13 +27,14 @@ MODELS: dict[str, tuple[str, dict[str, Any]]] = {
 
 def run(lab: Lab) -> Outcome:
     results = lab.train({name: lab.config(*MODELS[name]) for name in lab.some(list(MODELS), 3)})
-    rows = []
+    rows: list[dict[str, Any]] = []
     for name, result in results.items():
         # A curve has the time of a first stage even if another run trained it.
         curve = run_store.read_table(lab.folder / "runs" / result["folder"] / run_files.CURVE)
         seconds = curve[-1]["seconds"] if curve else result["seconds"]
+        across_lines = "yes" if result["across_lines"] else ""
         rows.append(
-            {"model": name, "across lines": "yes" * result["across_lines"], "seconds": seconds}
+            {"model": name, "across lines": across_lines, "seconds": seconds}
             | {"valid": result["valid_perplexity"], "test": result["test_perplexity"]}
         )
     with lab.drawing() as (axes,):

@@ -1,4 +1,4 @@
-"""Scoring another text with every run of a sweep, and with Kneser-Ney beside each."""
+"""Scores another text with every run of a sweep, and with Kneser-Ney beside each."""
 
 import dataclasses
 import re
@@ -12,7 +12,7 @@ from loglin_jax.inference.evaluation import Evaluation
 from loglin_jax.inference.language_model import LanguageModel
 from loglin_jax.runtime.errors import InputError, warn
 from loglin_jax.runtime.files import PathLike
-from loglin_jax.settings.config import Baseline, Config, Paths
+from loglin_jax.settings.config import Baseline, Paths
 from loglin_jax.text.tokenizers import Tokenizer
 from loglin_jax.text.words import Words, number_words
 
@@ -51,14 +51,16 @@ def evaluate(
             if stored and stored["checksum"] != checksum:
                 raise InputError(f"{name} is already another text's name. Give another --name.")
             called_functions(entry.config)  # a missing one is refused before any work
-            todo += [entry] * (not (stored and stored["kneser_ney"]))
+            if not (stored and stored["kneser_ney"]):
+                todo.append(entry)
         baselines: dict[object, dict[str, Any] | None] = {}
         for number, entry in enumerate(sorted(todo, key=lambda e: repr(e.config.data)), 1):
             runner.say(f"[{number}/{len(todo)}] {folder.label(entry)}")
             path = folder.path / entry.folder
             lm = loglin_jax.load(path / run_files.MODEL).lm
             words = lm.words_of(sources, allow_unknown)
-            if (key := _kneser_ney_of(entry.config)) not in baselines:
+            key = entry.config.data, entry.config.reg.center, entry.config.features.order
+            if key not in baselines:
                 baselines[key] = _kneser_ney(entry, path, runner, words)
             found = _figures(lm, words)
             found |= {"kneser_ney": baselines[key], "checksum": checksum}
@@ -67,12 +69,8 @@ def evaluate(
         return write_report(folder)
 
 
-def _kneser_ney_of(config: Config) -> object:
-    return config.data, config.reg.center, config.features.order
-
-
 def _kneser_ney(entry: Entry, path: Path, runner: Runner, words: Words) -> dict[str, Any] | None:
-    """It is not stored, so it needs the training text."""
+    """Returns Kneser-Ney's figures, or None if the training text, which that needs, is gone."""
     from loglin_jax.models.baselines import Counts
     from loglin_jax.training.trainers.text import count_needed_ngrams
 

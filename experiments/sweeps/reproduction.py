@@ -1,4 +1,4 @@
-"""Doing a stored run or sweep again, and saying what differs."""
+"""Does a stored run or sweep again, and says what differs."""
 
 import dataclasses
 import math
@@ -9,6 +9,7 @@ from typing import Any
 from loglin_jax.models import model_file
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.runtime.files import PathLike
+from loglin_jax.settings import kinds
 from loglin_jax.settings.config import Config
 from loglin_jax.training.result import Result
 
@@ -16,7 +17,7 @@ from .. import tables
 from ..config_files import import_functions
 from ..reports.reporting import write_report
 from ..runs import locating, ownership, run_files, run_store
-from ..runs.runner import Runner, check, train
+from ..runs.runner import Runner, train
 from ..runs.sweep_folder import Entry, SweepFolder
 from .sweeping import refit, run_entries
 from .workers import executor
@@ -41,7 +42,10 @@ def reproduce(
     functions: Sequence[str] = (),
     progress: bool = False,
 ) -> Reproduction:
-    """A run matches if J is within `optim.tol`, and each perplexity within 0.2%."""
+    """Trains a stored run or sweep again in `workdir`, and compares the figures.
+
+    A run matches if J is within `optim.tol`, and each perplexity within 0.2%.
+    """
     old, new = Path(run_dir), Path(workdir).absolute()
     functions = [import_functions(module) for module in functions]
     if old.resolve() == new.resolve():
@@ -71,7 +75,7 @@ def _reproduce_sweep(
         raise InputError(f"{stored.path} holds no finished run. Finish the sweep first.")
     for entry in finished:
         _record_of(stored.path / entry.folder, entry.config)
-        check(locating.refuse_missing(entry.config, stored.path))
+        kinds.check(locating.refuse_missing(entry.config, stored.path))
     entries = [Entry(entry.folder, entry.config, name=entry.name) for entry in finished]
     again = dataclasses.replace(stored, path=new, entries=entries, is_reproduction=True, final=None)
     # Only an unfinished reproduction may be carried on. A copy of the sweep would prove nothing.
@@ -151,7 +155,7 @@ def _perplexities(result: Result) -> dict[str, float]:
 
 
 def _record_of(folder: Path, config: Config) -> tuple[dict[str, Any], dict[str, Any]]:
-    """What a run was trained with: its config, which its model remembers, and the versions."""
+    """Returns the config that a run's model remembers, and the versions that trained it."""
     if (folder / run_files.MODEL).exists():
         trained = model_file.read_config(folder / run_files.MODEL)
         config = trained.replace({"reg.l1": config.reg.l1} if config.reg.max_nonzero else {})

@@ -1,4 +1,4 @@
-"""Running every point of a grid."""
+"""Runs every point of a grid."""
 
 import contextlib
 from collections.abc import Mapping, Sequence
@@ -8,13 +8,14 @@ from typing import Any
 
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.runtime.files import PathLike
-from loglin_jax.settings.config import Config, refuse_idle
+from loglin_jax.settings import kinds
+from loglin_jax.settings.config import Config, refuse_unused_keys
 
 from ..config_files import import_functions
 from ..reports.ranking import Ranking
 from ..reports.reporting import write_report
 from ..runs import locating, ownership, run_files, run_store
-from ..runs.runner import Job, Runner, check
+from ..runs.runner import Job, Runner
 from ..runs.sweep_folder import NAME, Entry, SweepFolder
 from . import grids
 from .workers import do_jobs, executor
@@ -64,7 +65,7 @@ def sweep(
         for _, each in wanted if given is None else ():
             locating.refuse_missing(each, path)
         entries = folder.add(keys, configs, wanted)
-        _refuse_idle(folder, keys)
+        _refuse_unused_keys(folder, keys)
         return folder, entries
 
     if isinstance(grid, Mapping):  # it is gone through twice
@@ -84,15 +85,15 @@ def sweep(
         return rows
 
 
-def _refuse_idle(folder: SweepFolder, swept: list[str]) -> None:
+def _refuse_unused_keys(folder: SweepFolder, swept: list[str]) -> None:
     runs = [entry.config for entry in folder.entries]
     for config in folder.configs.values():
-        refuse_idle(config, runs)
+        refuse_unused_keys(config, runs)
     for key in () if runs[0].data.has_old_rules() else swept:
         if key == "data.refit":
             raise InputError("A sweep's runs are never fitted again. Drop --grid=data.refit.")
-        if not any(config.heeds(key) for config in runs):
-            need = runs[0].lacks_for(key) or "a part that does not set it"
+        if not any(config.uses_key(key) for config in runs):
+            need = runs[0].missing_for(key) or "a part that does not set it"
             raise InputError(
                 f"{key} would do nothing in this sweep. It needs {need}. Drop its --grid."
             )
@@ -140,7 +141,7 @@ def _points(
     random: int | None,
     widen: bool,
 ) -> tuple[list[str], list[tuple[str, grids.Point]]]:
-    """The swept keys, and each point with its config's name.
+    """Returns the swept keys, and each point with its config's name.
 
     When a sweep is widened, or has no grid, the keys that the grid leaves out keep their values.
     """
@@ -170,7 +171,7 @@ def run_entries(
     pool: Executor | None,
     functions: Sequence[str],
 ) -> None:
-    """Does those that are not finished, and records each as it ends."""
+    """Trains the wanted runs that are not finished, and records each as it ends."""
     for entry in wanted:
         entry.result = runner.finished(entry.config, folder.path / entry.folder)
     folder.write()
@@ -197,14 +198,14 @@ def run_entries(
 
 
 def _check(folder: SweepFolder, wanted: list[Entry], runner: Runner, alone: bool) -> None:
-    """Whatever can be refused is, before anything is written."""
+    """Refuses whatever can be refused before anything is written."""
     texts = {entry.config.data for entry in wanted}
-    piped = any("-" in paths for entry in wanted for paths in entry.config.paths().values())
+    piped = any("-" in entry.config.files() for entry in wanted)
     if piped and (len(texts) > 1 or not alone):
         raise InputError("Standard input can be read only once. For this sweep, use a file.")
     ownership.refuse_foreign_report(folder.path)
     for entry in wanted:
-        check(entry.config)
+        kinds.check(entry.config)
     for entry in sorted(folder.entries, key=lambda entry: repr(entry.config.data)):
         if entry.config.data in texts:
             holds_out = runner.corpus(entry.config).whole

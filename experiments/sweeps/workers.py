@@ -1,4 +1,4 @@
-"""Doing a sweep's runs: in this process, in local processes, or on a Dask cluster."""
+"""Does a sweep's runs: in this process, in local processes, or on a Dask cluster."""
 
 import collections
 import contextlib
@@ -34,29 +34,29 @@ Outcomes = Generator[tuple[Job, Callable[[], object]], None, None]
 def do_jobs(
     jobs: Sequence[Job], runner: Runner, pool: futures.Executor | None, functions: Sequence[str]
 ) -> Outcomes:
-    """Does them on the pool's workers, or else here. Jobs that share an index must be adjacent."""
+    """Does the jobs on the pool, or else here. Jobs that share an index must be adjacent."""
     if pool:
         yield from _on_workers(jobs, runner, pool, functions)
         return
     for _, sharing in itertools.groupby(jobs, lambda job: job.config.feature_identity()):
-        for party in _parties(list(sharing), runner):
-            if len(party) > 1:
+        for group in _training_groups(list(sharing), runner):
+            if len(group) > 1:
                 # If one fails, each carries on alone, and the failure is then put down to its run.
                 with contextlib.suppress(Exception):
-                    runner.train_together(party)
-            yield from ((job, functools.partial(runner.run, job)) for job in party)
+                    runner.train_together(group)
+            yield from ((job, functools.partial(runner.run, job)) for job in group)
 
 
-def _parties(jobs: list[Job], runner: Runner) -> Iterator[list[Job]]:
+def _training_groups(jobs: list[Job], runner: Runner) -> Iterator[list[Job]]:
     """Yields jobs with one index, in groups that are trained together."""
     try:
         trainer = runner.pipeline.trainer(jobs[0].config) if len(jobs) > 1 else None
     except Exception:  # each run then fails with the same cause
         trainer = None
-    by_pace = collections.defaultdict[object, list[Job]](list)
+    by_key = collections.defaultdict[object, list[Job]](list)
     for job in jobs:
-        by_pace[(trainer and trainer.pace(job.config)) or job.folder].append(job)
-    for alike in by_pace.values():
+        by_key[(trainer and trainer.grouping_key(job.config)) or job.folder].append(job)
+    for alike in by_key.values():
         most = trainer.most_together(alike[0].config) if trainer and len(alike) > 1 else 1
         size = math.ceil(len(alike) / math.ceil(len(alike) / most))
         yield from (alike[start : start + size] for start in range(0, len(alike), size))
@@ -96,7 +96,7 @@ def do_run(
 
 
 class LocalWorkers(futures.ThreadPoolExecutor):
-    """Each thread drives a process of its own, so one that dies takes only its run with it."""
+    """Drives one process from each thread, so a process that dies takes only its run with it."""
 
     def __init__(self, workers: int) -> None:
         super().__init__(workers)
@@ -142,7 +142,7 @@ def _hold_interrupts(held: bool) -> None:
 
 @contextlib.contextmanager
 def executor(workers: int, scheduler: str | None) -> Iterator[futures.Executor | None]:
-    """Gives the workers that runs are sent to, or None for this process."""
+    """Yields the workers that runs are sent to, or None for this process."""
     if scheduler is None:
         with LocalWorkers(workers) if workers > 1 else contextlib.nullcontext() as local:
             yield local

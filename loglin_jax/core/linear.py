@@ -1,4 +1,4 @@
-"""A linear map that brings its own transpose, and still works under every JAX transformation.
+"""Defines a linear map with a given transpose, which works under every JAX transformation.
 
 JAX's own transpose of a loop over blocks would fill a vector as long as the weights for each
 block, and a loop of varying length has none. `jax.custom_vjp` would give up forward mode.
@@ -16,7 +16,7 @@ Map = Callable[..., jax.Array]
 
 
 def linear_map(forward: Map, transpose: Map, x: jax.Array, fixed: Any) -> jax.Array:
-    """forward(x, fixed), which is linear in x. Its transpose is transpose(slopes, fixed)."""
+    """Returns forward(x, fixed), which is linear in x. transpose(slopes, fixed) transposes it."""
     leaves, structure = jax.tree.flatten(fixed)
 
     def on_leaves(function: Map) -> Map:
@@ -35,9 +35,9 @@ def _shape(*arrays: Any, forward: Map, transpose: Map) -> Any:
 
 
 def _jvp(arrays: Sequence[Any], tangents: Sequence[Any], **maps: Map) -> tuple[Any, Any]:
-    (x, *fixed), parts = arrays, []
+    (x, *fixed), terms = arrays, []
     if type(tangents[0]) is not ad.Zero:
-        parts.append(_primitive.bind(tangents[0], *fixed, **maps))
+        terms.append(_primitive.bind(tangents[0], *fixed, **maps))
     # In a second derivative, what is fixed may depend on the weights too.
     if moving := [k for k in range(1, len(arrays)) if type(tangents[k]) is not ad.Zero]:
 
@@ -45,8 +45,8 @@ def _jvp(arrays: Sequence[Any], tangents: Sequence[Any], **maps: Map) -> tuple[A
             return maps["forward"](*(values.get(k, array) for k, array in enumerate(arrays)))
 
         at, along = ({k: each[k] for k in moving} for each in (arrays, tangents))
-        parts.append(jax.jvp(moved, (at,), (along,))[1])
-    return _primitive.bind(x, *fixed, **maps), sum(parts[1:], parts[0])
+        terms.append(jax.jvp(moved, (at,), (along,))[1])
+    return _primitive.bind(x, *fixed, **maps), sum(terms[1:], terms[0])
 
 
 def _transpose(slopes: Any, x: Any, *fixed: Any, forward: Map, transpose: Map) -> list[Any]:

@@ -11,14 +11,18 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from loglin_jax.formats.delimited import ANY_SPACE, cells_of, csv_rows
-from loglin_jax.formats.reading import clean
+from loglin_jax.formats.reading import ASCII_SPACES, ascii_split, clean
 from loglin_jax.runtime.errors import InputError
 
 MOST_TITLE_LINES = 10
 SAMPLE_LINES = 20
 # Spreadsheets label a last row that sums up the others like this.
 TOTAL = r"(?i)(grand |sub)?totals?:?|sum|summe|gesamt|average|mean|合计|总计"
+_OPENING_FENCE = re.compile(r"(`{3,}|~{3,}) *\w*")  # of a block of code in Markdown
+ANY_SPACE = " "  # as a separator, it stands for a run of spaces of any kind
+# A spreadsheet would take such a cell for a formula, unless an apostrophe stands before it.
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?(e[-+]?\d+)?")
 
 
 class Row(NamedTuple):
@@ -91,13 +95,15 @@ def read(
                 below = _rows(itertools.islice(lines, number, None), path, found, number, is_list)
                 # Files that were joined repeat their header.
                 rows = (row for row in below if row.cells[: len(header)] != header)
-                return Table(path, found, header, rows)
+                titles = list(itertools.islice(start, number - 1))
+                return Table(path, found, header, _refusing_fence(rows, titles, path))
     first = [line.strip("\n ") for line in itertools.islice(start, SAMPLE_LINES) if line.strip()]
     # Of the separators that most lines have, the one that is rarest in a sentence wins.
     candidates = [separator] if separator else "\t|;,"
     cuts = {x: [cells_of(line, x) for line in first] for x in candidates}
     found = max(cuts, key=lambda x: sum(len(cells) > 1 for cells in cuts[x]))
-    return Table(path, found, [], _rows(lines, path, found, 0, is_list), cuts[found])
+    every_row = _refusing_fence(_rows(lines, path, found, 0, is_list), [], path)
+    return Table(path, found, [], every_row, cuts[found])
 
 
 def has_columns(cells: list[str], columns: Sequence[str], leading: bool) -> bool:
@@ -149,6 +155,52 @@ def without_row_numbers(rows: list[Row]) -> list[Row]:
     return rows
 
 
+def guarded(cell: str) -> str:
+    """Returns the cell in a form that a spreadsheet will not run as a formula."""
+    is_formula = _FORMULA.match(cell) and not _NEGATIVE_NUMBER.fullmatch(cell)
+    return "'" + cell if is_formula else cell
+
+
+def _unguarded(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and guarded(cell[1:]) == cell else cell
+
+
+def cells_of(line: str, separator: str) -> list[str]:
+    """Returns a line's cells. The separator is one character, ANY_SPACE or ASCII_SPACES."""
+    if separator == ANY_SPACE:
+        return line.split()
+    if separator == ASCII_SPACES:
+        return ascii_split(line)
+    try:
+        return next(_csv_rows([line], separator))[1]
+    except csv.Error:  # a quotation mark that is a word, and does not quote anything
+        return [_unguarded(cell.strip()) for cell in line.split(separator)]
+
+
+def _csv_rows(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Yields how many lines have been read, and a row's cells. Bad quoting raises `csv.Error`."""
+    reader = csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=True)
+    for cells in reader:
+        yield reader.line_num, [_unguarded(cell.strip()) for cell in cells]
+
+
+def _refusing_fence(rows: Iterator[Row], titles: list[str], path: str) -> Iterator[Row]:
+    """Yields the rows, but refuses one that closes a Markdown code fence around the table.
+
+    Only a title or the first row can open a fence, because ``` may be a word in a list.
+    """
+    fences = {found[1] for title in titles if (found := _OPENING_FENCE.fullmatch(title.strip()))}
+    for number, row in enumerate(rows):
+        text = " ".join(row.cells).strip()
+        if text in fences:
+            raise InputError(
+                f"{path}, line {row.line} closes a Markdown code fence. Delete both {text} lines."
+            )
+        if number == 0 and (found := _OPENING_FENCE.fullmatch(text)):
+            fences.add(found[1])
+        yield row
+
+
 def _column_numbers(cells: list[str]) -> list[str]:
     return [str(number) for number in range(1, len(cells) + 1)]
 
@@ -162,7 +214,7 @@ def _rows(
         # Here a lone quotation mark is more often a word than the start of a cell that spans lines.
         cut = enumerate((cells_of(line, separator) for line in lines), 1)
     else:
-        cut = csv_rows(lines, separator)
+        cut = _csv_rows(lines, separator)
     line = skipped + 1
     try:
         for lines_read, cells in cut:

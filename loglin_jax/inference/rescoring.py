@@ -13,6 +13,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+from rapidfuzz.distance import Levenshtein
 
 from loglin_jax.formats.markers import EOS
 from loglin_jax.formats.nbest import NbestList
@@ -282,7 +283,9 @@ class Nbest:
             lines |= {(utterance, x): True for row in rows if (x := self._tokens[row]) != heard}
             lines[utterance, heard] = not heard  # a blank line does not belong to a text
         sentences = (list(tokens) for _, tokens in lines)
-        blocks = scoring.with_asides(self.model, sentences, np.fromiter(lines.values(), bool))
+        blocks = scoring.score_with_exclusions(
+            self.model, sentences, np.fromiter(lines.values(), bool)
+        )
         found = dict(zip(lines, scoring.totals(blocks) * scoring.LN_10, strict=True))
         return np.array(
             [found[h.utterance, x] for h, x in zip(self.hypotheses, self._tokens, strict=True)]
@@ -298,7 +301,7 @@ class Nbest:
         if not (size := sum(map(len, truth.values()))):
             raise InputError("The references have no words. Give each utterance's true text.")
         each = (truth[h.utterance] for h in self.hypotheses)
-        errors = np.array(list(map(word_errors.errors, each, self._words)))
+        errors = np.array(list(map(Levenshtein.distance, each, self._words)))
         least = errors[self._lists.best(-errors)].sum() / size
         if least > HOPELESS and size >= FEWEST_WORDS:
             raise InputError(

@@ -1,4 +1,4 @@
-"""The algorithm for optimisers that see a batch of tokens or cases at each step."""
+"""Drives optimisers that see a batch of tokens or cases at each step."""
 
 import dataclasses
 import itertools
@@ -18,12 +18,12 @@ from loglin_jax.optim.splitting import Split
 from loglin_jax.optim.updates import Gradient, Update
 from loglin_jax.runtime import devices
 
-# Of the spring that stands in for a proximal step, within one batch. Any rate can bear this.
-BATCH_STIFFNESS = 0.3
+# This is ADMM's ρ for one batch. It is small enough to be stable at any learning rate.
+BATCH_RHO = 0.3
 
 
 class StepInput(NamedTuple):
-    """The examples of one step."""
+    """Holds the examples of one step."""
 
     size: float  # how much they count in the loss
     pieces: Iterable[Any]  # each is small enough to compute at once
@@ -42,7 +42,7 @@ class MinibatchState(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Minibatch:
-    """Each batch bears its share of the penalty, so J does not depend on the batch size."""
+    """Steps on each batch with its share of the penalty, so the batch size does not change J."""
 
     # (the epoch's number, how many batches to skip) → the input of each step
     epoch: Callable[[int, int], Iterator[StepInput]]
@@ -62,7 +62,7 @@ class Minibatch:
         start = devices.replicated(jax.tree.map(lambda x: jnp.array(x, jnp.float32), params))
         split, term = None, self.penalty.term
         if term and term.prox:
-            split = Split.at(start["sparse"], BATCH_STIFFNESS * self.steps_in_epoch)
+            split = Split.at(start["sparse"], BATCH_RHO * self.steps_in_epoch)
         optimizer = devices.replicated(self.update.init(start))
         totals = Scratch(self.empty_totals(start))
         # Zeros that nothing writes to take no memory.

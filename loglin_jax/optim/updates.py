@@ -1,4 +1,4 @@
-"""One compiled optax update, from the sums of a batch's gradient on each device."""
+"""Compiles one optax update, which starts from the sums of a batch's gradient on each device."""
 
 import functools
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from loglin_jax.runtime.devices import PER_DEVICE, REPLICATED
 
 
 class Gradient(NamedTuple):
-    """What one batch has found."""
+    """Holds one batch's gradient, loss and size."""
 
     totals: Params  # the gradient of its summed loss, with a total for each device
     term_slope: jax.Array | None  # of the penalty's further term, along the sparse weights
@@ -61,7 +61,7 @@ def _by_blocks(solver: optax.GradientTransformationExtraArgs) -> Callable[..., A
 
     takes = REPLICATED, REPLICATED, PER_DEVICE, REPLICATED, REPLICATED, REPLICATED, REPLICATED
     gives = REPLICATED, REPLICATED, PER_DEVICE
-    return devices.on_each(apply, takes, gives, donate_argnums=(0, 1, 2))
+    return devices.jit_on_devices(apply, takes, gives, donate_argnums=(0, 1, 2))
 
 
 def optax_update(

@@ -1,4 +1,4 @@
-"""Keeping unfinished work on disk, so that the same command carries on after a kill."""
+"""Keeps unfinished work on disk, so that the same command carries on after a kill."""
 
 import contextlib
 import dataclasses
@@ -22,7 +22,7 @@ CHECKPOINT, STAGES = "checkpoint.npz", "stages"
 
 @dataclasses.dataclass(frozen=True)
 class Store:
-    """Named entries in a folder. A store without a folder keeps nothing.
+    """Keeps named entries in a folder. A store without a folder keeps nothing.
 
     An entry is a zip archive of arrays and JSON values, each with a checksum. It also holds an
     *identity*: text that says all that the work depended on. It is found only by that identity.
@@ -62,7 +62,7 @@ class Store:
             warn(f"{path} is damaged, so the run starts again.")
             return None
 
-    def remembered(self, name: str, identity: str, compute: Callable[[], Value]) -> Value:
+    def cached(self, name: str, identity: str, compute: Callable[[], Value]) -> Value:
         """Returns the stored value, or else computes and stores it. It must suit JSON."""
         if entry := self.load(name, identity):
             return entry["value"]

@@ -1,4 +1,4 @@
-"""One pool of threads for the host's work. NumPy, numba and JAX release the GIL as they compute."""
+"""Runs the host's work on one pool of threads, since NumPy, numba and JAX release the GIL."""
 
 import collections
 import contextlib
@@ -30,7 +30,7 @@ if hasattr(os, "register_at_fork"):  # a forked process has none of its parent's
 
 
 class Job(Generic[Result]):
-    """Work that the pool starts when it has a free thread, unless the caller needs it sooner.
+    """Holds work that the pool starts when it has a free thread, unless the caller does it first.
 
     Nobody ever waits for a job that has not started, so jobs may start jobs without a deadlock.
     """
@@ -55,7 +55,7 @@ class Job(Generic[Result]):
         return self.future.result()
 
 
-def ahead(
+def imap(
     function: Callable[[Item], Result], items: Iterable[Item], lead: int = 0
 ) -> Iterator[Result]:
     """Yields what `map` would, while working on an item for each thread, and on `lead` more."""
@@ -83,9 +83,9 @@ def ahead(
             job.future.cancel()
 
 
-def at_once(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """Returns the results for all the items, which are worked on side by side."""
-    return list(ahead(function, items, lead=len(items)))
+    return list(imap(function, items, lead=len(items)))
 
 
 def _first_result(waiting: collections.deque[Job[Result]]) -> Result:

@@ -1,4 +1,4 @@
-"""Everything that decides a run. `docs/config.md` describes each key."""
+"""Defines everything that decides a run. `docs/config.md` describes each key."""
 
 import copy
 import dataclasses
@@ -86,7 +86,7 @@ class Data(Settings):
         return bool(self.lexicon) or (self.name == "pd98" and not self.train)
 
     def has_old_rules(self) -> bool:
-        """Whether its text is read and split as in formats 1 and 2, so that old runs reproduce."""
+        """Returns whether text is read and split as in formats 1 and 2, so old runs reproduce."""
         return self.rules < Data.rules
 
 
@@ -98,7 +98,7 @@ class Softmax(Settings):
         return self.classes != 1
 
     def classes_for(self, words: int) -> int:
-        """A token costs a score for each class and each word of its own: least near √words."""
+        """Returns the number of classes. The default is near √words, where a token costs least."""
         return self.classes or round(1.5 * math.sqrt(words))
 
 
@@ -114,7 +114,7 @@ class Reg(Settings):
 
 @dataclasses.dataclass(frozen=True)
 class Loss(Settings):
-    """Without a name, a token's loss is −ln p."""
+    """Names the loss of a token, which is −ln p by default."""
 
     name: str | None = None
     args: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
@@ -140,7 +140,7 @@ class Optim(Settings):
 
 @dataclasses.dataclass(frozen=True)
 class DenseOptim(Settings):
-    """The optimiser of the first stage. Its keys are `Optim`'s, with defaults for a network."""
+    """Sets the first stage's optimiser. Its keys are `Optim`'s, with defaults for a network."""
 
     section = "dense.optim"
 
@@ -158,7 +158,7 @@ class DenseOptim(Settings):
 
 @dataclasses.dataclass(frozen=True)
 class Dense(Settings):
-    """With a size, scale × g(h)·e is added to every score. `docs/dense.md` describes it."""
+    """Sets the dense term, which adds scale × g(h)·e to every score. See `docs/dense.md`."""
 
     size: int = setting(0, at_least=0, at_most=MAX_DENSE_SIZE)
     encoder: str = "recurrent"
@@ -172,7 +172,7 @@ class Dense(Settings):
 
 @dataclasses.dataclass(frozen=True)
 class Baseline(Settings):
-    """With a name, the run is that smoother, of `features.order`, and no log-linear model."""
+    """Names a smoother, of `features.order`, to train in place of a log-linear model."""
 
     name: (
         Literal["additive", "interpolation", "absolute", "katz", "kneser_ney", "kneser_ney_cache"]
@@ -198,14 +198,12 @@ class Config(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.optim.name in ("lbfgs", "steepest") and self.reg.l1 > 0:
+        is_smooth_only = self.optim.name in ("lbfgs", "steepest")
+        if is_smooth_only and self.reg.l1 > 0:
             raise InputError(
                 f"{self.optim.name} cannot handle L1. Set reg.l1 to 0, or optim.name to owlqn."
             )
-        exact_l1 = self.optim.name in BUILT_IN_OPTIMIZERS and self.optim.name not in (
-            "lbfgs",
-            "steepest",
-        )
+        exact_l1 = self.optim.name in BUILT_IN_OPTIMIZERS and not is_smooth_only
         if self.reg.max_nonzero and not exact_l1:
             raise InputError(
                 "reg.max_nonzero needs L1's exact zeros. Set optim.name to owlqn or adagrad."
@@ -231,7 +229,7 @@ class Config(Settings):
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any], changes: Mapping[str, Any] | None = None) -> Self:
-        return super().from_dict(values, changes).asking(changes or ())
+        return super().from_dict(values, changes).mark_explicit(changes or ())
 
     @classmethod
     def from_stored(cls, values: Mapping[str, Any]) -> Self:
@@ -240,15 +238,19 @@ class Config(Settings):
 
     def replace(self, changes: Mapping[str, Any]) -> Self:
         # A key that these changes switch off, as a baseline does the penalties, is no mistake.
-        return super().replace(changes).asking([*self.idle(self.asked), *changes])
+        return (
+            super()
+            .replace(changes)
+            .mark_explicit([*self.unused_keys(self.explicit_keys), *changes])
+        )
 
     @functools.cached_property
-    def asked(self) -> frozenset[str]:
-        """The keys that the user set, as opposed to those that came with a config file."""
+    def explicit_keys(self) -> frozenset[str]:
+        """Returns the keys that the user set, as opposed to those that came with a config file."""
         return frozenset(key for key in self.flat() if not key.startswith("features.templates"))
 
-    def asking(self, keys: Iterable[str]) -> Self:
-        vars(self)["asked"] = frozenset(keys)
+    def mark_explicit(self, keys: Iterable[str]) -> Self:
+        vars(self)["explicit_keys"] = frozenset(keys)
         return self
 
     def continuing(self, stored: "Config") -> Self:
@@ -256,11 +258,11 @@ class Config(Settings):
         if not stored.data.has_old_rules():
             return self
         chosen = {"reg.l2": stored.reg.l2} if self.reg.l2 is None else {}
-        return self.replace(FORMAT_2 | chosen).asking(())
+        return self.replace(FORMAT_2 | chosen).mark_explicit(())
 
     @functools.cached_property
     def parts(self) -> dict[str, "Config"]:
-        """The whole config of each part of a mixture."""
+        """Returns the whole config of each part of a mixture."""
         parts, shared = {}, self.to_dict()
         del shared["mixture"]
         for name in self.mixture:
@@ -281,30 +283,33 @@ class Config(Settings):
         return dict(flatten(self.mixture[part], keep_empty=True))
 
     def flat(self) -> dict[str, Any]:
-        """A part that changes nothing has a key too."""
+        """Returns every value under its dotted key, with a key for a part that changes nothing."""
         return super().flat() | dict(flatten(self.mixture, "mixture.", keep_empty=True))
 
     def has_dense(self) -> bool:
         return self.dense.size > 0 and not self.baseline.name
 
     def paths(self) -> dict[str, tuple[str, ...]]:
-        """The files that it reads, by key."""
+        """Returns the files that it reads, by key."""
         data, names = self.data, ["train", "valid", "test", "vocabulary", "lexicon"]
         # An adapted model has its tokeniser from the old one.
-        names += ["tokenizer"] * (
-            data.tokenizer.endswith(SENTENCEPIECE_ENDING) and not self.reg.center
-        )
+        if data.tokenizer.endswith(SENTENCEPIECE_ENDING) and not self.reg.center:
+            names.append("tokenizer")
         given = {f"data.{k}": getattr(data, k) for k in names} | {"reg.center": self.reg.center}
         return {key: (x,) if isinstance(x, str) else x for key, x in given.items() if x}
 
+    def files(self) -> list[str]:
+        """Returns all the files of `paths` in one list."""
+        return [path for paths in self.paths().values() for path in paths]
+
     def with_paths(self, change: Callable[[str], str]) -> "Config":
-        """A copy in which each of those has been changed. Standard input stays."""
+        """Returns a copy with `change` applied to each file's path, but not to standard input."""
         changed = {k: [x if x == "-" else change(x) for x in xs] for k, xs in self.paths().items()}
         paths = {key: xs if len(xs) > 1 else xs[0] for key, xs in changed.items()}
-        return self.replace(paths).asking(self.asked)
+        return self.replace(paths).mark_explicit(self.explicit_keys)
 
     def outline(self, order: int) -> "Config":
-        """For a model that is made from this one's, and not trained. It cuts text the same way."""
+        """Returns the config of a model derived from this one's, with only its tokeniser."""
         data = Data(tokenizer=self.data.tokenizer, lowercase=self.data.lowercase)
         return Config(data, Features(order))
 
@@ -315,24 +320,26 @@ class Config(Settings):
 
     @functools.cached_property
     def kind(self) -> str:
-        """The kind of model that it trains, by its name in the table of `kinds.py`."""
+        """Returns the kind of model that it trains, by its name in the table of `kinds.py`."""
         if self.mixture or self.baseline.name:
             return "mixture" if self.mixture else "baseline"
         is_flat = self.softmax.classes == 1 and self.features.only_ngrams()
         is_nested = is_flat and not (self.optim.uses_batches() or self.has_dense())
         return "ngrams" if is_nested else "templates"
 
-    def heeds(self, key: str) -> bool:
+    def uses_key(self, key: str) -> bool:
         """Returns whether the key can change the run."""
         if self.mixture:
             return key.startswith("mixture") or any(
-                part.heeds(key)
-                and not any(f"{key}.".startswith(f"{own}.") for own in self._changes_of(name))
+                part.uses_key(key)
+                and not any(
+                    f"{key}.".startswith(f"{changed}.") for changed in self._changes_of(name)
+                )
                 for name, part in self.parts.items()
             )
-        return not self.lacks_for(key)
+        return not self.missing_for(key)
 
-    def lacks_for(self, key: str) -> str | None:
+    def missing_for(self, key: str) -> str | None:
         """Returns what a key needs in order to have an effect, unless this config has that."""
         if self.baseline.name and not re.match(r"data\.(?!weights)|baseline|features.order", key):
             return "a log-linear model, and not a baseline"
@@ -344,13 +351,13 @@ class Config(Settings):
         return bool(self.baseline.name or used.intersection(LEXICAL_ATTRIBUTES))
 
     def arguments(self) -> list[str]:
-        """The keys under `reg.args`, `optim.args` and `loss.args`."""
+        """Returns the keys under `reg.args`, `optim.args` and `loss.args`."""
         sections = {"reg": self.reg.args, "optim": self.optim.args, "loss": self.loss.args}
         return [f"{section}.args.{name}" for section, args in sections.items() for name in args]
 
-    def idle(self, keys: Iterable[str]) -> list[str]:
-        """Returns those of the keys that have no effect on this kind of run."""
-        return [key for key in keys if not self.heeds(key)]
+    def unused_keys(self, keys: Iterable[str]) -> list[str]:
+        """Returns those of the config keys that have no effect on this kind of run."""
+        return [key for key in keys if not self.uses_key(key)]
 
     def across_lines(self) -> bool:
         if self.mixture:
@@ -368,7 +375,7 @@ class Config(Settings):
         return repr((self.data, self.reg.center, self.softmax, shape, kind))
 
 
-# The keys that only some runs heed, whether a config is of such a run, and what makes it one.
+# The keys that only some runs use, whether a config is of such a run, and what makes it one.
 _NEEDS: list[tuple[re.Pattern[str], Callable[[Config], object], str]] = [
     (re.compile(keys), has, need)
     for keys, has, need in [
@@ -397,17 +404,17 @@ _NEEDS: list[tuple[re.Pattern[str], Callable[[Config], object], str]] = [
 ]
 
 
-def refuse_idle(config: Config, others: Sequence[Config] = ()) -> None:
+def refuse_unused_keys(config: Config, others: Sequence[Config] = ()) -> None:
     """Refuses a setting that can have no effect, on this run or on the others of its sweep."""
     defaults = Config().flat()
-    keys = config.asked.union(() if config.baseline.name else config.arguments())
-    for key in sorted(config.idle(keys)):
+    keys = config.explicit_keys.union(() if config.baseline.name else config.arguments())
+    for key in sorted(config.unused_keys(keys)):
         is_set = config.has(key) and config.get(key) != defaults.get(key)
-        if is_set and not any(other.heeds(key) for other in others):
-            need = next(iter(config.parts.values()), config).lacks_for(key)
+        if is_set and not any(other.uses_key(key) for other in others):
+            need = next(iter(config.parts.values()), config).missing_for(key)
             raise InputError(
                 f"{key} would do nothing here. It needs {need or 'a part that does not set it'}. "
                 "Change that, or drop the key."
             )
     for part in config.parts.values():
-        refuse_idle(part, others)
+        refuse_unused_keys(part, others)

@@ -1,4 +1,4 @@
-"""A checksum of a user's function that also covers the constants and functions that it uses."""
+"""Computes a checksum of a user's function, and of the constants and functions that it uses."""
 
 import argparse
 import ast
@@ -30,13 +30,13 @@ _ACCEPTED: set[str] = set()
 
 
 def checksum(*functions: Callable[..., Any]) -> str:
-    """A digest of the first one's own source, a hyphen, and a digest of all that they use.
+    """Returns a digest of the first one's source, a hyphen, and a digest of all that they use.
 
-    Format 1 stored the first part alone, so compare two with `agree`.
+    Format 1 stored the first digest alone, so compare two with `agree`.
     """
     source = _source(getattr(inspect.unwrap(functions[0]), "__code__", None))
     package = str(getattr(functions[0], "__module__", "")).partition(".")[0]
-    return f"{_digest(source)}-{_digest(_Walk(package).describe(functions))[:16]}"
+    return f"{_digest(source)}-{_digest(_Describer(package).describe(functions))[:16]}"
 
 
 def agree(stored: str | None, now: str | None) -> bool:
@@ -62,7 +62,7 @@ def _edit_code(stored: str | None, now: str | None) -> str:
     return _digest(f"{stored} {now}")[:10]
 
 
-class _Walk:
+class _Describer:
     """Describes values in words that are the same in any process and any folder.
 
     It follows the user's own code, and only names that of installed libraries.
@@ -79,11 +79,11 @@ class _Walk:
         if id(value) in self._open:
             return "itself"
         self._open.add(id(value))
-        description = _digest("\0".join(self._parts(value)))
+        description = _digest("\0".join(self._components(value)))
         self._open.remove(id(value))
         return description
 
-    def _parts(self, value: Any) -> Iterator[str]:
+    def _components(self, value: Any) -> Iterator[str]:
         if isinstance(value, set | frozenset):
             yield from sorted(map(self.describe, value))
         elif isinstance(value, Mapping):
@@ -157,7 +157,7 @@ class _Walk:
         if isinstance(value, types.FunctionType) and hasattr(value, "__wrapped__"):
             # A wrapper borrows its module's name, so only its file tells.
             return not value.__code__.co_filename.startswith(_LIBRARY_FOLDERS)
-        module = value.__name__ if inspect.ismodule(value) else value.__module__
+        module = value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", None)
         package = str(module).partition(".")[0]
         if package in (self._package, "loglin_jax"):
             return package == self._package
@@ -200,12 +200,12 @@ def _names(code: types.CodeType) -> Iterator[str]:
 
 
 def _imported(code: types.CodeType) -> list[str]:
-    """The modules that it imports as it runs."""
+    """Returns the modules that the code imports as it runs."""
     return [x.argval for x in dis.get_instructions(code) if x.opname == "IMPORT_NAME"]
 
 
 def _module_file(name: str) -> str:
-    """A digest of its file if it is the user's, and else its name."""
+    """Returns a digest of a user's module, or just the name of an installed one."""
     with contextlib.suppress(ImportError, ValueError, OSError, AttributeError, TypeError):
         origin = importlib.util.find_spec(name).origin  # type: ignore[union-attr]
         if origin and not (origin.startswith(_LIBRARY_FOLDERS) or name.startswith("loglin_jax")):
@@ -214,7 +214,7 @@ def _module_file(name: str) -> str:
 
 
 def _written(code: types.CodeType) -> set[str]:
-    """The globals, attributes and containers that it assigns to, unless it is a constructor."""
+    """Returns the globals, attributes and containers that code other than a constructor changes."""
     if code.co_name in ("__init__", "__post_init__", "<lambda>"):
         return set()
     try:

@@ -1,4 +1,4 @@
-"""Users' own functions, such as features, penalties and encoders. Configs hold their names."""
+"""Registers users' functions, such as features, penalties and encoders, for configs to name."""
 
 import dataclasses
 import functools
@@ -110,15 +110,15 @@ def how_to_supply(kind: str) -> str:
 def find(kind: str, name: str, built_in: Iterable[str] = ()) -> Registered:
     if f"{kind} {name}" not in REGISTERED:
         known = [*built_in, *names(kind)]
-        advice = [suggest(name, known, cutoff=0.6 * (len(known) < 9))] if known else []
-        # Only a likely slip of the finger comes first.
+        advice = [suggest(name, known, cutoff=0.6 if len(known) < 9 else 0)] if known else []
+        # A suggested name goes first, since a typo is the likelier cause.
         advice.insert(int("?" in "".join(advice)), f"Is it your own? {how_to_supply(kind)}")
         raise InputError(f"The {kind} {name} is missing. {' '.join(advice)}")
     return REGISTERED[f"{kind} {name}"]
 
 
 def checksums(config: Config) -> dict[str, str]:
-    """Of each registered function that the config uses."""
+    """Returns the checksum of each registered function that the config uses."""
     if config.mixture:
         return {k: x for part in config.parts.values() for k, x in checksums(part).items()}
     templates = config.features.templates.values()
@@ -133,7 +133,7 @@ def checksums(config: Config) -> dict[str, str]:
 
 @dataclasses.dataclass(frozen=True)
 class Bound:
-    """A function with its keyword arguments. Equal ones may share a compilation."""
+    """Holds a function with its keyword arguments. Equal ones may share a compilation."""
 
     label: str  # as in "penalty huber"
     function: Callable[..., Any]

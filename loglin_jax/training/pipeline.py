@@ -1,4 +1,4 @@
-"""A whole run, from a config to a trained model and its figures. `Pipeline.run` has the steps."""
+"""Does a whole run, from a config to a model and its figures. `Pipeline.run` has the steps."""
 
 import dataclasses
 import math
@@ -15,7 +15,7 @@ from loglin_jax.runtime.files import PathLike
 from loglin_jax.runtime.processes import ALONE, Processes
 from loglin_jax.runtime.store import Store
 from loglin_jax.settings import kinds, registry
-from loglin_jax.settings.config import Config, Paths, refuse_idle
+from loglin_jax.settings.config import Config, Paths, refuse_unused_keys
 from loglin_jax.training import adaptation
 from loglin_jax.training.dataset import Dataset
 from loglin_jax.training.result import Final, HeldOut, Result, Run
@@ -72,19 +72,14 @@ def prepare(
     return kind(config, pipeline.corpus(config), compare=False).indexed
 
 
-def check(config: Config) -> None:
-    """Refuses a name or an argument that cannot be used. It reads no data."""
-    kinds.trainer_class(config.kind).check(config)
-
-
 def trainer_class(config: Config) -> type[Trainer]:
     """Returns the trainer of the config's kind. Templates that are adapted stay templates."""
     is_of_templates = config.reg.center and read_outline(config.reg.center)[0] == "templates"
     return kinds.trainer_class("templates" if is_of_templates else config.kind)
 
 
-class Record(NamedTuple):
-    """All that a run reports, besides its model."""
+class RunRecord(NamedTuple):
+    """Holds all that a run reports, besides its model."""
 
     result: Result
     curve: list[Step]
@@ -106,7 +101,7 @@ class Pipeline:
         self._trained: dict[str, tuple[Trained, list[Step]]] = {}  # by `train_together`
         self.processes = ALONE
 
-    def run(self, config: Config, log: RunLog) -> tuple[Any, Record]:
+    def run(self, config: Config, log: RunLog) -> tuple[Any, RunRecord]:
         """Fits with validation data and, if that was held out, again on all the data."""
         corpus = self.corpus(config)
         if not (config.data.refit and corpus.whole):
@@ -115,7 +110,7 @@ class Pipeline:
         self.processes.require_same("the fits that are done", bool(entry), "Start them again.")
         if entry:
             curve = [Step(*step) for step in entry["curve"]]
-            first = Record(Result.from_dict(entry["result"]), curve, entry["blocks"])
+            first = RunRecord(Result.from_dict(entry["result"]), curve, entry["blocks"])
             log.add(curve)
         else:
             first = self._first_fit(config, log)[1]
@@ -152,26 +147,24 @@ class Pipeline:
                 "Several processes can share a model like rich, but not flat n-grams, a baseline, "
                 "a dense term or a mixture. Train this one in one process."
             )
-        self.processes, identity = (
-            Processes.joined_by_jax(),
-            identity_of(config, self.corpus(config)),
-        )
+        self.processes = Processes.joined_by_jax()
+        identity = identity_of(config, self.corpus(config))
         remedy = "Give each the same command, and the same files."
         self.processes.require_same("their config or their text", identity, remedy)
 
     def train_together(self, runs: Sequence[tuple[Config, RunLog]]) -> None:
-        """Does the first fits of runs with one `pace` side by side, and keeps them for `run`."""
+        """Does the first fits of runs with one `grouping_key` together, and keeps them."""
         trained = self.trainer(runs[0][0]).train_together(runs)
         self._trained = {
             repr(run[0]): (x, run[1].curve) for run, x in zip(runs, trained, strict=True)
         }
 
-    def keep_first_fit(self, config: Config, store: Store, first: Record) -> None:
+    def keep_first_fit(self, config: Config, store: Store, first: RunRecord) -> None:
         """Stores the record of a first fit, from which `run` goes straight on to the second."""
         values = first._asdict() | {"result": first.result.to_dict()}
         store.save("fit", identity_of(config, self.corpus(config)), **values)
 
-    def _first_fit(self, config: Config, log: RunLog) -> tuple[Any, Record]:
+    def _first_fit(self, config: Config, log: RunLog) -> tuple[Any, RunRecord]:
         trainer, corpus = self.trainer(config), self.corpus(config)
         began = time.perf_counter()
         if repr(config) in self._trained:
@@ -199,7 +192,7 @@ class Pipeline:
             **baselines,
             **trained.figures,
         )
-        return trained.model, Record(result, list(log.curve), blocks)
+        return trained.model, RunRecord(result, list(log.curve), blocks)
 
     def _second_fit(
         self, config: Config, corpus: Dataset, log: RunLog, first: Result
@@ -232,6 +225,6 @@ def _with_data(config: Config, splits: Mapping[str, Sentences]) -> tuple[Config,
     config = config.replace({f"data.{split}": () for split in given})
     if "train" in given:
         config = config.replace({"data.name": None})
-    check(config)
-    refuse_idle(config)
+    kinds.check(config)
+    refuse_unused_keys(config)
     return config, Pipeline(given)

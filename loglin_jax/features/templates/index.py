@@ -15,7 +15,6 @@ from loglin_jax.features.spans import Span
 from loglin_jax.features.templates.attributes import (
     Attribute,
     Attributes,
-    build_attributes,
     grown_attribute,
     names_words,
 )
@@ -44,14 +43,9 @@ class TemplateIndex:
 
     @classmethod
     def learn(
-        cls,
-        config: Config,
-        corpus: Corpus,
-        known: TokenContexts,
-        attributes: Attributes | None = None,
+        cls, config: Config, corpus: Corpus, known: TokenContexts, attributes: Attributes
     ) -> "TemplateIndex":
         """Finds the features of the training text. `known` may be left holding its contexts."""
-        attributes = attributes or build_attributes(config, corpus)
         contexts = Contexts(attributes, _history_functions(config))
         word_counts = np.bincount(corpus.train.ids, minlength=len(corpus.vocabulary))
         index = cls.empty(config, contexts, word_counts)
@@ -111,7 +105,7 @@ class TemplateIndex:
         """
         if self.calls_user or len(tokens) < 10_000:
             return list(map(work, items))
-        return list(threads.ahead(work, items, lead=len(items)))
+        return list(threads.imap(work, items, lead=len(items)))
 
     def number_contexts(self, tokens: Tokens, known: TokenContexts) -> None:
         """Fills `known` on several threads, shorter chains before those that build on them."""

@@ -1,4 +1,4 @@
-"""The task of any templates, flat or factored, which goes chunk by chunk."""
+"""Defines the task of any templates, flat or factored, which goes chunk by chunk."""
 
 import copy
 import functools
@@ -34,7 +34,7 @@ from loglin_jax.optim.minibatch import StepInput
 from loglin_jax.runtime import devices
 from loglin_jax.runtime.devices import PER_DEVICE, REPLICATED
 from loglin_jax.runtime.errors import InputError
-from loglin_jax.runtime.processes import ALONE, Processes
+from loglin_jax.runtime.processes import Processes
 from loglin_jax.settings.config import Config
 from loglin_jax.text.corpus import Corpus
 from loglin_jax.training import memory
@@ -47,7 +47,7 @@ _dense_scores = jax.jit(dense.scores, static_argnums=1)
 
 
 class GeneralTask(Task):
-    """It starts from the unigrams, or from an `old` model, whose features it then has too.
+    """Fits any templates, from the unigrams or from an `old` model, whose features it then has.
 
     A piece of a step is a *round*: a list with a chunk for each device.
     """
@@ -58,9 +58,9 @@ class GeneralTask(Task):
         self,
         config: Config,
         corpus: Corpus,
-        old: TemplateModel | None = None,
-        attributes: Attributes | None = None,
-        processes: Processes = ALONE,
+        old: TemplateModel | None,
+        attributes: Attributes,
+        processes: Processes,
     ) -> None:
         known: TokenContexts = {}
         attributes = old.index.contexts.attributes if old else attributes
@@ -220,7 +220,7 @@ class GeneralTask(Task):
     def perplexity(self, params: Params, split: str) -> float:
         text = self.text(split)
         found = text.log_probs(_on_host(params["sparse"]), self._share(split))
-        return float(np.exp(-self._processes.joined(found, len(text.tokens)).mean()))
+        return float(np.exp(-self._processes.gather_shares(found, len(text.tokens)).mean()))
 
     def measure(self, fits: Sequence[Params]) -> list[TrainingFigures]:
         order, text = self.config.features.order, self.text("train")
@@ -236,7 +236,8 @@ class GeneralTask(Task):
 
         columns = zip(*text.map_chunks(columns_of, self._share("train")), strict=True)
         active, signatures, *log_probs = (
-            self._processes.joined(np.concatenate(column), len(text.tokens)) for column in columns
+            self._processes.gather_shares(np.concatenate(column), len(text.tokens))
+            for column in columns
         )
         counts = np.ones(1) if text.tokens.weights is None else text.tokens.weights
         shared = float(active.mean(dtype=float)), indistinct_share(text.tokens, order, signatures)
@@ -286,4 +287,6 @@ def _add_on_each(token_loss: TokenLoss) -> Callable[..., Any]:
         total, loss = general.add_gradient(total, weights, chunk, token_loss)
         return total, loss[None]
 
-    return devices.on_each(add, (PER_DEVICE, REPLICATED, PER_DEVICE), PER_DEVICE, donate_argnums=0)
+    return devices.jit_on_devices(
+        add, (PER_DEVICE, REPLICATED, PER_DEVICE), PER_DEVICE, donate_argnums=0
+    )

@@ -1,4 +1,4 @@
-"""The trainer of a mixture: each part is trained in turn, and validation text weighs them."""
+"""Trains each part of a mixture in turn, and weighs the parts on validation text."""
 
 import contextlib
 import dataclasses
@@ -30,7 +30,7 @@ class MixtureTrainer(TextTrainer):
     @classmethod
     def check(cls, config: Config) -> None:
         for part in config.parts.values():
-            kinds.trainer_class(part.kind).check(part)
+            kinds.check(part)
 
     def _index(self, config: Config, compare: bool) -> None:
         self._compare_with(count_ngrams(config, self.corpus), config)

@@ -1,4 +1,4 @@
-"""What the trainers of language models share: reading texts, and comparing with Kneser-Ney."""
+"""Reads texts and compares with Kneser-Ney, for all the trainers of language models."""
 
 import dataclasses
 from collections.abc import Iterable, Mapping
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from loglin_jax.features.ngrams import parts
+from loglin_jax.features.ngrams import shards
 from loglin_jax.features.templates.attributes import check_templates
 from loglin_jax.inference import significance
 from loglin_jax.inference.evaluation import Evaluation
@@ -104,10 +104,8 @@ class TextTrainer(Trainer):
 
     @np.errstate(over="ignore")
     def _figures(self, log_probs: list[np.ndarray]) -> dict[str, Evaluation]:
-        pairs, tokenizer = (
-            zip(self.corpus.held_out.items(), log_probs, strict=True),
-            self.corpus.tokenizer,
-        )
+        pairs = zip(self.corpus.held_out.items(), log_probs, strict=True)
+        tokenizer = self.corpus.tokenizer
         figures = {split: Evaluation.of(x, tokens, tokenizer) for (split, tokens), x in pairs}
         require_finite(*(each.perplexity for each in figures.values()))
         return figures
@@ -138,9 +136,9 @@ def count_needed_ngrams(config: Config, corpus: Corpus) -> Counts | CommonCounts
     """Returns all the n-grams, or of a long text only those that the config's cutoffs keep."""
     features = config.features
     cuts = features.max_weights or any(x.min_count > 1 for x in features.templates.values())
-    is_long = isinstance(corpus.counted, Tokens) and corpus.size > parts.TOKENS_IN_PART
+    is_long = isinstance(corpus.counted, Tokens) and corpus.size > shards.TOKENS_IN_SHARD
     needs_all = config.kind != "ngrams" or config.reg.center or features.order == 1
     if needs_all or not (is_long and cuts):
         return count_ngrams(config, corpus)
-    memory.check_parts(config, corpus.size)
+    memory.check_shards(config, corpus.size)
     return CommonCounts(corpus, features, memory.nested_fit(config, corpus.size).check)

@@ -1,4 +1,4 @@
-"""The interface of a trainer, and how one trains a model that is fitted through a task."""
+"""Defines the interface of a trainer, and how one trains a model that is fitted through a task."""
 
 import abc
 import json
@@ -29,7 +29,7 @@ Chosen = Mapping[str, Any]
 
 
 class Trained(NamedTuple):
-    """A model, and what training found out on the way to it."""
+    """Holds a model, and what training found out on the way to it."""
 
     model: Any
     nats: float  # −Σ ln p of the training data
@@ -39,7 +39,7 @@ class Trained(NamedTuple):
 
 
 class Stage(NamedTuple):
-    """The task of the last fit, and what was settled on the way to it."""
+    """Holds the task of the last fit, and what was settled on the way to it."""
 
     task: Task
     notes: tuple[str, ...]
@@ -128,7 +128,7 @@ class Trainer(abc.ABC):
             found = fitting.fit(stage.task, log.watch, checkpoints, epochs=epochs)
         return self._finish(stage, found, log, _measure(stage.task, [found])[0])
 
-    def pace(self, config: Config) -> object:
+    def grouping_key(self, config: Config) -> object:
         """Returns a value that is equal for configs that can `train_together`, or else None."""
         if self.without_task or config.has_dense() or config.reg.max_nonzero or config.reg.center:
             return None
