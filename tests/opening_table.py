@@ -1,4 +1,4 @@
-"""A kind of template that the library lacks, written as docs/features.md says."""
+"""A kind of template that the library lacks, written as docs/contributing.md says."""
 
 import numpy as np
 

@@ -10,7 +10,6 @@ import hashlib
 import importlib.util
 import inspect
 import re
-import site
 import sysconfig
 import textwrap
 import types
@@ -20,11 +19,6 @@ from typing import Any
 
 import numpy as np
 
-_LIBRARY_FOLDERS = (
-    sysconfig.get_path("stdlib"),
-    *site.getsitepackages(),
-    site.getusersitepackages(),
-)
 _MUTATORS = {"add", "append", "extend", "setdefault", "update"}
 _ACCEPTED: set[str] = set()
 
@@ -156,15 +150,21 @@ class _Describer:
     def _is_users(self, value: Any) -> bool:
         if isinstance(value, types.FunctionType) and hasattr(value, "__wrapped__"):
             # A wrapper borrows its module's name, so only its file tells.
-            return not value.__code__.co_filename.startswith(_LIBRARY_FOLDERS)
+            return not _is_of_library(value.__code__.co_filename)
         module = value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", None)
         package = str(module).partition(".")[0]
         if package in (self._package, "loglin_jax"):
             return package == self._package
         try:
-            return not inspect.getfile(value).startswith((*_LIBRARY_FOLDERS, "<frozen"))
+            return not _is_of_library(inspect.getfile(value))
         except (TypeError, OSError):  # built in
             return False
+
+
+def _is_of_library(file: str) -> bool:
+    """Returns whether a file is Python's or an installed package's, in any environment."""
+    is_installed = {"site-packages", "dist-packages"}.intersection(Path(file).parts)
+    return bool(is_installed) or file.startswith((sysconfig.get_path("stdlib"), "<frozen"))
 
 
 def _digest(content: str | bytes) -> str:
@@ -208,7 +208,7 @@ def _module_file(name: str) -> str:
     """Returns a digest of a user's module, or just the name of an installed one."""
     with contextlib.suppress(ImportError, ValueError, OSError, AttributeError, TypeError):
         origin = importlib.util.find_spec(name).origin  # type: ignore[union-attr]
-        if origin and not (origin.startswith(_LIBRARY_FOLDERS) or name.startswith("loglin_jax")):
+        if origin and not (_is_of_library(origin) or name.startswith("loglin_jax")):
             return _digest(Path(origin).read_text("utf-8"))
     return name
 
