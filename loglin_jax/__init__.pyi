@@ -3,6 +3,7 @@ from .inference.state import State as State
 from .models.loading import load as load
 from .models.mixing import mix as mix
 from .models.model import Model as Model
+from .models.table_model import TableModel as TableModel
 from .runtime.errors import InputError as InputError, InputWarning as InputWarning
 from .settings.config import (
     Baseline as Baseline,
@@ -24,6 +25,7 @@ from .settings.registry import (
     tokenizer as tokenizer,
 )
 from .settings.templates import Features as Features, Template as Template
+from .settings.terms import Table as Table
 from .training.pipeline import adapt as adapt, prepare as prepare, train as train
 from .training.tasks.batch import Batch as Batch
 from .training.tasks.task import Task as Task

@@ -1,5 +1,6 @@
 import re
 import shlex
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -28,8 +29,10 @@ def test_python_examples_print_what_they_say(page, tmp_path, monkeypatch, capsys
         assert found, promised
 
 
-@pytest.mark.parametrize("name", ["tutorial", "surprisal"])
+@pytest.mark.parametrize("name", ["tutorial", "surprisal", "tables"])
 def test_a_guide_runs_and_prints_what_it_shows(loglin, monkeypatch, name):
+    shutil.copytree(ROOT / "docs/examples", "docs/examples")
+
     def shape(text):
         number = r"[-+]?\d+\.\d+(?:e-\d+)?"
         return re.sub(number, "#", text).split(), [float(x) for x in re.findall(number, text)]

@@ -40,6 +40,7 @@ def compare(given: Given, changes: Changes) -> int:
         }
         for label, path, x, bits in zip(("first", "second"), *figures, strict=True)
     ]
+    rows = [{k: x for k, x in row.items() if any(each[k] for each in rows)} for row in rows]
     sections = [tables.as_text(rows, ["model"]), "\n".join([_verdict(found), *found.notes])]
     templates = found.templates[:top] + [x for x in found.templates[top:] if x.name == "the rest"]
     listed = {"word": found.tokens, "by frequency": found.frequencies, "template": templates}

@@ -30,6 +30,6 @@ def evaluate(given: Given, changes: Changes) -> int:
     model = loglin_jax.load(given.model)
     figures = model.evaluate(given.text, **options)
     table = tables.as_text([summaries.evaluation_row(", ".join(given.text), figures)])
-    text = "\n".join([table, "", *summaries.how_to_compare(figures, len(model.vocabulary))])
+    text = "\n".join([table, *summaries.how_to_read(figures)])
     show(given, dataclasses.asdict(figures), text)
     return 0

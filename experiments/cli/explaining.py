@@ -2,14 +2,15 @@
 
 import math
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 import loglin_jax
 from loglin_jax.runtime.errors import InputError
 
 from .. import tables
+from ..reports.coefficients import coefficients_text
 from ..reports.explanation_page import write_page
-from .base import LAYOUT, Changes, Given, command, layout_of, model_for_output, show
+from .base import LAYOUT, Changes, Given, command, layout_of, layout_options, model_for_output, show
 from .predicting import context_of
 
 if TYPE_CHECKING:
@@ -22,12 +23,14 @@ LEFT = ["template", "softmax", "feature", "direction"]
 @command(
     "explain",
     "model",
-    f"context word instead_of top text html fragment one_text {LAYOUT} "
+    f"context case word instead_of top text html fragment one_text {LAYOUT} "
     "allow_unknown functions json",
     '--model=runs/mine/model.npz --context="we flew to" --word=Oslo --instead_of=work',
 )
 def explain(given: Given, changes: Changes) -> int:
     """Show the features behind a word's probability, or a page of them for a whole text."""
+    if given.case is not None:
+        return _explain_case(given)
     for_page = [given.text, given.html]
     if all(for_page) and not (given.word or given.context or given.instead_of):
         model = model_for_output(given)
@@ -38,9 +41,24 @@ def explain(given: Given, changes: Changes) -> int:
         print(f"Page: {given.html}", file=sys.stderr)
         return 0
     if any(for_page) or not given.word:
-        raise InputError("explain needs either --word and its --context, or --text and --html.")
+        raise InputError(
+            "explain needs --word and its --context, or --text and --html; or, for a table, --text "
+            "and --case."
+        )
     model = loglin_jax.load(given.model)
     found = model.explain(context_of(given, model), given.word, instead_of=given.instead_of)
+    show(given, found, _explanation_text(found, given.top))
+    return 0
+
+
+def _explain_case(given: Given) -> int:
+    model: Any = loglin_jax.load(given.model)
+    if model.config.kind != "table" or not given.text or given.html or given.context:
+        raise InputError(
+            "--case needs a model of a table, and that table as --text. It has no page."
+        )
+    options = layout_options(given) | {"instead_of": given.instead_of}
+    found = model.explain(given.text, given.case, given.word, **options)
     show(given, found, _explanation_text(found, given.top))
     return 0
 
@@ -98,6 +116,10 @@ def _feature_row(feature: "Feature", factored: bool) -> dict[str, str]:
 def inspect(given: Given, changes: Changes) -> int:
     """Show what a model is made of, or all that it knows about one word."""
     model = loglin_jax.load(given.model)
+    if model.config.kind == "table" and not given.word:
+        rows = list(cast(Any, model).coefficient_rows(given.top)) if given.json else None
+        show(given, rows, coefficients_text(model, given.top))
+        return 0
     factored = any(part.log_linear.index.classes for _, part in model.unmixed())
 
     def listing(title: str, features: "list[Feature]", top: int | None = None) -> str:

@@ -67,7 +67,7 @@ def define_flags(several_models: bool = False) -> flags.FlagValues:
         define(texts, "model", "A model file or an ARPA file. Give it once for each model.")
     else:
         define(text, "model", "A model file, such as the model.npz of a run, or an ARPA file.")
-    define(texts, "text", "A text file, or - for standard input. Repeatable.")
+    define(texts, "text", "A text file or a table, or - for standard input. Repeatable.")
     define(text, "encoding", "The encoding of the files that are read.", "utf-8-sig")
     define(
         text, "format", "The files' layout, such as kaldi or table, if their endings do not say."
@@ -84,7 +84,8 @@ def define_flags(several_models: bool = False) -> flags.FlagValues:
     count("top", "How many of the likeliest words, or of the strongest weights.")
     define(texts, "candidates", "Words to compare, as in a,b,c.")
     define(text, "after", "The rest of the sentence, after the blank.")
-    define(text, "word", "The word in question.")
+    define(text, "word", "The word, or the output of a case, in question.")
+    define(text, "case", "A table's case: its cells in table.case, or else its row's number.")
     define(text, "instead_of", "Another word, to show what sets the two apart.")
     define(text, "html", "Write a page that explains every word of --text.")
 

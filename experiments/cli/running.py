@@ -1,14 +1,17 @@
 """Defines the commands that train models into folders."""
 
 import dataclasses
+import shlex
 from pathlib import Path
 
 import loglin_jax
 from loglin_jax.runtime.errors import InputError, suggest
+from loglin_jax.settings import kinds
 
 from .. import studies, tables
 from ..config_files import load_config
 from ..reports import summaries
+from ..reports.coefficients import coefficients_text
 from ..runs import locating, run_files, run_store, runner, tuning_folder
 from ..sweeps import reproduction
 from . import joining
@@ -173,5 +176,9 @@ def _train(given: Given, config: loglin_jax.Config) -> int:
     if number:
         return 0
     saved = f"Model: {Path(given.workdir, run_files.MODEL)}"
+    if not given.json and run_files.COEFFICIENTS in kinds.KINDS[config.kind].sheets:
+        table = coefficients_text(loglin_jax.load(Path(given.workdir, run_files.MODEL)))
+        saved = f"\n{table}\n\n{saved}\nCoefficients: {Path(given.workdir, run_files.COEFFICIENTS)}"
+        saved += f"\nTo plot them: {shlex.join(['loglin', 'report', f'--workdir={given.workdir}'])}"
     show(given, result.to_dict(), f"{summaries.run_summary(result)}\n{saved}")
     return 0

@@ -12,7 +12,16 @@ from loglin_jax.runtime.errors import InputError
 from loglin_jax.runtime.files import check_text_path
 
 from .. import tables
-from .base import LAYOUT, Changes, Given, as_json, command, layout_of, model_for_output
+from .base import (
+    LAYOUT,
+    Changes,
+    Given,
+    as_json,
+    command,
+    layout_of,
+    layout_options,
+    model_for_output,
+)
 
 Row = dict[str, Any]
 FORMS = {
@@ -38,7 +47,9 @@ def score(given: Given, changes: Changes) -> int:
         check_text_path(given.output)
     if given.output and given.json:
         raise InputError("--output writes a table. For JSON, drop it and redirect the output.")
-    lm, layout = model_for_output(given).lm, layout_of(given)
+    if (model := model_for_output(given)).config.kind == "table":
+        return _score_cases(given, model)
+    lm, layout = model.lm, layout_of(given)
     options = {"marked": not given.fragment, "one_text": given.one_text, "batch": given.batch}
     is_grouped = layout.group not in (None, "", NO_GROUP)
     unit: Any = "word" if is_grouped else "sentence" if given.json or not given.words else "token"
@@ -50,6 +61,25 @@ def score(given: Given, changes: Changes) -> int:
         for lines in map(_json_lines, blocks) if given.json else _text_lines(blocks):
             sys.stdout.writelines(lines)
             sys.stdout.flush()
+    return 0
+
+
+def _score_cases(given: Given, model: Any) -> int:
+    """Gives a table's rows, each with its probability."""
+    for flag in "words", "fragment", "one_text", "batch":
+        if given[flag].value:
+            raise InputError(f"--{flag} is for text, and this is a model of a table. Drop it.")
+    cases = model.cases(given.text, seen=False, **layout_options(given))
+    added = model.added_columns(cases)
+    columns = {f"input_{k}" if k in added else k: x for k, x in cases.columns.cells.items()} | added
+    rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    if given.output:
+        tables.write_sheet(given.output, list(columns), (row.values() for row in rows))
+    elif given.json:
+        sys.stdout.writelines(_json_lines(rows))
+    else:
+        shown = [{k: _cell(row, k) for k in row} for row in rows]
+        print(tables.as_text(shown))
     return 0
 
 
@@ -77,6 +107,8 @@ def _text_lines(blocks: Iterable[list[Row]]) -> Iterator[list[str]]:
 def _cell(row: Row, name: str) -> str:
     if name in FORMS:
         return format(row[name], FORMS[name])
+    if name == "probability" or name.startswith("p("):
+        return format(row[name], ".4f" if isinstance(row[name], float) else "")
     return " ".join(tables.as_setting(row.get(name, "")).split())
 
 

@@ -52,7 +52,7 @@ def of_values(key: str, values: Iterable[Any]) -> dict[str, str]:
     depth = 1
     while len({_last_components(path, depth) for path in paths}) < len(set(paths)) and depth < 99:
         depth += 1
-    short = [_clipped(_last_components(text, depth) if text in paths else text) for text in full]
+    short = [clipped(_last_components(text, depth) if text in paths else text) for text in full]
     return dict(zip(map(repr, distinct), _told_apart(short), strict=True))
 
 
@@ -77,13 +77,14 @@ def _last_components(path: str, count: int) -> str:
     return "/".join(path.split(os.sep)[-count:])
 
 
-def _clipped(text: str, most: int = LONGEST) -> str:
+def clipped(text: str, most: int = LONGEST) -> str:
+    """Returns the text, with its middle left out if it is too long."""
     return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-most // 2 :]}"
 
 
 def of_features(features: "list[Feature]") -> list[str]:
     """Returns the features' labels. Two that are named alike also get their templates."""
-    names = [_clipped(feature.name, 30) for feature in features]
+    names = [clipped(feature.name, 30) for feature in features]
     named = zip(names, features, strict=True)
     return _told_apart([f"{x} ({f.template})" if names.count(x) > 1 else x for x, f in named])
 

@@ -45,7 +45,10 @@ def margin(ranking: Ranking, first: Setting, second: Setting) -> Margin | None:
     error = math.sqrt(squares / max(freedom, 1) * sum(1 / len(sample) for sample in samples))
     if folds > 1:
         # Folds share training text, so their spread understates the noise (Nadeau and Bengio 2003).
-        held_out_share = 1 / ((first["runs"][0].config.data.folds or folds) - 1)
+        config, result = first["runs"][0].config, first["runs"][0].result
+        held_out_share = result.valid.tokens / result.train_tokens  # as when seeds draw the cases
+        if config.data.folds:
+            held_out_share = 1 / (config.data.folds - 1)
         error *= math.sqrt(1 + len(a) * held_out_share)
     below = above = stdtrit(freedom, 0.975) * error / second[VALID] if freedom else 0.0
     if folds == 1:

@@ -27,6 +27,9 @@ class Baseline(NamedTuple):
 
     field: str
     label: str
+    unit: str = "tokens"  # what the results beside it count
+    outputs: str = "words"  # and what they predict
+    only_beside: str = ""  # the pattern of the columns that only those results have
 
     def column(self, column: str) -> str:
         """Returns the column that holds the baseline's figure for one of the model's columns."""
@@ -35,11 +38,15 @@ class Baseline(NamedTuple):
 
 MAIN = Metric("perplexity", "perplexity", ".2f")  # It ranks the settings, and lower is better.
 BITS = Metric("bits_per_character", "bits per character", ".4f")
-SECONDARY = (BITS,)  # These are shown beside the main metric, where a result has them.
+ACCURACY = Metric("accuracy", "accuracy", ".4f")
+SECONDARY = BITS, ACCURACY  # These are shown beside the main metric, where a result has them.
 TRAIN, VALID, VALID_BITS = MAIN.column("train"), MAIN.column("valid"), BITS.column("valid")
 
-KNESER_NEY = Baseline("kneser_ney", "Kneser-Ney")
-BASELINES = (KNESER_NEY,)  # Each result has one of these.
+KNESER_NEY = Baseline(
+    "kneser_ney", "Kneser-Ney", only_beside="^kneser_ney|_character|^across_lines"
+)
+FREQUENCIES = Baseline("frequencies", "Frequencies", "cases", "outputs", "^frequencies|_accuracy")
+BASELINES = KNESER_NEY, FREQUENCIES  # Each result has one of these.
 WITH_CACHE = Baseline("kneser_ney_cache", "with a cache")
 
 

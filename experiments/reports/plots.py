@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ..runs import run_files, run_store
-from . import labels, line_plots, weight_paths
+from . import labels, line_plots, model_plots, weight_paths
 from .figures import COLOURS, canvas, draw_lines, save
 from .frames import NO_KEY, Frame, best_of_each, each_of, split_by, through_best
 from .metrics import MAIN, TRAIN, VALID
@@ -57,6 +57,7 @@ def plots_of(view: View) -> Iterator[Plot]:
         yield caption, caption, line_plots.scatter_figure(view, fitted, "num_nonzero")
     if (path := weight_paths.path_of(ranking)) and (figure := weight_paths.draw(ranking, *path)):
         yield "weight_paths", f"Weights along {path[0]}", figure
+    yield from model_plots.plots_of_best(ranking)
     if len(fitted):
         best = split_by(fitted)[0].head(len(COLOURS))
         yield "learning_curves", "Learning curves of the best runs", _learning_curves(view, best)
@@ -76,8 +77,8 @@ def _against_key(view: View, key: str) -> Plot:
     with line_plots.canvas(valid, 2 * len(panels), columns=2) as (figure, every):
         for left, right, panel in zip(every[::2], every[1::2], panels, strict=True):
             where = f", {valid.title(panel)}" if valid.title(panel) else ""
-            line_plots.draw_panel(left, train, panel, f"Training text{where}")
-            line_plots.draw_panel(right, valid, panel, f"Validation text{where}")
+            line_plots.draw_panel(left, train, panel, f"Training{where}")
+            line_plots.draw_panel(right, valid, panel, f"Validation{where}")
     name = caption = f"{MAIN.label.capitalize()} against {key}"
     if fixed and is_line and len(ranking.groups) == 1:
         caption += f", with {titled(cut.iloc[0], [k for k in keys if k in fixed])}"
@@ -120,7 +121,7 @@ def _learning_curves(view: View, best: Frame) -> Figure:
     names = (titled(setting, keys) or ALONE for setting in each_of(best))
     files = (path / runs[0].folder / run_files.CURVE for runs in best["runs"])
     curves = dict(zip(names, map(run_store.read_table, files), strict=True))
-    columns = {"objective": "J, nats per token", "gap": "proven distance from the minimum"}
+    columns = {"objective": "J, in nats", "gap": "proven distance from the minimum"}
     columns[VALID] = labels.of_key(VALID)
     steps = [step for curve in curves.values() for step in curve]
     present = [column for column in columns if any(step.get(column) for step in steps)]

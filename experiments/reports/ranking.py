@@ -67,7 +67,11 @@ class Ranking:
 
         runs[["rank", "group"]] = settings[["rank", "group"]].astype("Int64").reindex(runs.index)
         runs = runs.sort_values(["group", "rank"])
-        return cls(folder, keys, texts, list(numbers), runs, settings)
+        present = [x for x in BASELINES if settings[x.column(VALID)].count()] or BASELINES[:1]
+        absent = "|".join(x.only_beside for x in BASELINES if x not in present) or "^$"
+        figures = runs.loc[:, "status":"group"].columns
+        runs = runs.drop(columns=figures[figures.str.contains(absent)])
+        return cls(folder, keys, texts, [x for x in numbers if x in runs], runs, settings)
 
     @functools.cached_property
     def groups(self) -> list[Frame]:
@@ -108,7 +112,8 @@ class Ranking:
         """Returns a setting's row of `summary.csv`."""
         row = {key: setting["point"][key] for key in self.keys} | {"runs": len(setting["runs"])}
         measured = [column for column in self.figures if column.endswith(MAIN.field)]
-        for column in VALID, *measured, VALID_BITS, "objective", "num_nonzero":
+        measured += [x.column("valid") for x in SECONDARY if x.column("valid") in self.figures]
+        for column in VALID, *measured, "objective", "num_nonzero":
             row[f"{column}_mean"] = plain(setting[column])
             row[f"{column}_sd"] = plain(setting[f"{column}_sd"])
         return row | {"not_converged": setting["shortfall"], **setting[["rank", "group"]]}

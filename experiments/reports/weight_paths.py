@@ -52,7 +52,7 @@ def draw(ranking: Ranking, key: str, line: Frame) -> Figure | None:
     except (ValueError, OSError) as error:
         warn(f"The weight paths are left out. {error}")
         return None
-    strong = _strongest(sums, model.log_linear.index.spans)
+    strong = _strongest(sums, model.spans)
     sample = np.random.default_rng(0).integers(len(sums), size=SAMPLED)
     weights = np.array([_weights(file)[np.append(strong, sample)] for file in files])
     strengths, names = values_of(line, key), labels.of_features(list(model.features(strong)))

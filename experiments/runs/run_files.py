@@ -13,7 +13,7 @@ from loglin_jax.text.named_corpora import SPLITS
 from .. import tables
 
 CONFIG, MODEL, CURVE, RESULT = "config.json", "model.npz", "curve.csv", "result.json"
-BLOCKS, PROVENANCE = "valid_blocks.csv", "provenance.json"
+BLOCKS, PROVENANCE, COEFFICIENTS = "valid_blocks.csv", "provenance.json", "coefficients.csv"
 EVALUATIONS, TUNING, STUDY = "evaluations.json", "tuning.json", "study.json"
 CHECKPOINT, STAGES, FINAL = store.CHECKPOINT, store.STAGES, "final"
 RUN = RESULT, MODEL, CURVE, BLOCKS, PROVENANCE, EVALUATIONS, CONFIG

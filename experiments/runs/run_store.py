@@ -136,7 +136,7 @@ def read_result(folder: Path, trusting: bool = False) -> Result | None:
     files = values.pop("files", None)
     with reading(path, remedy):
         result = Result.from_dict(values)
-        result.valid.perplexity + result.kneser_ney.valid.perplexity
+        result.valid.perplexity + (result.kneser_ney or result.frequencies).valid.perplexity  # type: ignore[union-attr]
     if not trusting:
         _check_files(folder, files) if files else _check_format_1(folder, result)
     return result

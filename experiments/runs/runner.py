@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -106,7 +107,7 @@ class Runner:
             run_files.refuse_taken(
                 folder, run_files.SWEEP, run_files.STUDY, *run_files.RUN, lacking=run_files.CONFIG
             )
-            ownership.refuse_foreign(folder, *WRITTEN)
+            ownership.refuse_foreign(folder, *WRITTEN, *kinds.KINDS[config.kind].sheets)
             return None
         stored, result = run_store.read_config(folder), run_store.trusted_result(folder)
         anywhere = run_files.without_paths if result else run_files.without_folders
@@ -117,7 +118,7 @@ class Runner:
         whole = run_store.result_unless_lost(folder)
         if whole and (folder / run_files.MODEL).exists():
             return whole
-        ownership.refuse_foreign(folder, *WRITTEN)
+        ownership.refuse_foreign(folder, *WRITTEN, *kinds.KINDS[config.kind].sheets)
         return None
 
     def run(self, job: Job) -> Result:
@@ -134,10 +135,14 @@ class Runner:
             with self._begun(job) as log:
                 model, (result, curve, blocks) = self.pipeline.run(config, log)
                 model.save(folder / run_files.MODEL)
+                _write_sheets(model, folder)
                 if curve:
                     steps = [step._asdict() for step in curve]
                     write_text(folder / run_files.CURVE, tables.as_csv(steps))
-                rows = [{"tokens": round(size), "loss_nats": nats} for size, nats in blocks]
+                rows = [
+                    {"tokens": round(size, 9 if size % 1 else None), "loss_nats": nats}
+                    for size, nats in blocks
+                ]
                 write_text(folder / run_files.BLOCKS, tables.as_csv(rows))
                 described = provenance.describe(self.pipeline.processes.count)
                 write_json(folder / run_files.PROVENANCE, described)
@@ -193,3 +198,12 @@ class Runner:
             yield RunLog(
                 lambda step: [watch(step) for watch in watchers], Store(job.folder), shared
             )
+
+
+def _write_sheets(model: Any, folder: Path) -> None:
+    """Writes the further files that this kind of model has, such as its coefficients."""
+    for name, method in kinds.KINDS[model.config.kind].sheets.items():
+        first = next(rows := getattr(model, method)())
+        with ownership.writing(folder, name, sealed=True):
+            values = (row.values() for row in itertools.chain([first], rows))
+            tables.write_sheet(str(folder / name), list(first), values)

@@ -6,6 +6,7 @@ import functools
 import itertools
 import math
 import multiprocessing
+import multiprocessing.connection
 import os
 import signal
 import threading
@@ -101,6 +102,14 @@ class LocalWorkers(futures.ThreadPoolExecutor):
     def __init__(self, workers: int) -> None:
         super().__init__(workers)
         self._pools: dict[int, futures.ProcessPoolExecutor] = {}
+        # The workers end when this pipe closes, as it also does if this process is killed.
+        self._lifeline, self._held_end = multiprocessing.Pipe(duplex=False)
+
+    def __exit__(self, error: Any, *details: Any) -> None:
+        if error:  # nobody would record the runs that are under way
+            super().shutdown(wait=False, cancel_futures=True)
+            self._held_end.close()
+        self.shutdown()
 
     def submit(self, function: Callable[..., Any], /, *arguments: Any) -> futures.Future[Any]:  # type: ignore[override]
         return super().submit(self._in_process, function, *arguments)
@@ -110,7 +119,9 @@ class LocalWorkers(futures.ThreadPoolExecutor):
         if thread not in self._pools:
             # A process that is forked after JAX has computed hangs.
             spawn = multiprocessing.get_context("spawn")
-            self._pools[thread] = futures.ProcessPoolExecutor(1, spawn, _start_worker)
+            self._pools[thread] = futures.ProcessPoolExecutor(
+                1, spawn, _start_worker, (self._lifeline,)
+            )
             _hold_interrupts(True)  # which the process inherits, until it has done its imports
         try:
             return self._pools[thread].submit(function, *arguments).result()
@@ -124,11 +135,10 @@ class LocalWorkers(futures.ThreadPoolExecutor):
             pool.shutdown(wait)
 
 
-def _start_worker() -> None:
+def _start_worker(lifeline: Any) -> None:
     def end_with_parent() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
+        multiprocessing.connection.wait([lifeline])
+        os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # the command says that it was interrupted
     _hold_interrupts(False)

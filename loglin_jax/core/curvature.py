@@ -31,6 +31,22 @@ class DiagonalCurvature(NamedTuple):
         return lambda vector, damping: vector / (self.diagonal + damping).astype(vector.dtype)
 
 
+class DenseCurvature(NamedTuple):
+    """A whole matrix, for a model with few weights. It copes with features that go together."""
+
+    matrix: Array
+
+    def solver(self) -> Solver:
+        def solve(vector: jax.Array, damping: jax.Array) -> jax.Array:
+            free = jnp.broadcast_to(jnp.isfinite(damping), vector.shape)
+            damped = jnp.where(free[:, None] & free, self.matrix, 0)
+            factor = jax.scipy.linalg.cho_factor(damped + jnp.diag(jnp.where(free, damping, 1)))
+            found = jax.scipy.linalg.cho_solve(factor, jnp.where(free, vector, 0))
+            return found.astype(vector.dtype)
+
+        return solve
+
+
 class DampedCurvature(NamedTuple):
     """Adds a fixed diagonal to another curvature."""
 

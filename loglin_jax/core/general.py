@@ -60,19 +60,19 @@ def gather(weights: jax.Array, chunk: Chunk) -> jax.Array:
     """Returns θ·f for each cell."""
     _, tokens, classes = chunk.cache_values.shape
 
-    def add_entries(total: jax.Array, entries: Entries) -> jax.Array:
+    def visit_entries(total: jax.Array, entries: Entries) -> jax.Array:
         return _add(total, entries.cell, _take(weights, entries.weight) * entries.value)
 
-    def add_rows(total: jax.Array, rows: Rows) -> jax.Array:
+    def visit_rows(total: jax.Array, rows: Rows) -> jax.Array:
         pack = zip(rows.first_weight.T, rows.value.T, strict=True)
-        fired = sum(_rows(weights, first, classes) * value[:, None] for first, value in pack)
+        fired = sum(take_rows(weights, first, classes) * value[:, None] for first, value in pack)
         return _add(total, rows.token, fired)
 
     cells = jnp.zeros(tokens * classes + len(chunk.owner), weights.dtype)
-    cells = _fold(add_entries, cells, chunk.entries, chunk.groups[0])
+    cells = _fold(visit_entries, cells, chunk.entries, chunk.groups[0])
     class_scores = cells[: tokens * classes].reshape(tokens, classes)
-    class_scores = _fold(add_rows, class_scores, chunk.rows, chunk.groups[1])
-    cache_rows = _rows(weights, chunk.cache_first_weight, classes)
+    class_scores = _fold(visit_rows, class_scores, chunk.rows, chunk.groups[1])
+    cache_rows = take_rows(weights, chunk.cache_first_weight, classes)
     for row, values in zip(cache_rows, chunk.cache_values, strict=True):
         class_scores += row * values
     return jnp.concatenate([class_scores.ravel(), cells[tokens * classes :]])
@@ -98,19 +98,19 @@ def scatter(total: jax.Array, error: jax.Array, chunk: Chunk) -> jax.Array:
     _, tokens, classes = chunk.cache_values.shape
     class_error = error[: tokens * classes].reshape(tokens, classes)
 
-    def add_entries(total: jax.Array, entries: Entries) -> jax.Array:
+    def visit_entries(total: jax.Array, entries: Entries) -> jax.Array:
         return _add(total, entries.weight, _take(error, entries.cell) * entries.value)
 
-    def add_rows(total: jax.Array, rows: Rows) -> jax.Array:
+    def visit_rows(total: jax.Array, rows: Rows) -> jax.Array:
         slopes = _take(class_error, rows.token)[:, None] * rows.value[:, :, None]
-        return _add_rows(total, rows.first_weight.ravel(), slopes.reshape(-1, slopes.shape[-1]))
+        return add_rows(total, rows.first_weight.ravel(), slopes.reshape(-1, slopes.shape[-1]))
 
-    total = _fold(add_entries, total, chunk.entries, chunk.groups[0])
-    total = _fold(add_rows, total, chunk.rows, chunk.groups[1])
+    total = _fold(visit_entries, total, chunk.entries, chunk.groups[0])
+    total = _fold(visit_rows, total, chunk.rows, chunk.groups[1])
     for first, values in zip(chunk.cache_first_weight, chunk.cache_values, strict=True):
         over_tokens = jnp.ones((1, len(values)), total.dtype)  # quicker than a sum down columns
         slopes = jnp.dot(over_tokens, values * class_error, precision="highest")
-        total = _add_rows(total, first[None], slopes)
+        total = add_rows(total, first[None], slopes)
     return total
 
 
@@ -175,7 +175,7 @@ def _add(array: jax.Array, indices: Array, terms: Any) -> jax.Array:
     return array.at[indices].add(terms, mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def _rows(vector: jax.Array, starts: Array, width: int) -> jax.Array:
+def take_rows(vector: jax.Array, starts: Array, width: int) -> jax.Array:
     """Returns vector[start : start + width] for each start."""
     if len(vector) < width:  # a model so small has no rows but padding
         return jnp.zeros((len(starts), width), vector.dtype)
@@ -183,7 +183,8 @@ def _rows(vector: jax.Array, starts: Array, width: int) -> jax.Array:
     return jax.lax.gather(vector, starts[:, None], layout, (width,), mode="promise_in_bounds")
 
 
-def _add_rows(vector: jax.Array, starts: Array, rows: jax.Array) -> jax.Array:
+def add_rows(vector: jax.Array, starts: Array, rows: jax.Array) -> jax.Array:
+    """Returns the vector with each row added to it, from that row's start on."""
     if len(vector) < rows.shape[1]:
         return vector
     layout = jax.lax.ScatterDimensionNumbers((1,), (), (0,))

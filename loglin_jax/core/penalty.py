@@ -39,6 +39,7 @@ class Penalty(NamedTuple):
     l2: Any = 0.0
     term: Term | None = None
     stretches: Stretches | None = None
+    sign: Any = None  # 1 or −1 keeps every weight on that side of zero
 
     def cost(self, weights: Any) -> jax.Array:
         """Returns R(θ) = Σ l1 |θ| + ½ Σ l2 θ² + Ω(θ). L1's gradient is 0 for a weight at zero."""
@@ -56,11 +57,24 @@ class Penalty(NamedTuple):
     def per_weight(self) -> "Penalty":
         """Returns L1 and L2 alone, without stretches."""
         if not self.stretches:
-            return Penalty(self.l1, self.l2)
+            return Penalty(self.l1, self.l2, sign=self.sign)
         # One number for all saves memory, but may cost a compilation, which a small model feels.
         is_small, sizes = sum(self.stretches) < 1 << 21, self.stretches
         l1, l2 = (np.repeat(x, sizes) if is_small or np.ptp(x) else x[0] for x in self[:2])
-        return Penalty(l1, l2)
+        return Penalty(l1, l2, sign=self.sign)
+
+    def rescaled(self, scales: np.ndarray) -> "Penalty":
+        """Returns the same penalty, for weights that are so many times as large as these."""
+        if np.all(scales == 1):
+            return self
+        each = np.repeat(scales, self.stretches) if self.stretches else scales
+        if term := self.term:
+            term = Term(lambda x, cost=term.cost: cost(x / each), convex=term.convex)  # type: ignore[misc]
+        return self._replace(l1=self.l1 / scales, l2=self.l2 / scales**2, term=term)
+
+    def within_sign(self, weights: Any) -> Any:
+        """Returns the weights with zeros for those on the wrong side."""
+        return weights if self.sign is None else weights * (weights * self.sign > 0) + 0.0
 
 
 def term_of(penalty: Penalty) -> Term | None:
@@ -99,7 +113,7 @@ def pseudo_gradient(weights: jax.Array, gradient: jax.Array, penalty: Penalty) -
     """
     smooth = gradient + penalty.l2 * weights
     signed = smooth + penalty.l1 * jnp.sign(weights)
-    return jnp.where(weights == 0, shrink(smooth, penalty.l1), signed)
+    return jnp.where(weights == 0, -penalty.within_sign(shrink(-smooth, penalty.l1)), signed)
 
 
 def lower_bound(
@@ -116,7 +130,7 @@ def lower_bound(
     better when l2 is tiny.
     """
     intercept = loss - jnp.sum(gradient * weights)
-    pull = jnp.abs(gradient)
+    pull = jnp.abs(penalty.within_sign(-gradient))
     allowed = jnp.where(pull > penalty.l1, penalty.l1 / pull, 1)
 
     alpha = jnp.min(jnp.where(jnp.equal(penalty.l2, 0), allowed, 1))

@@ -31,6 +31,9 @@ class Evaluation:
     characters: int | None = None  # with one for each space and each line's end
     bits_per_character: float | None = None  # with the spelling of unknown words
     bits_caveat: str | None = None  # what those leave out. They compare only where it is the same
+    # Of a table's cases, which then stand for the tokens.
+    accuracy: float | None = None
+    confusion: dict[str, dict[str, float]] | None = None  # by the output seen, and that predicted
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "Evaluation":

@@ -1,7 +1,8 @@
 """Names a model's weights in words."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -55,13 +56,25 @@ def features(
     model: LogLinearModel, numbers: np.ndarray, values: np.ndarray | None = None, prefix: str = ""
 ) -> list[Feature]:
     """Returns these weights as features, with the `prefix` before each template's name."""
-    spans, names = model.index.spans, np.empty(len(numbers), object)
+    return named(model.index, model.weights, model.vocabulary.words, numbers, values, prefix)
+
+
+def named(
+    index: Any,
+    weights: np.ndarray,
+    words: Sequence[str],
+    numbers: np.ndarray,
+    values: np.ndarray | None = None,
+    prefix: str = "",
+) -> list[Feature]:
+    """Returns what `features` does, for any index that can describe its spans."""
+    spans, names = index.spans, np.empty(len(numbers), object)
     owner = np.searchsorted([span.stop for span in spans], numbers, side="right")
     for k in np.unique(owner):
         in_span = owner == k
-        names[in_span] = model.index.describe(spans[k], numbers[in_span], model.vocabulary.words)
+        names[in_span] = index.describe(spans[k], numbers[in_span], words)
     values = np.ones(len(numbers)) if values is None else values
-    rows = zip(owner.tolist(), names, model.weights[numbers].tolist(), values.tolist(), strict=True)
+    rows = zip(owner.tolist(), names, weights[numbers].tolist(), values.tolist(), strict=True)
     return [
         Feature(prefix + spans[k].template, name, w, x, spans[k].softmax) for k, name, w, x in rows
     ]

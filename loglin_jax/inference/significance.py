@@ -8,7 +8,7 @@ import numpy as np
 MOST_BLOCKS = 100
 FEWEST_BLOCKS = 10
 RESAMPLES = 19_999
-TOO_FEW = "There are too few sentences to tell a difference from noise."
+TOO_FEW = "There are too few sentences or cases to tell a difference from noise."
 
 
 class Difference(NamedTuple):

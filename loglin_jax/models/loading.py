@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from loglin_jax.formats import arpa_file
+from loglin_jax.inference.language_model import LanguageModel
 from loglin_jax.models import model_file
 from loglin_jax.models.backoff_model import BackoffModel
 from loglin_jax.models.function_record import FunctionRecord
@@ -53,6 +54,8 @@ def _restore(stored: Mapping[str, Any], path: PathLike) -> Model:
         for k, name in enumerate(stored.get("parts", ()))
     )
     kind = kinds.model_class(stored["kind"])
+    if not issubclass(kind, LanguageModel):  # it answers users itself
+        return kind.from_stored(config, stored)
     lm = kind.from_stored(config, {**stored, "part_models": [part.model.lm for part in parts]})
     return Model(config, lm, functions, parts)
 

@@ -45,8 +45,8 @@ def mix_on(
     if isinstance(models, str) or not isinstance(models, Sequence) or len(models) < 2:
         raise InputError("A mixture needs two models or more. Give each one's file.")
     given = None if weights is None else _checked(weights, len(models))
-    names = [f"model {k}" if isinstance(x, Model) else str(x) for k, x in enumerate(models, 1)]
-    loaded = [x if isinstance(x, Model) else load(x) for x in models]
+    names = [f"model {k}" if hasattr(x, "config") else str(x) for k, x in enumerate(models, 1)]
+    loaded = [load(x) if isinstance(x, str | os.PathLike) else x for x in models]
     leader = _with_the_tokenizer(loaded, names)
     loaded = [model.with_lm(model.lm.normalised()) for model in loaded]
     lm = Mixture.of([model.lm for model in loaded], leader.lm.tokenizer)

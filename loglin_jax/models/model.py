@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
+from loglin_jax.features.spans import Span
 from loglin_jax.formats.layouts import Layout
 from loglin_jax.formats.markers import UNK
 from loglin_jax.formats.nbest import NbestList, checked, read_nbest
@@ -90,6 +91,11 @@ class Model:
         return np.asarray(np.ascontiguousarray(self.log_linear.weights).data.toreadonly())
 
     @property
+    def spans(self) -> list[Span]:
+        """Returns where each template's weights lie. Not public."""
+        return self.log_linear.index.spans
+
+    @property
     def params(self) -> "Params":
         """Returns a copy of the weights, as a task takes them."""
         import jax
@@ -159,10 +165,11 @@ class Model:
     ) -> comparison.Comparison:
         """Returns how it differs from another model on a text, and the `top` words that do."""
         _check_counts(top=top)
+        both = [self.lm, other.lm]
         sources = [
             (name, list(lines)) for name, lines in sources_of(text, sentences, Layout(**layout))
         ]
-        return comparison.compare([self.lm, other.lm], sources, top, allow_unknown)
+        return comparison.compare(both, sources, top, allow_unknown)
 
     def score(self, sentence: str, bos: bool = True, eos: bool = True) -> float:
         """Returns log₁₀ p of one sentence."""

@@ -1,20 +1,18 @@
-"""Fitting a log-linear model of the user's own, from its examples."""
+"""Fits a log-linear model that is given as padded index arrays."""
 
 import dataclasses
-import functools
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from loglin_jax.core.curvature import DiagonalCurvature
-from loglin_jax.core.definition import Examples, total_loss
+from loglin_jax.core.definition import Examples
 from loglin_jax.core.penalty import Penalty, term_of
-from loglin_jax.optim import loop
-from loglin_jax.optim.dual_ascent import ascend
-from loglin_jax.optim.full_batch import FullBatch, Tangent, plus_smooth_cost
+from loglin_jax.optim.case_loss import CaseLoss
+from loglin_jax.optim.design import Design
+from loglin_jax.optim.full_batch import Evaluate, FullBatch, plus_smooth_cost
+from loglin_jax.optim.loop import Loop
 from loglin_jax.optim.quasi_newton import owlqn
-from loglin_jax.optim.records import Fit, Step
+from loglin_jax.optim.records import Fit, OnStep
 from loglin_jax.runtime.errors import InputError
 
 
@@ -26,10 +24,10 @@ def fit(
     tol: float = 1e-6,
     max_steps: int = 1000,
 ) -> Fit:
-    """The weights that minimise `core.objective`, to within `tol`, found in float64.
+    """Returns the weights that minimise `core.objective` to within `tol`, found in float64.
 
-    With an l2 on every weight, dual ascent goes first. If it stalls, OWL-QN carries on.
-    A subclass of `Penalty` may add a smooth cost of its own, but then nothing is proven.
+    The examples are fitted as a table's cases are. A subclass of `Penalty` may add a smooth cost of
+    its own, but then nothing is proven.
     """
     if not (tol >= 0 and max_steps >= 0):
         raise InputError("Give tol and max_steps as numbers that are not negative.")
@@ -37,36 +35,36 @@ def fit(
     penalty = Penalty(np.asarray(penalty.l1, np.float64), np.asarray(penalty.l2, np.float64))
     _check_penalty(penalty, num_features)
     _check_examples(examples, num_features)
-    start, earlier = np.zeros(num_features), [Step(0, 0, np.inf)]
+    design = Design.of(examples, num_features)
+    scales = np.ones(1) if examples.values is None else design.typical_values()
+    loss, penalty = CaseLoss(design.rescaled(scales)), penalty._replace(term=term).rescaled(scales)
+
+    def descend(start: np.ndarray | None, steps: int, on_step: OnStep | None) -> Fit:
+        evaluate: Evaluate = loss.tangent
+        if penalty.term:
+            evaluate = plus_smooth_cost(evaluate, penalty.term.cost, num_features)
+        strengths = jax.device_put(penalty.per_weight())
+        algorithm = FullBatch(evaluate, len(design), strengths, owlqn(), tol, convex=not term)
+        start = np.zeros(num_features) if start is None else start
+        return Loop(algorithm, start, algorithm.stop_rule(steps)).run()
+
     with jax.enable_x64(True):
-        examples = jax.device_put(examples)
-        if np.all(penalty.l2) and not term:
-            first = ascend(examples, num_features, jax.device_put(penalty), tol, max_steps)
-            if first.stop_reason != "stalled":
-                return first
-            start, earlier = first.weights, first.curve
-        curvature = DiagonalCurvature(_typical_curvature(examples, num_features))
-
-        def loss(weights: jax.Array) -> Tangent:
-            value, gradient = _loss_and_gradient(weights, examples)
-            return Tangent(value, gradient, curvature)
-
-        evaluate = plus_smooth_cost(loss, term.cost, num_features) if term else loss
-        size, (done, seconds) = len(examples.observed), earlier[-1][:2]
-        algorithm = FullBatch(evaluate, size, jax.device_put(penalty), owlqn(), tol, not term)
-        rest = loop.Loop(algorithm, start, algorithm.stop_rule(max_steps - done)).run()
-    later = [Step(done + step[0], seconds + step[1], *step[2:]) for step in rest.curve]
-    return dataclasses.replace(rest, curve=earlier[:-1] + later)
+        if term:
+            found = descend(None, max_steps, None)
+        else:
+            found = loss.minimise(descend, penalty, tol, max_steps)
+    return dataclasses.replace(found, weights=found.weights / scales)
 
 
 def _in_working_types(examples: Examples) -> Examples:
-    """Sums and squares in a narrow type would be rounded, or wrap round."""
+    """Returns the examples in wide types, in which sums neither round badly nor wrap round."""
     indices, observed = np.asarray(examples.indices), np.asarray(examples.observed)
     if not indices.size:
         raise InputError("Give at least one example, with at least one output and one slot.")
     if indices.dtype.kind not in "iu" or observed.dtype.kind not in "iub":
         raise InputError("Give indices and observed as integers.")
     values, offsets = (None if x is None else np.asarray(x, np.float64) for x in examples[2:])
+    indices = indices.astype(np.promote_types(indices.dtype, np.int32), copy=False)
     return Examples(indices, observed.astype(np.int64), values, offsets)
 
 
@@ -95,16 +93,3 @@ def _check_examples(examples: Examples, num_features: int) -> None:
         raise InputError(
             f"The observed output of example {ruled_out[0]} has the offset -inf. Make it finite."
         )
-
-
-_loss_and_gradient = jax.jit(jax.value_and_grad(total_loss))
-
-
-@functools.partial(jax.jit, static_argnums=1)
-def _typical_curvature(examples: Examples, num_features: int) -> jax.Array:
-    """Σ f², with each example's mass half on the observed output and half spread over all."""
-    outputs = examples.indices.shape[1]
-    mass = (jax.nn.one_hot(examples.observed, outputs) + 1 / outputs)[..., None] / 2
-    squares = mass * (1 if examples.values is None else examples.values**2)
-    diagonal = jnp.zeros(num_features).at[examples.indices]
-    return diagonal.add(squares, mode="drop", wrap_negative_indices=False)

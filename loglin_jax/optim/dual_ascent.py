@@ -1,187 +1,213 @@
 """Stochastic dual coordinate ascent (Shalev-Shwartz and Zhang 2013), for penalties with an l2.
 
-Each example holds a guess q at its own p(y | x). The guesses fix the weights, and bound J below:
+Each case holds a guess q at its own p(y | x). With n for its total count, the guesses fix the
+weights, and bound J below:
 
-    pull = Σ ( f(x, observed) − Σ_y q(y) f(x, y) )        θ = shrink(pull, l1) / l2
-    N min J ≥ Σ ( entropy(q) + Σ_y q(y) offset(y) − offset(observed) ) − ½ Σ l2 θ²
+    pull = Σ (count − n q) f        θ = shrink(pull, l1) / l2
 
-A step moves a few guesses towards p, as far as raises that bound. It touches only their own
+    N min J ≥ Σ ( n entropy(q) + (n q − count) · offsets ) − ½ Σ l2 θ²
+
+A step moves one case's guess towards p, as far as raises that bound. It touches only that case's
 features, so with rare features a few passes do what takes L-BFGS dozens. With common features or a
-weak l2 the steps are tiny, and it gives up.
+weak l2 the steps are tiny, and it gives up. Each step needs the last, so numba runs them.
 """
 
-import dataclasses
 import functools
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from loglin_jax.core.definition import Array, Examples, log_probs
-from loglin_jax.core.penalty import Penalty, shrink
-from loglin_jax.optim import loop, stopping
-from loglin_jax.optim.loop import Progress
-from loglin_jax.optim.quasi_newton import ROUGH
-from loglin_jax.optim.records import Fit, Step
-from loglin_jax.runtime.devices import block_size
+from loglin_jax.core.penalty import Penalty
+from loglin_jax.optim import stopping
+from loglin_jax.optim.design import Design
+from loglin_jax.optim.loop import Loop, Progress
+from loglin_jax.optim.records import Fit, OnStep, Step
+from loglin_jax.runtime.compiled import compiled, inlined
+from loglin_jax.runtime.threads import parallel_map
 
-TINY = 1e-30
-BATCH, BLOCK = 32, 1000
+TINY = 1e-300
+RUN = 4  # neighbouring cases are visited together, since they come from memory together
+SHARES = 8  # of the cases, which threads measure at once
 PATIENCE = 3  # passes in which the gap must halve
 
 
 class DualState(NamedTuple):
-    pull: Any
-    guesses: Any  # [examples, outputs]
-    best_weights: Any
+    pull: np.ndarray  # this and the guesses change in place
+    guesses: np.ndarray  # [cells]
+    best_weights: np.ndarray
     lowest: float  # J at those
     bound: float
     passes: int
 
 
-@dataclasses.dataclass(frozen=True)
 class DualAscent:
-    """A step is one pass over the examples. It needs float64, and always starts from zero."""
+    """The algorithm, whose step is one pass over the cases. It always starts from zero."""
 
-    examples: Examples
-    penalty: Penalty
-    stiffness: jax.Array
-    batches_in_pass: int
+    def __init__(self, design: Design, penalty: Penalty) -> None:
+        self.design, size = design, design.num_features
+        offsets = np.broadcast_to(
+            0.0 if design.offsets is None else design.offsets, design.counts.shape
+        )
+        l1, inverse = (np.broadcast_to(np.float64(x), size) for x in (penalty.l1, 1 / penalty.l2))
+        self._fixed = (
+            (design.starts, design.counts, design.totals, offsets),
+            *((x.indptr, x.indices, x.data) for x in (design.by_cell, design.by_case)),
+            (l1, inverse, float(penalty.sign or 0)),
+        )
 
-    def init(self, weights: Array) -> DualState:
-        guesses = np.equal.outer(self.examples.observed, range(self.examples.indices.shape[1]))
-        zeros = np.zeros(len(weights))
-        return DualState(zeros, guesses * 1.0, zeros, np.inf, 0.0, -1)
+    def init(self, weights: np.ndarray) -> DualState:
+        guesses = self.design.counts / self.design.spread(self.design.totals)
+        return DualState(np.zeros(len(weights)), guesses, weights, np.inf, 0.0, -1)
 
-    def batches(self, state: DualState) -> Iterator[np.ndarray | None]:
-        """The order of each pass. The first step only measures the starting point."""
-        rng, size, count = np.random.default_rng(0), len(state.guesses), self.batches_in_pass
-        orders = (rng.permutation(size)[: size // count * count] for _ in itertools.count())
-        return itertools.chain([None], (order.reshape(count, -1) for order in orders))
+    def batches(self, state: DualState) -> Iterator[np.ndarray]:
+        """Yields the order of each pass. The first is empty, and only measures the start."""
+        rng, size = np.random.default_rng(0), len(self.design)
+        yield np.zeros(0, int)
+        while True:
+            order = (rng.permutation(size // RUN + 1)[:, None] * RUN + np.arange(RUN)).ravel()
+            yield order[order < size]
 
-    def step(self, state: DualState, order: np.ndarray | None) -> tuple[DualState, Progress]:
+    def step(self, state: DualState, order: np.ndarray) -> tuple[DualState, Progress]:
         pull, guesses, best, lowest, bound, passes = state
-        weights = best
-        if order is not None:
-            fixed = self.examples, self.stiffness, self.penalty
-            pull, guesses, weights, below = _pass(pull, guesses, order, *fixed)
-            bound = max(bound, float(below) / len(guesses))
-        if (here := float(_objective(weights, self.examples, self.penalty))) < lowest:
+        _improve(order, pull, guesses, *self._fixed)
+        weights = np.empty_like(pull)
+        sums = parallel_map(
+            lambda share: _bracket(share, pull, guesses, weights, *self._fixed), range(SHARES)
+        )
+        here, below = (np.sum(sums, axis=0) / self.design.totals.sum()).tolist()
+        if here < lowest:
             best, lowest = weights, here
+        bound = max(bound, below)
         progress = Progress(passes + 1, lowest, stopping.proven_gap(lowest, bound))
         return DualState(pull, guesses, best, lowest, bound, passes + 1), progress
 
-    def weights(self, state: DualState) -> jax.Array:
+    def weights(self, state: DualState) -> np.ndarray:
         return state.best_weights
 
 
 def ascend(
-    examples: Examples, num_features: int, penalty: Penalty, tol: float, max_steps: int
+    design: Design, penalty: Penalty, tol: float, max_steps: int, on_step: OnStep | None = None
 ) -> Fit:
-    """The best weights that any pass gave. It ends as stalled once the gap stops halving."""
-    size, at_optimum = len(examples.observed), stopping.at_optimum(tol, max_steps, provable=True)
-    batches = -(-size // BATCH)
-    stiffness = _stiffness(examples, num_features, penalty, size // batches)
+    """Returns the best weights that any pass gave. It ends as stalled if the gap stops halving."""
+    at_optimum = stopping.at_optimum(tol, max_steps, provable=True)
 
     def stop(curve: Sequence[Step], stuck: bool) -> str | None:
         gaps = [step.gap or 0 for step in curve]
-        halving = len(gaps) <= PATIENCE or gaps[-1] < gaps[-1 - PATIENCE] / 2
-        return at_optimum(curve, not halving)
+        is_halving = len(gaps) <= PATIENCE or gaps[-1] < gaps[-1 - PATIENCE] / 2
+        return at_optimum(curve, not is_halving)
 
-    return loop.Loop(
-        DualAscent(examples, penalty, stiffness, batches), np.zeros(num_features), stop
-    ).run()
+    return Loop(DualAscent(design, penalty), np.zeros(design.num_features), stop, on_step).run()
 
 
-@jax.jit
-def _objective(weights: jax.Array, examples: Examples, penalty: Penalty) -> jax.Array:
-    """`core.objective`, a few examples at a time, so that they stay in the processor's cache."""
-
-    def loss(example: Examples) -> jax.Array:
-        return -log_probs(weights, example.indices, example.values, example.offsets)[
-            example.observed
-        ]
-
-    losses = jax.lax.map(loss, examples, batch_size=block_size(BLOCK))
-    return (losses.sum() + penalty.cost(weights)) / len(losses)
+@inlined
+def _weight(pull: float, l1: float, inverse_l2: float, sign: float) -> float:
+    weight = (pull - min(max(pull, -l1), l1)) * inverse_l2
+    return 0.0 if weight * sign < 0 else weight
 
 
-def _at(array: Any, indices: Any, padding: float = 0) -> jax.Array:
-    """A strength may be one number for all."""
-    if not jnp.ndim(array):
-        return array
-    return array.at[indices].get(mode="fill", fill_value=padding, wrap_negative_indices=False)
+@inlined
+def _score(case: int, first: int, pull: Any, features: Any, strengths: Any, found: Any) -> None:
+    """Adds θ·f to each output's score in `found[0]`, and Σ f² / l2 to `found[1]`."""
+    ((starts, columns, values), by_case), (l1, inverse, sign) = features, strengths
+    for y in range(found.shape[1]):
+        for entry in range(starts[first + y], starts[first + y + 1]):
+            k, value = np.uint64(columns[entry]), values[entry]
+            found[0, y] += value * _weight(pull[k], l1[k], inverse[k], sign)
+            found[1, y] += value * value * inverse[k]
+    starts, columns, values = by_case
+    for entry in range(starts[case], starts[case + 1]):
+        for y in range(np.uint64(found.shape[1])):
+            k, value = np.uint64(columns[entry]) + y, values[entry]
+            found[0, y] += value * _weight(pull[k], l1[k], inverse[k], sign)
+            found[1, y] += value * value * inverse[k]
 
 
-def _add(array: jax.Array, indices: Any, amounts: Any) -> jax.Array:
-    return array.at[indices].add(amounts, mode="drop", wrap_negative_indices=False)
+@functools.partial(compiled, error_model="numpy")
+def _improve(
+    order: Any, pull: Any, guesses: Any, cases: Any, by_cell: Any, by_case: Any, strengths: Any
+) -> None:
+    """Moves the guess of each of these cases in turn, and the pull with it."""
+    starts, _, totals, offsets = cases
+    scratch = np.empty(3 * np.diff(starts).max())
+    for case in order:
+        first, outputs = starts[case], starts[case + 1] - starts[case]
+        found = scratch[: 3 * outputs].reshape(3, outputs)
+        for y in range(outputs):
+            found[0, y], found[1, y] = offsets[first + y], 0
+        _score(case, first, pull, (by_cell, by_case), strengths, found)
+        share = _way_to_go(guesses, first, totals[case], found)
+        for y in range(outputs):
+            guesses[first + y] += share * found[2, y]
+            found[2, y] *= share * totals[case]
+            for entry in range(by_cell[0][first + y], by_cell[0][first + y + 1]):
+                pull[by_cell[1][entry]] -= found[2, y] * by_cell[2][entry]
+        for entry in range(by_case[0][case], by_case[0][case + 1]):
+            start, value = np.uint64(by_case[1][entry]), by_case[2][entry]
+            for y in range(np.uint64(outputs)):
+                pull[start + y] -= found[2, y] * value
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def _stiffness(examples: Examples, num_features: int, penalty: Penalty, batch: int) -> jax.Array:
-    """[examples, outputs] Σ f² / l2: how fast a score falls as its guess rises.
+@inlined
+def _way_to_go(guesses: Any, first: int, total: float, found: Any) -> float:
+    """Puts the way from a case's guess to p into `found[2]`, and returns the share of it to go.
 
-    Others in the batch pull on the same features. Counting half of those that are expected to is
-    just enough to keep their steps from overshooting further and further.
+    That takes a Newton step, kept short of both ends. `total` times `found[1]` is how fast a score
+    falls as its guess rises.
     """
-    values = jnp.asarray(1 if examples.values is None else examples.values, ROUGH)
-    counts = _add(jnp.zeros(num_features, ROUGH), examples.indices, (values != 0).astype(ROUGH))
-    each = (1 + (batch - 1) / 2 * jnp.minimum(counts / len(examples.observed), 1)) / penalty.l2
-    return jnp.sum(_at(each.astype(ROUGH), examples.indices) * values**2, axis=-1)
+    outputs, top, stiffest, normaliser, resistance = found.shape[1], -np.inf, 0.0, 0.0, 0.0
+    for y in range(outputs):
+        top, stiffest = max(top, found[0, y]), max(stiffest, total * found[1, y])
+    for y in range(outputs):
+        found[2, y] = np.exp(found[0, y] - top)
+        normaliser += found[2, y]
+    for y in range(outputs):
+        found[2, y] = found[2, y] / normaliser - guesses[first + y]
+        resistance += total * found[1, y] * found[2, y] ** 2
+    share = 1 / (2 + stiffest / 4)
+    slope, bend = -resistance * share, resistance + TINY
+    for y in range(outputs):
+        way = found[2, y]
+        mixed = max(guesses[first + y] + share * way, TINY)
+        slope += way * (found[0, y] - top - np.log(mixed))
+        bend += way * way / mixed
+    return min(max(share + slope / bend, share / 4), (1 + share) / 2)
 
 
-@functools.partial(jax.jit, donate_argnums=(0, 1))
-def _pass(
-    pull: jax.Array,
-    guesses: jax.Array,
-    order: jax.Array,
-    examples: Examples,
-    stiffness: jax.Array,
-    penalty: Penalty,
-) -> Any:
-    """The new pull and guesses, with their weights and their bound on N J."""
-
-    def improve(
-        pull: jax.Array, example: Examples, guess: jax.Array, stiff: jax.Array
-    ) -> jax.Array:
-        l1, l2 = _at(penalty.l1, example.indices), _at(penalty.l2, example.indices, padding=1)
-        fired = shrink(_at(pull, example.indices), l1) / l2
-        score = jnp.sum(fired * (1 if example.values is None else example.values), axis=-1)
-        score += 0 if example.offsets is None else example.offsets
-        return _towards(guess, score, stiff)
-
-    def visit(pull: jax.Array, batch: Any) -> tuple[jax.Array, jax.Array]:
-        rows, old = batch
-        chosen = jax.tree.map(lambda part: part[rows], examples)
-        new = jax.vmap(improve, (None, 0, 0, 0))(pull, chosen, old, stiffness[rows])
-        change = (old - new)[..., None] * (1 if chosen.values is None else chosen.values)
-        return _add(pull, chosen.indices, change), new
-
-    # The guesses stay out of the loop's state, which XLA would copy at every step.
-    pull, new = jax.lax.scan(visit, pull, (order, guesses[order]))
-    guesses, weights = guesses.at[order].set(new), shrink(pull, penalty.l1) / penalty.l2
-    bound = jax.scipy.special.entr(guesses).sum() - jnp.sum(penalty.l2 * weights**2) / 2
-    if examples.offsets is not None:
-        observed = jnp.take_along_axis(examples.offsets, examples.observed[:, None], axis=1)
-        bound += jnp.where(guesses > 0, guesses * (examples.offsets - observed), 0).sum()
-    return pull, guesses, weights, bound
-
-
-def _towards(guess: jax.Array, score: jax.Array, stiffness: jax.Array) -> jax.Array:
-    """Two Newton steps along the line from the guess to p, kept short of both ends.
-
-    Any guess gives a true bound, so float32 will do to choose it.
-    """
-    log_p, start = jax.nn.log_softmax((score - score.max()).astype(ROUGH)), guess.astype(ROUGH)
-    p = jnp.exp(log_p)
-    way, share = p - start, 1 / (2 + stiffness.max() / 4)
-    resistance = stiffness @ way**2
-    for _ in range(2):
-        mixed = jnp.maximum(start + share * way, TINY)
-        slope = jnp.where(way == 0, 0, way * (log_p - jnp.log(mixed))).sum() - resistance * share
-        bend = jnp.sum(way**2 / mixed) + resistance + TINY
-        share = jnp.clip(share + slope / bend, share / 4, (1 + share) / 2)
-    return guess + share * (p / p.sum(dtype=guess.dtype) - guess)
+@functools.partial(compiled, error_model="numpy")
+def _bracket(
+    share: int,
+    pull: Any,
+    guesses: Any,
+    weights: Any,
+    cases: Any,
+    by_cell: Any,
+    by_case: Any,
+    strengths: Any,
+) -> tuple[float, float]:
+    """Returns one share of N J and of the guesses' bound, and writes that share of the weights."""
+    (starts, counts, totals, offsets), (l1, inverse, sign) = cases, strengths
+    above, below = 0.0, 0.0
+    for k in range(len(pull) * share // SHARES, len(pull) * (share + 1) // SHARES):
+        weights[k] = weight = _weight(pull[k], l1[k], inverse[k], sign)
+        above += l1[k] * abs(weight) + weight * weight / inverse[k] / 2
+        below -= weight * weight / inverse[k] / 2
+    scratch = np.empty(2 * np.diff(starts).max())
+    for case in range(len(totals) * share // SHARES, len(totals) * (share + 1) // SHARES):
+        first, outputs = starts[case], starts[case + 1] - starts[case]
+        found, top, normaliser = scratch[: 2 * outputs].reshape(2, outputs), -np.inf, 0.0
+        for y in range(outputs):
+            found[0, y] = offsets[first + y]
+        _score(case, first, pull, (by_cell, by_case), strengths, found)
+        for y in range(outputs):
+            top = max(top, found[0, y])
+        for y in range(outputs):
+            normaliser += np.exp(found[0, y] - top)
+            count, guess = counts[first + y], guesses[first + y]
+            if count > 0:
+                above -= count * (found[0, y] - top)
+                below -= count * offsets[first + y]
+            if guess > 0:
+                below += totals[case] * guess * (offsets[first + y] - np.log(guess))
+        above += totals[case] * np.log(normaliser)
+    return above, below

@@ -28,6 +28,14 @@ class Tangent(NamedTuple):
     gradient: jax.Array
     curvature: Curvature
 
+    def holding(self, places: np.ndarray) -> "Tangent":
+        """Returns the tangent with which no solver moves the weights in these places."""
+        if not len(places):
+            return self
+        damping = jnp.zeros(len(self.gradient), np.float32).at[places].set(np.inf)
+        gradient = self.gradient.at[places].set(0)
+        return Tangent(self.value, gradient, DampedCurvature(self.curvature, damping))
+
 
 Evaluate = Callable[[jax.Array], Tangent]
 

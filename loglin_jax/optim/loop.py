@@ -1,6 +1,6 @@
 """Drives every algorithm in one loop, which adds stopping, the curve and checkpoints."""
 
-import operator
+import functools
 import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -84,19 +84,29 @@ class Loop:
         return Fit(jax.tree.map(np.array, weights), last.objective, self.stop_reason, self._curve)
 
 
-def run_together(loops: Sequence[Loop]) -> list[Fit]:
-    """Runs loops that want the same batches, making each batch once, and returns their outcomes."""
+def run_together(loops: Sequence[Loop]) -> list[Fit | None]:
+    """Runs loops that want the same batches, making each batch once, and returns their outcomes.
+
+    A loop that diverges is dropped, and has None.
+    """
+    diverged = list[Loop]()
+
+    def step(batch: Any, loop: Loop) -> None:
+        try:
+            loop.step(batch)
+        except FloatingPointError:
+            diverged.append(loop)
 
     def position(loop: Loop) -> int:
         return getattr(loop.state, "steps", 0)  # a full-batch state has no place in the stream
 
     first = min(loops, key=position)
     batches = enumerate(first.batches(), position(first))
-    while going := [loop for loop in loops if not loop.stop_reason]:
+    while going := [loop for loop in loops if not (loop.stop_reason or loop in diverged)]:
         number, batch = next(batches)
         if batch:  # its pieces may be made as they are read, and must now be read several times
             batch = batch._replace(pieces=list(batch.pieces))
         # A loop that has carried on from a later checkpoint waits for the stream to get there.
         due = [loop for loop in going if position(loop) <= number]
-        threads.parallel_map(operator.methodcaller("step", batch), due)
-    return [loop.run() for loop in loops]
+        threads.parallel_map(functools.partial(step, batch), due)
+    return [None if loop in diverged else loop.run() for loop in loops]

@@ -87,6 +87,8 @@ class Minibatch:
         params, optimizer, totals = self.update.apply(
             params, state.optimizer, gradient, state.steps
         )
+        if self.penalty.sign is not None:
+            params = {"sparse": self.penalty.within_sign(params["sparse"])}
         moved = params, optimizer, split, Scratch(totals), state.steps + 1, state.epoch_loss + loss
         state = MinibatchState(*moved, state.best_params, state.best_perplexity)
         if not (done := state.steps % self.steps_in_epoch):

@@ -109,7 +109,8 @@ def owlqn(
         if term := term_of(penalty):
             extra, slopes = jax.value_and_grad(term.cost)(params)
             value, gradient = value + extra, gradient + ravel_pytree(slopes)[0]
-        flat_penalty = Penalty(_per_weight(penalty.l1, params), _per_weight(penalty.l2, params))
+        l1, l2 = (_per_weight(strength, params) for strength in penalty[:2])
+        flat_penalty = Penalty(l1, l2, sign=penalty.sign)
         curvature = curvature or DiagonalCurvature(jnp.ones((), weights.dtype))
         state = state._replace(weights=ravel_pytree(state.weights)[0])
         updates, state = flat_update(gradient, state, weights, value, flat_penalty, curvature)
@@ -156,7 +157,7 @@ def owlqn(
             remembered,
         )
         trial = new.weights + jnp.clip(new.step_size * new.direction, -max_change, max_change)
-        crossed = jnp.greater(penalty.l1, 0) & (trial * new.weights < 0)
+        crossed = _has_corner(penalty) & (trial * new.weights < 0)
         return jnp.where(crossed, 0, trial) - weights, new
 
     return optax.GradientTransformationExtraArgs(init, update)  # type: ignore[arg-type]
@@ -176,6 +177,11 @@ def lbfgs(memory: int = 10, **options: Any) -> optax.GradientTransformationExtra
         return solver.update(gradient, state, weights, **penalty, **rest)
 
     return optax.GradientTransformationExtraArgs(solver.init, update)  # type: ignore[arg-type]
+
+
+def _has_corner(penalty: Penalty) -> jax.Array:
+    """Returns whether each weight must stop at zero on its way."""
+    return jnp.greater(penalty.l1, 0) | (penalty.sign is not None)
 
 
 def _per_weight(strength: Any, params: Any) -> Any:
@@ -216,7 +222,7 @@ def _direction(
     A weight may leave zero only downhill. Dropping one that would go the other way spoils the
     steps of those that counted on it, so the direction is found again with it held.
     """
-    cornered = (weights == 0) & jnp.greater(penalty.l1, 0)
+    cornered = (weights == 0) & _has_corner(penalty)
     # The floor keeps the solve finite where there is neither a penalty nor any curvature.
     damping = jnp.maximum(penalty.l2, FLOOR * penalty.l1) + DAMPING * jnp.abs(slope) + 1e-10
 

@@ -1,7 +1,7 @@
 """Defines what a fit reports."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 
@@ -13,6 +13,10 @@ class Step(NamedTuple):
     objective: float  # in minibatch training, the running mean over the epoch
     gap: float | None = None  # J is at most this far above its minimum
     valid_perplexity: float | None = None
+
+    def after(self, iterations: int, seconds: float) -> "Step":
+        """Returns the step as one of a run that had already gone so far."""
+        return self._replace(iteration=self.iteration + iterations, seconds=self.seconds + seconds)
 
 
 OnStep = Callable[[Step], object]
@@ -26,6 +30,7 @@ class Fit:
     objective: float
     stop_reason: str
     curve: list[Step]
+    runaway: Sequence[int] = ()  # the weights that are known to grow without end
 
     @property
     def converged(self) -> bool:
@@ -35,3 +40,7 @@ class Fit:
     @property
     def iterations(self) -> int:
         return self.curve[-1].iteration
+
+
+# Runs a solver: (its start, if not the usual one; its most steps; what to call at each) → the fit
+Descend = Callable[[Any, int, OnStep | None], Fit]

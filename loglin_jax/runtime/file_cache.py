@@ -42,6 +42,8 @@ def _build(path: Path, write: Callable[[BinaryIO], None]) -> None:
 
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with filelock.FileLock(f"{path.parent}.lock"):
+        for leftover in path.parent.glob(".*.partial"):  # of a process that was killed
+            leftover.unlink()
         if not path.exists():
             with atomic_writer(path) as file:
                 write(file)

@@ -5,7 +5,6 @@ import dataclasses
 import hashlib
 import json
 import re
-import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -44,6 +43,8 @@ class Store:
         if (path := self.path(name, identity)) and not self.read_only:
             path.parent.mkdir(parents=True, exist_ok=True)
             texts: Any = {key: json.dumps(value) for key, value in values.items()}
+            arrays = list(arrays)
+            texts["members"] = json.dumps(len(arrays) + len(values))
             with atomic_writer(path) as file:
                 np.savez(file, *arrays, identity=identity, **texts)
 
@@ -57,8 +58,12 @@ class Store:
                     return None
                 arrays = [key for key in file if key.startswith("arr_")]
                 values = {k: json.loads(str(file[k])) for k in {*file} - {"identity", *arrays}}
+                if values.pop("members", None) not in (None, len(arrays) + len(values)):
+                    raise ValueError
                 return values | {"arrays": [file[key] for key in arrays]}
-        except (zipfile.BadZipFile, EOFError, ValueError, KeyError, TypeError):
+        except MemoryError:
+            raise
+        except Exception:  # a damaged archive has many ways to fail
             warn(f"{path} is damaged, so the run starts again.")
             return None
 

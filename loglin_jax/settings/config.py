@@ -11,7 +11,8 @@ from typing import Any, Literal, Self
 
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.settings.checking import Changes, Settings, flatten, setting
-from loglin_jax.settings.templates import MAX_BAG, MAX_WEIGHTS, Features
+from loglin_jax.settings.templates import MAX_BAG, MAX_WEIGHTS, Features, Template
+from loglin_jax.settings.terms import Table
 
 MAX_CLASSES = 5000
 MAX_DENSE_SIZE = 2048
@@ -31,7 +32,9 @@ LEXICAL_ATTRIBUTES = "tag", "tagset"
 FORMAT_2 = {"data.refit": False, "data.rules": 2, "data.allow_unknown": True}
 
 Paths = tuple[str, ...] | Sequence[str | os.PathLike[str]] | str | os.PathLike[str]
-Format = Literal["text", "paragraphs", "kaldi", "trn", "jsonl", "conllu", "table", "counts"]
+Format = Literal[
+    "text", "paragraphs", "kaldi", "trn", "jsonl", "conllu", "table", "counts", "cases"
+]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,6 +113,7 @@ class Reg(Settings):
     max_nonzero: int | None = setting(None, at_least=1, at_most=MAX_WEIGHTS)
     name: str | None = None  # of a penalty that is added to L1 and L2
     args: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
+    sign: Literal["positive", "negative"] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -195,9 +199,16 @@ class Config(Settings):
     dense: Dense = dataclasses.field(default_factory=Dense)
     # Each part of a mixture by name, as the keys in which it differs from the rest of this config.
     mixture: dict[str, Changes] = dataclasses.field(default_factory=dict, hash=False)
+    table: Table = dataclasses.field(default_factory=Table)
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.kind == "table":
+            self._refuse_keys_of_text()
+        else:
+            self.features.check_shapes()
+        if self.reg.sign and (self.reg.center or self.optim.name == "steepest"):
+            raise InputError("reg.sign cannot go with steepest, or with adapting. Drop it.")
         is_smooth_only = self.optim.name in ("lbfgs", "steepest")
         if is_smooth_only and self.reg.l1 > 0:
             raise InputError(
@@ -226,6 +237,15 @@ class Config(Settings):
                 "A mixture needs two parts or more, as in mixture.a.softmax.classes=90 "
                 "mixture.b.softmax.classes=300, and no reg.center. To adapt, use adapt and mix."
             )
+
+    def _refuse_keys_of_text(self) -> None:
+        defaults, plain = Config().flat(), Template().flat()
+        for key, value in self.flat().items():
+            of_template = plain.get(key.rpartition(".")[2]) if "templates" in key else None
+            if not _TABLE_KEYS.fullmatch(key) and value != defaults.get(key, of_template):
+                raise InputError(f"{key} is for models of text, and this is of a table. Drop it.")
+        if self.data.format not in (None, "table", "cases"):
+            raise InputError("The cases of a table come as CSV or TSV. Drop data.format.")
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any], changes: Mapping[str, Any] | None = None) -> Self:
@@ -313,14 +333,24 @@ class Config(Settings):
         data = Data(tokenizer=self.data.tokenizer, lowercase=self.data.lowercase)
         return Config(data, Features(order))
 
+    @functools.cached_property
+    def templates(self) -> dict[str, Template]:
+        """The templates whose weights the model has. Those of a table are its terms."""
+        given = self.features.templates
+        if self.kind == "table":
+            return {name: given.get(name, Template()) for name in self.table.terms}
+        return given
+
     def strengths(self) -> dict[str, tuple[float, float]]:
         """Returns each template's l1 and l2. An l2 that is still to be chosen counts as 1."""
-        templates, l2 = self.features.templates.items(), 1 if self.reg.l2 is None else self.reg.l2
+        templates, l2 = self.templates.items(), 1 if self.reg.l2 is None else self.reg.l2
         return {name: (self.reg.l1 * t.l1, l2 * t.l2) for name, t in templates}
 
     @functools.cached_property
     def kind(self) -> str:
         """Returns the kind of model that it trains, by its name in the table of `kinds.py`."""
+        if self.table.output or self.data.format == "cases":
+            return "table"
         if self.mixture or self.baseline.name:
             return "mixture" if self.mixture else "baseline"
         is_flat = self.softmax.classes == 1 and self.features.only_ngrams()
@@ -343,6 +373,9 @@ class Config(Settings):
         """Returns what a key needs in order to have an effect, unless this config has that."""
         if self.baseline.name and not re.match(r"data\.(?!weights)|baseline|features.order", key):
             return "a log-linear model, and not a baseline"
+        is_of_template = key.startswith("features.templates.") and self.kind == "table"
+        if is_of_template and key.split(".")[2] not in self.templates:
+            return f"a term of that name, and there are only {', '.join(self.templates)}"
         unmet = (need for keys, has, need in _NEEDS if keys.match(key) and not has(self))
         return next(unmet, None)
 
@@ -372,9 +405,15 @@ class Config(Settings):
         """Returns text that is equal for runs that can share one index."""
         shape = {k: x for k, x in self.features.flat().items() if not k.endswith((".l1", ".l2"))}
         kind = self.kind, self.across_lines()
+        if self.kind == "table":  # whose seed draws the cases that are held out
+            return repr((self.data, self.table, self.seed))
         return repr((self.data, self.reg.center, self.softmax, shape, kind))
 
 
+_TABLE_KEYS = re.compile(
+    r"(table|optim|loss)\..*|reg\.(?!center).*|seed|features\.templates\..*\.l[12]|data\.(train|"
+    r"valid|test|encoding|format|tokenizer|lowercase|min_count|folds?|refit|rules)"
+)
 # The keys that only some runs use, whether a config is of such a run, and what makes it one.
 _NEEDS: list[tuple[re.Pattern[str], Callable[[Config], object], str]] = [
     (re.compile(keys), has, need)
@@ -383,6 +422,7 @@ _NEEDS: list[tuple[re.Pattern[str], Callable[[Config], object], str]] = [
         ("data.grow_vocabulary", lambda c: c.reg.center, "a model to adapt"),
         ("data.lexicon_columns", lambda c: c.data.has_lexicon(), "a data.lexicon"),
         ("data.lexicon", Config.uses_lexicon, "a template with the attribute tag or tagset"),
+        ("table", lambda c: c.kind == "table", "a table.output"),
         ("reg.l1", lambda c: not c.reg.max_nonzero, "a run without reg.max_nonzero"),
         ("reg.args", lambda c: c.reg.name, "a reg.name"),
         ("loss.args", lambda c: c.loss.name, "a loss.name"),

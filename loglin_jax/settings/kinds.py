@@ -1,6 +1,7 @@
 """Lists the kinds of model. Each class is named by its path, and imported on use."""
 
 import pkgutil
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from loglin_jax.settings.config import Config
@@ -9,12 +10,17 @@ from loglin_jax.settings.config import Config
 class Kind(NamedTuple):
     trainer: str | None  # under `training.trainers`. None if no config is of this kind
     model: str | None  # under `models`. None if it is stored as another kind
+    # The further files of its runs, each with the method of the model that yields its rows.
+    sheets: Mapping[str, str] = {}
 
 
 KINDS = {
     "ngrams": Kind("ngrams:NgramTrainer", "ngram_model:NgramModel"),
     "templates": Kind("templates:TemplateTrainer", "template_model:TemplateModel"),
     "mixture": Kind("mixtures:MixtureTrainer", "mixture:Mixture"),
+    "table": Kind(
+        "tables:TableTrainer", "table_model:TableModel", {"coefficients.csv": "coefficient_rows"}
+    ),
     "baseline": Kind("baselines:BaselineTrainer", None),
     "ngrams with a cache": Kind(None, "cache_model:CacheModel"),
     "back-off": Kind(None, "backoff_model:BackoffModel"),

@@ -120,16 +120,20 @@ class Features(Settings):
                     f"A model of order {self.order} has no template {name}. "
                     f"Raise features.order, or set features.templates.{name} to none."
                 )
-        for name, template in given.items():
+        for name in given:
             if not re.fullmatch(r"\w+", name):
                 raise InputError(f"Template {name}: a name has only letters, digits and _.")
-            if template.shape() == plain.shape():
-                advice = suggest(name, [*resolved, *(other for other in given if other != name)], 0)
-                raise InputError(f"Template {name} has no context, target, bag or cache. {advice}")
         for name, template in (resolved | given).items():
             if fault := template.fault():
                 raise InputError(f"Template {name}: {fault}")
         object.__setattr__(self, "templates", resolved | dict(sorted(given.items())))
+
+    def check_shapes(self) -> None:
+        """Refuses a template that has only strengths, as nothing but a table's term may."""
+        for name, template in list(self.templates.items())[self.order :]:
+            if template.shape() == Template().shape():
+                advice = suggest(name, [other for other in self.templates if other != name], 0)
+                raise InputError(f"Template {name} has no context, target, bag or cache. {advice}")
 
     def only_ngrams(self) -> bool:
         return len(self.templates) == self.order

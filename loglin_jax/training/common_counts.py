@@ -89,6 +89,7 @@ class _Cutoffs:
                 self.size, self._above[n], self._ties[n] = self.size + room, count, room
 
     def wanted(self, index: NgramIndex, tree: Tree) -> np.ndarray:
+        """Marks the n-grams of this shard to keep, and uses up that much of the room for ties."""
         wanted = np.ones(len(tree.ngram_count), bool)
         for n, span in list(enumerate(index.spans))[1:]:
             counts = tree.ngram_count[span.start : span.stop]
@@ -117,4 +118,5 @@ class _IndistinctCounter:
         self._all += int(sharing.sum())
 
     def share(self) -> float:
+        """Returns the share of the n-grams so far that have the same features as another."""
         return (self._all - self._alone - int(np.sum(self._by_unigram == 1))) / self._all

@@ -42,13 +42,22 @@ def fit(
     Where a fit ends depends a little on where it starts, so only a search gives a `start`.
     Minibatches stop after so many `epochs`, with the rates of a fit that runs all `optim.epochs`.
     """
-    return _with_params(task, _loop(task, on_step, checkpoints, start, epochs).run())
+    task.memory().check(len(task.features))
+
+    def descend(weights: Any, limit: int | None, on_step: OnStep | None) -> Fit:
+        begin = start if weights is None else {"sparse": weights}
+        return _loop(task, on_step, checkpoints, begin, limit).run()
+
+    if task.optim.uses_batches():
+        return _outcome(task, descend(None, epochs, on_step))
+    return _outcome(task, task.minimise(descend, solver_penalty(task), on_step))
 
 
-def fit_together(runs: Sequence[tuple[Task, OnStep, Checkpoints]]) -> list[Fit]:
-    """Returns what `fit` would for each, while making only once the batches that they all want."""
+def fit_together(runs: Sequence[tuple[Task, OnStep, Checkpoints]]) -> list[Fit | None]:
+    """Returns what `fit` would for each, or None if it diverges, making each batch only once."""
+    runs[0][0].memory().check(len(runs[0][0].features))
     fits = run_together([_loop(*run) for run in runs])
-    return [_with_params(task, found) for (task, *_), found in zip(runs, fits, strict=True)]
+    return [found and _outcome(task, found) for (task, *_), found in zip(runs, fits, strict=True)]
 
 
 def loss_of_change(task: Task, split: str) -> Evaluate:
@@ -69,29 +78,44 @@ def _loop(
     on_step: OnStep | None,
     checkpoints: Checkpoints | None,
     start: Params | None = None,
-    epochs: int | None = None,
+    limit: int | None = None,
 ) -> Loop:
+    """Returns the task's fit, about to begin. The `limit` is its most epochs, or else steps."""
     settings, start = task.optim, start or task.start
-    task.memory().check(len(task.features))
+    if "sparse" in start:
+        start = {"sparse": task.regulariser().within_sign(start["sparse"])}
     if task.center is not None or settings.name == "steepest":
         start = jax.tree.map(np.zeros_like, start)
     with jax.enable_x64(not settings.uses_batches()):
         if settings.uses_batches():
-            algorithm, stop = _minibatch(task, epochs or settings.epochs)
+            algorithm, stop = _minibatch(task, limit or settings.epochs)
             return Loop(algorithm, start, stop, on_step, checkpoints)
-        algorithm, stop = _full_batch(task)  # whose solvers work on one vector
+        algorithm, stop = _full_batch(task, limit)  # whose solvers work on one vector
         return Loop(algorithm, start["sparse"], stop, on_step, checkpoints)
 
 
-def _with_params(task: Task, found: Fit) -> Fit:
+def _outcome(task: Task, found: Fit) -> Fit:
     """Returns the fit with the params that its change from the centre stands for."""
+    if found.stop_reason == "no_minimum" and not found.runaway and _is_at_rest(task, found.weights):
+        found = dataclasses.replace(found, stop_reason="stalled")
     params = found.weights if task.optim.uses_batches() else {"sparse": found.weights}
     if task.center is not None:
         params = {"sparse": params["sparse"] + task.center}
     return dataclasses.replace(found, weights=params)
 
 
-def _full_batch(task: Task) -> tuple[Algorithm, StopRule]:
+def _is_at_rest(task: Task, change: np.ndarray) -> bool:
+    """Returns whether Newton's step would hardly move the weights, which then have a limit."""
+    from loglin_jax.optim import newton  # it imports SciPy's solvers
+
+    loss, penalty = loss_of_change(task, "train"), solver_penalty(task).per_weight()
+    with jax.enable_x64(True):
+        gradient = np.asarray(loss(jax.device_put(change)).gradient)
+        step, is_exact = newton.solve_hessian(loss, change, penalty, gradient)
+    return is_exact and np.abs(step).max() < 0.1
+
+
+def _full_batch(task: Task, max_steps: int | None) -> tuple[Algorithm, StopRule]:
     settings, penalty = task.config.optim, solver_penalty(task)
     if not devices.has_float64():
         raise InputError(
@@ -102,16 +126,17 @@ def _full_batch(task: Task) -> tuple[Algorithm, StopRule]:
     if term and not term.prox:
         _refuse_corners(task, term.cost)
         evaluate = plus_smooth_cost(evaluate, term.cost, len(task.features))
+    max_steps = settings.max_steps if max_steps is None else max_steps
     convex = not task.token_loss and (not term or term.convex)
     solver = steepest() if settings.name == "steepest" else task.solver(convex)
     strengths = jax.device_put(penalty.per_weight())
     plain = FullBatch(evaluate, task.num_tokens(), strengths, solver, settings.tol, convex)
     if not (term and term.prox):
-        return plain, plain.stop_rule(settings.max_steps)
+        return plain, plain.stop_rule(max_steps)
     if settings.name == "steepest":
         raise InputError(f"steepest cannot handle {task.config.reg.name}. Use owlqn.")
     splitting = Splitting(plain, term)
-    return splitting, splitting.stop_rule(settings.max_steps)
+    return splitting, splitting.stop_rule(max_steps)
 
 
 def _minibatch(task: Task, epochs: int) -> tuple[Algorithm, StopRule]:

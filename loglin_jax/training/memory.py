@@ -26,6 +26,7 @@ FULL_BATCH_TERM, MINIBATCH_TERM, OPTAX_UPDATE = 200, 40, 20
 # number of a row that the encoder works on.
 VECTOR, CELL, ROW = 40, 70, 400
 AFTER_DENSE_STAGE = 450e6  # what it leaves in use
+TABLE_CELL, TABLE_ENTRY = 50, 50  # for each output of a case, and each feature that is listed
 # Runs that are fitted together leave some memory to others. More of them would save little time.
 USED_SHARE, MOST_TOGETHER = 0.7, 16
 
@@ -63,7 +64,13 @@ def general_fit(config: Config, tokens: int) -> Estimate:
     return Estimate(fixed, per_weight + _for_named_functions(config))
 
 
+def table_fit(cells: int, entries: int) -> Estimate:
+    """Returns the estimate for a table with so many outputs of cases, and features listed."""
+    return Estimate(LIBRARIES + cells * TABLE_CELL + entries * TABLE_ENTRY, GENERAL_FULL_BATCH)
+
+
 def _for_named_functions(config: Config) -> float:
+    """Returns the further bytes for each weight that a named penalty, loss or optimiser needs."""
     if not config.optim.uses_batches():
         return FULL_BATCH_TERM if config.reg.name or config.loss.name else 0
     update = 0 if config.optim.name in BUILT_IN_OPTIMIZERS else OPTAX_UPDATE

@@ -102,7 +102,10 @@ class Pipeline:
         self.processes = ALONE
 
     def run(self, config: Config, log: RunLog) -> tuple[Any, RunRecord]:
-        """Fits with validation data and, if that was held out, again on all the data."""
+        """Returns the model, and the record of a fit with validation data.
+
+        If that data was held out, the model is of a second fit, on all the data.
+        """
         corpus = self.corpus(config)
         if not (config.data.refit and corpus.whole):
             return self._first_fit(config, log)
@@ -131,7 +134,7 @@ class Pipeline:
         """Returns the config's trainer, which has indexed its data."""
         if not self._trainer or self._trainer[0] != config.feature_identity():
             self._trainer, corpus = None, self.corpus(config)  # the old index is freed first
-            self._say(f"Indexing {corpus.size:,} tokens")
+            self._say(f"Indexing {corpus.size:,} {trainer_class(config).unit}")
             trainer = trainer_class(config)(config, corpus, self.processes)
             self._trainer = config.feature_identity(), trainer
         return self._trainer[1]
@@ -155,9 +158,7 @@ class Pipeline:
     def train_together(self, runs: Sequence[tuple[Config, RunLog]]) -> None:
         """Does the first fits of runs with one `grouping_key` together, and keeps them."""
         trained = self.trainer(runs[0][0]).train_together(runs)
-        self._trained = {
-            repr(run[0]): (x, run[1].curve) for run, x in zip(runs, trained, strict=True)
-        }
+        self._trained = {repr(runs[k][0]): (x, runs[k][1].curve) for k, x in trained.items()}
 
     def keep_first_fit(self, config: Config, store: Store, first: RunRecord) -> None:
         """Stores the record of a first fit, from which `run` goes straight on to the second."""
@@ -165,6 +166,7 @@ class Pipeline:
         store.save("fit", identity_of(config, self.corpus(config)), **values)
 
     def _first_fit(self, config: Config, log: RunLog) -> tuple[Any, RunRecord]:
+        """Returns the model that never saw the validation data, and its record."""
         trainer, corpus = self.trainer(config), self.corpus(config)
         began = time.perf_counter()
         if repr(config) in self._trained:
@@ -197,21 +199,23 @@ class Pipeline:
     def _second_fit(
         self, config: Config, corpus: Dataset, log: RunLog, first: Result
     ) -> tuple[Any, Result]:
-        """Fits on all the data, with what the first fit chose, and adds `final` to its result."""
-        self._say(f"Fitting again, on all {corpus.size:,} tokens")
+        """Returns the model of all the data, and the first fit's result with `final` added."""
+        self._say(f"Fitting again, on all {corpus.size:,} {trainer_class(config).unit}")
         has_test = "test" in corpus.held_out
         trainer = trainer_class(config)(config, corpus, self.processes, compare=has_test)
         began = time.perf_counter()
         trained = trainer.train(config, log, first.chosen)
-        kept = trained.figures.keys() & {field.name for field in dataclasses.fields(Final)}
+        figures: dict[str, Any] = trained.figures | {"log_likelihood": -trained.nats}
+        if has_test:
+            figures["test"] = trainer.evaluate(trained.model)[0]["test"]
+            figures[f"{trainer.baseline}_test"] = trainer.baselines[trainer.baseline]["test"]
+        kept = figures.keys() & {field.name for field in dataclasses.fields(Final)}
         final = Final(
             train_tokens=corpus.size,
-            log_likelihood=-trained.nats,
             vocabulary_size=len(corpus.vocabulary),
-            test=trainer.evaluate(trained.model)[0].get("test"),
-            kneser_ney_test=trainer.baselines["kneser_ney"]["test"] if has_test else None,
             seconds=time.perf_counter() - began,
-            **{name: trained.figures[name] for name in kept},
+            notes=tuple(note for note in trained.notes if note not in first.notes),
+            **{name: figures[name] for name in kept},
         )
         notes = tuple(note for note in first.notes if note != NOT_REFITTED)
         return trained.model, dataclasses.replace(first, final=final, notes=notes)

@@ -35,13 +35,17 @@ class Final:
     num_nonzero: int | None = None
     stop_reason: str = "baseline"
     seconds: float
-    test: Evaluation | None
-    kneser_ney_test: Evaluation | None
+    test: Evaluation | None = None
+    kneser_ney_test: Evaluation | None = None
+    frequencies_test: Evaluation | None = None
+    train_accuracy: float | None = None
+    aic: float | None = None
+    notes: tuple[str, ...] = ()  # those that the first fit did not have
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "Final":
-        tests = {k: values[k] and Evaluation(**values[k]) for k in ("test", "kneser_ney_test")}
-        return cls(**{**values, **tests})
+        tests = {k: Evaluation(**x) for k, x in values.items() if k.endswith("test") and x}
+        return cls(**{**values, **tests, "notes": tuple(values.get("notes", ()))})
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -66,9 +70,14 @@ class Result:
     seconds: float
     train_perplexity: float
     train_tokens: int
+    # Of a table's training cases. AIC needs a minimum with no penalty.
+    log_likelihood: float | None = None
+    train_accuracy: float | None = None
+    aic: float | None = None
     valid: Evaluation
     test: Evaluation | None
-    kneser_ney: HeldOut
+    kneser_ney: HeldOut | None = None  # the baseline of a text
+    frequencies: HeldOut | None = None  # and that of a table
     kneser_ney_cache: HeldOut | None = None  # beside a model that looks at earlier lines
     checksums: dict[str, str]
     notes: tuple[str, ...]
@@ -80,11 +89,10 @@ class Result:
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "Result":
-        cached = values.get("kneser_ney_cache")
+        baselines = "kneser_ney", "kneser_ney_cache", "frequencies"
         nested = {
             **vars(HeldOut.from_dict(values)),
-            "kneser_ney": HeldOut.from_dict(values["kneser_ney"]),
-            "kneser_ney_cache": cached and HeldOut.from_dict(cached),
+            **{name: HeldOut.from_dict(values[name]) for name in baselines if values.get(name)},
             "final": values.get("final") and Final.from_dict(values["final"]),
             "notes": tuple(values["notes"]),
         }

@@ -41,4 +41,5 @@ class RunLog:
         self._seconds += time.perf_counter() - began
 
     def _later(self, step: Step) -> Step:
-        return Step(step.iteration + self._iterations, step.seconds + self._seconds, *step[2:])
+        """Returns the step, counted from the start of the whole run."""
+        return step.after(self._iterations, self._seconds)

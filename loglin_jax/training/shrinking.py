@@ -32,7 +32,7 @@ def shrink(task: Task, limit: int, on_step: OnStep | None, epochs: int | None) -
         starts[0] = found.weights if found.converged and all(trial.regulariser().l2) else None
         return found
 
-    exempt = [span for span in spans if not config.features.templates[span.template].l1]
+    exempt = [span for span in spans if not config.templates[span.template].l1]
     if (free := sum(span.size for span in exempt)) > limit:
         raise InputError(
             f"reg.max_nonzero is {limit:,}, but {free:,} weights bear no L1. Raise it, or "

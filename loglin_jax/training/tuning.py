@@ -8,10 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 import scipy.optimize
-import scipy.sparse.linalg
 
-from loglin_jax.core import Penalty
-from loglin_jax.optim.full_batch import Evaluate
+from loglin_jax.optim import newton
 from loglin_jax.runtime.errors import InputError, suggest
 from loglin_jax.settings.config import Config
 from loglin_jax.training import fitting
@@ -33,6 +31,7 @@ class _OutOfTrials(Exception):
 
 
 def method_for(config: Config) -> str:
+    """Returns the name of the search that suits the config, as users see it."""
     return "rescaling" if config.optim.uses_batches() else "implicit differentiation"
 
 
@@ -41,7 +40,7 @@ def movable(config: Config, penalties: Sequence[str]) -> np.ndarray:
 
     A name is `l1`, `l2`, a template's, or both, as in `ngram3.l2`.
     """
-    templates = list(config.features.templates)
+    templates = list(config.templates)
     names = [[{kind, name, f"{name}.{kind}"} for name in templates] for kind in ("l1", "l2")]
     wanted = [re.sub(r"^(reg|features\.templates)\.", "", name) for name in penalties]
     positive, chosen = strengths_of(config) > 0, np.full((2, len(templates)), not wanted)
@@ -85,7 +84,7 @@ def strengths_of(config: Config) -> np.ndarray:
 def with_strengths(config: Config, strengths: np.ndarray) -> Config:
     """Returns the config with these strengths as its multipliers, and so with `reg` set to 1."""
     changes: dict[str, Any] = {"reg.l1": float(strengths[0].any()), "reg.l2": 1}
-    for name, (l1, l2) in zip(config.features.templates, strengths.T, strict=True):
+    for name, (l1, l2) in zip(config.templates, strengths.T, strict=True):
         changes[f"features.templates.{name}.l1"] = l1
         changes[f"features.templates.{name}.l2"] = l2
     return config.replace(changes)
@@ -101,10 +100,14 @@ def validation_gradient(task_of: TaskOf, config: Config) -> tuple[float, np.ndar
     weights, penalty = _fitted_change(task), fitting.solver_penalty(task).per_weight()
     with jax.enable_x64(True):
         value, valid_gradient, _ = fitting.loss_of_change(task, "valid")(jax.device_put(weights))
-        v = _solve_hessian(
+        v, _ = newton.solve_hessian(
             fitting.loss_of_change(task, "train"), weights, penalty, np.asarray(valid_gradient)
         )
-    slopes = [_sum_by_template(task, -v * x) for x in (np.sign(weights), weights)]
+    # The task's strengths are the config's, each times a factor that suits its template's units.
+    by_template = {f"features.templates.{k}.{x}": 1 for k in config.templates for x in ("l1", "l2")}
+    factors = task.with_changes(by_template).regulariser(1.0, 1.0).per_weight()
+    pulls = np.sign(weights) * factors.l1, weights * factors.l2
+    slopes = [_sum_by_template(task, -v * pull) for pull in pulls]
     return float(value) / task.num_tokens("valid"), np.array(slopes) / task.num_tokens("valid")
 
 
@@ -131,37 +134,6 @@ def _follow_gradient(
         # Near the best penalties the loss has kinks, which a long line search only dwells on.
         options={"ftol": 2e-6, "maxls": 4},
     )
-
-
-def _solve_hessian(
-    loss: Evaluate, weights: np.ndarray, penalty: Penalty, valid_gradient: np.ndarray
-) -> Any:
-    """Returns (Hessian + l2)⁻¹ `valid_gradient` over L1's free weights, by conjugate gradients."""
-    free = (weights != 0) | np.equal(penalty.l1, 0)
-    _, gradient, curvature = loss(jax.device_put(weights))
-    damping = jax.device_put(np.where(free, penalty.l2, np.inf).astype(np.float64))
-
-    def times_hessian(v: np.ndarray) -> np.ndarray:
-        # A difference of gradients is accurate enough in float64, and works on both paths.
-        step = 1e-6 / max(np.abs(v).max(), 1e-30)
-        moved = loss(jax.device_put(weights + step * v)).gradient
-        return free * ((np.asarray(moved) - np.asarray(gradient)) / step + penalty.l2 * v)
-
-    def precondition(v: np.ndarray) -> np.ndarray:
-        return np.array(_precondition(curvature, v, damping))
-
-    hessian, inverse = (
-        scipy.sparse.linalg.LinearOperator((len(valid_gradient),) * 2, product, dtype=float)
-        for product in (times_hessian, precondition)
-    )
-    return scipy.sparse.linalg.cg(hessian, free * valid_gradient, M=inverse, rtol=1e-3, maxiter=50)[
-        0
-    ]
-
-
-@jax.jit
-def _precondition(curvature: Any, v: jax.Array, damping: jax.Array) -> Any:
-    return curvature.solver()(v, damping)
 
 
 def _rescale(

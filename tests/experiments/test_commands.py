@@ -125,7 +125,7 @@ def test_help_shows_one_commands_flags_and_an_example(loglin, name):
     assert ("--grid" in output) == (name == "sweep")
 
 
-@pytest.mark.parametrize("name", shipped_configs())
+@pytest.mark.parametrize("name", sorted(shipped_configs().keys() - {"table"}))
 def test_every_shipped_config_runs_in_miniature(text, tmp_path, name):
     lexicon = samples.write(tmp_path / "lexicon", ["w1\tnoun", "w2\tverb"])
     config = load_config(name, {"data.train": text})

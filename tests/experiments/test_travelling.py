@@ -109,7 +109,7 @@ def test_a_sweep_is_evaluated_on_another_text_beside_kneser_ney(loglin, project)
 
     shutil.rmtree("data")
     status, output, errors = loglin(*evaluate)
-    assert status == 0 and "not scored" not in output and "Kneser-Ney is left out" in errors
+    assert status == 0 and "not scored" not in output and "The baseline is left out" in errors
     samples.write(other, samples.random_lines(4))
     assert "another text's name" in loglin(*evaluate)[2]
     assert "cannot be named" in loglin(*evaluate[:3], "--name=test")[2]

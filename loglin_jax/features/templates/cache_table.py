@@ -32,6 +32,8 @@ WINDOW_FOR_ROW = 1 / 8
 class CacheTable(Table):
     """Has a weight for each label of the target, shared by the words that have that label."""
 
+    has_fixed_features = True
+
     def __len__(self) -> int:
         return self.outputs.classes if self.level == "class" else len(self.target.labels)
 

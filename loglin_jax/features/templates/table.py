@@ -3,13 +3,14 @@
 import abc
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
 from loglin_jax.features.batching.unpadded_chunks import Outputs, UnpaddedChunk
 from loglin_jax.features.templates.attributes import Attribute
 from loglin_jax.features.templates.contexts import Chain, Contexts
+from loglin_jax.runtime.errors import InputError
 from loglin_jax.settings.templates import Template
 from loglin_jax.text.vocabulary import Tokens
 
@@ -34,6 +35,10 @@ class Table(abc.ABC):
     contexts: Contexts
     outputs: Outputs
     stored: dict[str, Any] = dataclasses.field(default_factory=dict)  # arrays, and lists of text
+
+    has_fixed_features: ClassVar[bool] = (
+        False  # whether its features are the same, whatever it stores
+    )
 
     @abc.abstractmethod
     def __len__(self) -> int:
@@ -66,6 +71,10 @@ class Table(abc.ABC):
 
     def gather(self, selections: Sequence["Selection"]) -> list[np.ndarray]:
         """Fills this table with features of others like it, and returns their new numbers."""
+        if selections[0].table.stored and not self.has_fixed_features:
+            raise InputError(
+                f"The template {self.name} cannot be cut or adapted. Give its class a `gather`."
+            )
         self.stored = selections[0].table.stored
         return [selection.features for selection in selections]
 

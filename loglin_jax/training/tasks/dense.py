@@ -107,6 +107,7 @@ class DenseTask(GeneralTask):
 def _loss(
     params: Any, chunk: Any, inputs: Any, encoder: Any, token_loss: TokenLoss = None, **options: Any
 ) -> jax.Array:
+    """Returns the summed loss of a batch under the dense term and the unigrams."""
     scores = chunk.offsets + dense.scores(params | {"scale": 1}, encoder, inputs, **options)
     return summed_loss(general.softmaxes(scores, chunk), chunk.counts, token_loss)
 
@@ -118,5 +119,6 @@ _nats = jax.jit(_loss, static_argnums=3, compiler_options=devices.DENSE_OPTIONS)
 def _gradient(
     params: Any, seed: Any, chunk: Any, inputs: Any, encoder: Any, rate: float, loss: TokenLoss
 ) -> Any:
+    """Returns the loss of a batch under dropout, and its gradient."""
     dropout = dense.make_dropout(jax.random.fold_in(jax.random.key(seed[0]), seed[1]), rate)
     return jax.value_and_grad(_loss)(params, chunk, inputs, encoder, loss, dropout=dropout)

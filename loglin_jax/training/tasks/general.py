@@ -192,13 +192,10 @@ class GeneralTask(Task):
         shares = list(map(self._processes.share, groups))
         return map(StepInput, sizes, self.text("train").batches(shares, packer))
 
-    def empty_totals(self, params: Params) -> Params:
-        return {"sparse": devices.zeros_per_device(params["sparse"])}
-
     def add_gradient(
         self, totals: Params, params: Params, pieces: Iterable[list[general.Chunk]]
     ) -> tuple[Params, float]:
-        """Adds each device's gradient to its total, in place. With several processes that is 0."""
+        """Returns what the default does, but adds in place, and sums over any other processes."""
         total, add, losses = totals["sparse"], _add_on_each(self.token_loss), list[jax.Array]()
         for chunks in pieces:
             total, loss = add(total, params["sparse"], devices.per_device(chunks))
@@ -283,6 +280,8 @@ def _unigram_weights(index: TemplateIndex) -> np.ndarray:
 
 @functools.lru_cache(4)
 def _add_on_each(token_loss: TokenLoss) -> Callable[..., Any]:
+    """Returns a compiled call by which each device adds its chunk's gradient to its total."""
+
     def add(total: jax.Array, weights: jax.Array, chunk: general.Chunk) -> Any:
         total, loss = general.add_gradient(total, weights, chunk, token_loss)
         return total, loss[None]

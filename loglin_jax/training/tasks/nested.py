@@ -5,12 +5,11 @@ from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 
 from loglin_jax.core import nested
-from loglin_jax.core.curvature import Curvature, DampedCurvature, NestedCurvature
+from loglin_jax.core.curvature import NestedCurvature
 from loglin_jax.core.params import Params
 from loglin_jax.features.cutoffs import ALWAYS, within_cap
 from loglin_jax.features.ngrams.counting import index_listed
@@ -120,15 +119,11 @@ class NestedTask(Task):
         return owlqn(1, rescale=False, max_change=2) if convex else owlqn(max_change=2)
 
     def tangent(self, params: Params, split: str) -> Tangent:
-        weights, gaps = self._weights(params), self.features.gaps
-        value, gradient = nested.loss_and_gradient(weights, self.tree(split))
-        curvature: Curvature = NestedCurvature(self.tree(split), gradient)
-        if len(gaps):
-            damping = jnp.zeros(len(weights), np.float32).at[gaps].set(np.inf)
-            curvature = DampedCurvature(curvature, damping)
+        value, gradient = nested.loss_and_gradient(self._weights(params), self.tree(split))
+        curvature = NestedCurvature(self.tree(split), gradient)
         if self.token_loss:
             value, gradient, _ = super().tangent(params, split)
-        return Tangent(value, self.features.without_gaps(gradient), curvature)
+        return Tangent(value, gradient, curvature).holding(self.features.gaps)
 
     def measure(self, fits: Sequence[Params]) -> list[TrainingFigures]:
         tokens, tree, gaps = self.corpus.counted, self.tree("train"), self.features.gaps
@@ -146,6 +141,7 @@ class NestedTask(Task):
 
 
 def _suffixes(tree: nested.Tree, gaps: np.ndarray) -> np.ndarray:
+    """Returns the number of each n-gram's longest suffix that is no gap, or else its own."""
     parent = np.asarray(tree.ngrams.parent)
     suffix = np.where(parent < len(parent), parent, np.arange(len(parent)))
     while (in_gap := np.isin(suffix, gaps)).any():

@@ -23,6 +23,8 @@ from loglin_jax.models.model import checked_weights
 from loglin_jax.optim.full_batch import Tangent
 from loglin_jax.optim.minibatch import StepInput
 from loglin_jax.optim.quasi_newton import owlqn
+from loglin_jax.optim.records import Descend, Fit, OnStep
+from loglin_jax.runtime import devices
 from loglin_jax.runtime.errors import InputError, suggest
 from loglin_jax.settings.config import Config, DenseOptim, Optim
 from loglin_jax.settings.templates import MAX_BAG
@@ -194,17 +196,22 @@ class Task(abc.ABC):
         """Returns the full-batch solver that suits the preconditioner of `tangent`."""
         return owlqn()
 
+    def minimise(self, descend: Descend, penalty: Penalty, on_step: OnStep | None) -> Fit:
+        """Returns a full-batch fit, around a solver that can `descend` under that penalty."""
+        return descend(None, self.config.optim.max_steps, on_step)
+
     def regulariser(self, l1: Any = None, l2: Any = None, **args: Any) -> Penalty:
         """Returns the penalty on the change from the centre, as a function of its settings."""
         reg, spans, term = self.config.reg, self.features.spans, self._term
         if l2 is None and reg.l2 is None:
             raise InputError("A task needs a strength, which only train chooses. Set reg.l2.")
-        templates = [self.config.features.templates[span.template] for span in spans]
+        templates = [self.config.templates[span.template] for span in spans]
         return Penalty(
             (reg.l1 if l1 is None else l1) * np.array([template.l1 for template in templates]),
             (reg.l2 if l2 is None else l2) * np.array([template.l2 for template in templates]),
             term and dataclasses.replace(term, cost=functools.partial(term.cost, **args)),
             Stretches(span.size for span in spans),
+            {"positive": 1.0, "negative": -1.0, None: None}[reg.sign],
         )
 
     def examples(self, split: str) -> Any:
@@ -217,9 +224,10 @@ class Task(abc.ABC):
 
     def steps_in_epoch(self) -> int:
         """Returns about a hundred by default, since every step touches every weight."""
-        examples = len(self.examples("train"))
-        size = self.optim.batch_size or int(np.clip(examples // 100, 32, 65536))
-        return max(round(examples / size), 1)
+        return max(round(len(self.examples("train")) / self._batch_size()), 1)
+
+    def _batch_size(self) -> int:
+        return self.optim.batch_size or int(np.clip(len(self.examples("train")) // 100, 32, 65536))
 
     def epoch(self, number: int, skipped: int) -> Iterator[StepInput]:
         """Yields the input of each step of an epoch, but for the first few."""
@@ -231,8 +239,8 @@ class Task(abc.ABC):
                 yield StepInput(self.num_tokens() / steps, [batch])
 
     def empty_totals(self, params: Params) -> Params:
-        """Returns the totals from which `add_gradient` starts."""
-        return jax.tree.map(jnp.zeros_like, params)
+        """Returns the totals from which `add_gradient` starts: one for each device."""
+        return {"sparse": devices.zeros_per_device(params["sparse"])}
 
     def add_gradient(
         self, totals: Params, params: Params, pieces: Iterable[Any]
@@ -241,7 +249,8 @@ class Task(abc.ABC):
         summed = 0.0
         for batch in pieces:
             loss, gradient = jax.value_and_grad(self._loss_of_moving)(params, batch)
-            totals, summed = jax.tree.map(jnp.add, totals, gradient), summed + float(loss)
+            totals = jax.tree.map(lambda total, x: total.at[: len(x)].add(x), totals, gradient)
+            summed += float(loss)
         return totals, summed
 
     def tangent(self, params: Params, split: str) -> Tangent:

@@ -8,25 +8,53 @@ import numpy as np
 
 from loglin_jax.features.ngrams import shards
 from loglin_jax.features.templates.attributes import check_templates
+from loglin_jax.formats.layouts import Layout
 from loglin_jax.inference import significance
-from loglin_jax.inference.evaluation import Evaluation
+from loglin_jax.inference.evaluation import Evaluation, evaluate
 from loglin_jax.inference.language_model import LanguageModel
 from loglin_jax.models.baselines import Counts
 from loglin_jax.models.cache_model import CacheModel
 from loglin_jax.models.model import Model
 from loglin_jax.runtime.errors import InputError
-from loglin_jax.settings.config import Baseline, Config
+from loglin_jax.settings.config import Baseline, Config, Paths
 from loglin_jax.text.corpus import Corpus, load_corpus
+from loglin_jax.text.tokenizers import Tokenizer
 from loglin_jax.text.vocabulary import NgramList, Tokens
+from loglin_jax.text.words import number_words
 from loglin_jax.training import adaptation, memory
 from loglin_jax.training.common_counts import CommonCounts
 from loglin_jax.training.run_log import RunLog
-from loglin_jax.training.trainers.trainer import Chosen, Trained, Trainer, require_finite
+from loglin_jax.training.trainers.trainer import (
+    Chosen,
+    FurtherData,
+    Trained,
+    Trainer,
+    require_finite,
+)
 
 ROUNDING = 1e-5  # of a perplexity in float32
 
 
+class FurtherText(FurtherData):
+    def __init__(self, paths: Paths, layout: Mapping[str, Any]) -> None:
+        self._sources = [(path, list(lines)) for path, lines in Layout(**layout).sources(paths)]
+        self.checksum = number_words(self._sources, Tokenizer()).checksum()
+
+    def figures(self, model: Model, allow_unknown: bool) -> Evaluation:
+        return evaluate(model.lm, self._sources, allow_unknown)
+
+    def baseline_figures(self, model: Model, corpus: Corpus) -> Evaluation:
+        tokens = corpus.vocabulary.encode(model.lm.words_of(self._sources, allow_unknown=True))
+        with_text = dataclasses.replace(corpus, validation=tokens, test=None)
+        counts = count_needed_ngrams(model.config, with_text)
+        if isinstance(counts, CommonCounts):
+            return Evaluation.of(counts.held_out_log_probs[0], tokens, corpus.tokenizer)
+        log_probs = counts.model(Baseline("kneser_ney"))[0].text_log_probs(tokens)
+        return Evaluation.of(log_probs, tokens, corpus.tokenizer)
+
+
 class TextTrainer(Trainer):
+    baseline, unit, further_data = "kneser_ney", "tokens", FurtherText
     corpus: Corpus
     _notes: tuple[str, ...] = ()  # on Kneser-Ney
     _old_perplexity: float | None = None  # of a model that is adapted, on the validation text

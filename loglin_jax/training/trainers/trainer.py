@@ -1,6 +1,7 @@
 """Defines the interface of a trainer, and how one trains a model that is fitted through a task."""
 
 import abc
+import contextlib
 import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,7 +18,7 @@ from loglin_jax.runtime import threads
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.runtime.processes import ALONE, Processes
 from loglin_jax.settings import registry
-from loglin_jax.settings.config import FORMAT_2, Config
+from loglin_jax.settings.config import FORMAT_2, Config, Paths
 from loglin_jax.training import choosing, fitting
 from loglin_jax.training.dataset import Dataset
 from loglin_jax.training.run_log import RunLog
@@ -26,6 +27,7 @@ from loglin_jax.training.tasks.task import Task, TrainingFigures
 
 # What validation data has chosen, such as a number of epochs. A second fit does not choose again.
 Chosen = Mapping[str, Any]
+RUNAWAYS_NAMED = 8
 
 
 class Trained(NamedTuple):
@@ -47,9 +49,29 @@ class Stage(NamedTuple):
     figures: dict[str, Any]
 
 
+class FurtherData(abc.ABC):
+    """Data on which the finished runs of a sweep are evaluated."""
+
+    checksum: str  # which is the same however its files were saved
+
+    @abc.abstractmethod
+    def __init__(self, paths: Paths, layout: Mapping[str, Any]) -> None: ...
+
+    @abc.abstractmethod
+    def figures(self, model: Any, allow_unknown: bool) -> Evaluation:
+        """Returns the model's figures on this data."""
+
+    @abc.abstractmethod
+    def baseline_figures(self, model: Any, corpus: Any) -> Evaluation:
+        """Returns those of the baseline, when it is trained on the corpus that the model was."""
+
+
 class Trainer(abc.ABC):
     """Indexes a dataset once, and then trains any config with the same `feature_identity` on it."""
 
+    baseline: ClassVar[str]  # the field of the result that has its baseline
+    unit: ClassVar[str]  # what its examples are called
+    further_data: ClassVar[type[FurtherData]]
     without_task: ClassVar[str] = ""  # why this kind has no task, if it has none
     indexed: Task
 
@@ -143,8 +165,8 @@ class Trainer(abc.ABC):
         # A full-batch fit has no batches to share, but leaves a core idle for much of each step.
         return most if config.optim.uses_batches() else min(most, threads.cores(), 2)
 
-    def train_together(self, runs: Sequence[tuple[Config, RunLog]]) -> list[Trained]:
-        """Returns what `train` would for each, from several states over one stream of batches."""
+    def train_together(self, runs: Sequence[tuple[Config, RunLog]]) -> dict[int, Trained]:
+        """Returns, by their places, what `train` would for the runs that do not diverge."""
         stages = [self.last_stage(config, log, {}) for config, log in runs]
         fits = fitting.fit_together(
             [
@@ -152,8 +174,11 @@ class Trainer(abc.ABC):
                 for stage, (config, log) in zip(stages, runs, strict=True)
             ]
         )
-        logs = [log for _, log in runs]
-        return list(map(self._finish, stages, fits, logs, _measure(stages[0].task, fits)))
+        done, trained = {k: found for k, found in enumerate(fits) if found}, {}
+        for k, measured in zip(done, _measure(stages[0].task, list(done.values())), strict=True):
+            with contextlib.suppress(FloatingPointError):
+                trained[k] = self._finish(stages[k], done[k], runs[k][1], measured)
+        return trained
 
     def _finish(self, stage: Stage, found: Fit, log: RunLog, measured: TrainingFigures) -> Trained:
         task, config, weights = stage.task, stage.task.config, found.weights["sparse"]
@@ -179,7 +204,15 @@ class Trainer(abc.ABC):
         notes, chosen = [], dict(stage.chosen)
         busy = {span.template for span in task.features.spans if span.size}
         if idle := [name for name in task.features.templates if name not in busy]:
-            notes.append(f"These templates have no features in this text: {', '.join(idle)}.")
+            notes.append(f"These templates have no features in this data: {', '.join(idle)}.")
+        if found.runaway:
+            names = [feature.name for feature in model.features(found.runaway[:RUNAWAYS_NAMED])]
+            more = len(found.runaway) - len(names)
+            notes.append(
+                f"The data are separable, so these weights grow without end: {', '.join(names)}"
+                f"{f' and {more:,} more' if more else ''}. They have no standard errors, and nor "
+                "have the others. An L2 penalty stops them: set reg.l2 to 0.1 or more."
+            )
         if objective < 0:
             notes.append("J is below zero. Check the sign of the loss and the penalty.")
         if config.optim.uses_batches():
@@ -194,6 +227,9 @@ def identity_of(config: Config, corpus: Dataset) -> str:
     values = config.with_paths(os.path.basename).to_dict()
     for key in FORMAT_2:  # the checksums say which files they are, and how they were read
         del values["data"][key.removeprefix("data.")]
+    for section, name in (values, "table"), (values["reg"], "sign"):  # which format 2 lacked
+        if section[name] in (None, Config().table.to_dict()):
+            del section[name]
     return json.dumps([values, corpus.checksums | registry.checksums(config)])
 
 

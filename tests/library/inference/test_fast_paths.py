@@ -118,7 +118,7 @@ def test_a_long_text_gets_the_figures_of_a_short_one(folder, request, monkeypatc
     def figures():
         model = ll.load(folder / "model.npz")
         evaluation = dataclasses.astuple(model.evaluate(sentences=lines))
-        return [*evaluation[:-1], *model.score_batch(lines)]
+        return [*evaluation[:6], *model.score_batch(lines)]
 
     expected = figures()
     request.getfixturevalue("small_blocks")

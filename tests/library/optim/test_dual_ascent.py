@@ -5,6 +5,8 @@ import scipy.optimize
 import scipy.special
 
 from loglin_jax import InputError, core, optim
+from loglin_jax.optim import case_loss
+from loglin_jax.optim.design import Design
 from loglin_jax.optim.dual_ascent import ascend
 
 SIZE, OUTPUTS, SLOTS, FEATURES = 101, 4, 3, 150
@@ -46,7 +48,7 @@ def test_every_pass_brackets_the_optimum(seed):
     examples, rng = random_problem(seed), np.random.default_rng(seed)
     l1, l2 = rng.uniform(0, 0.3, FEATURES) * seed, rng.uniform(1, 3, FEATURES)
     with jax.enable_x64(True):
-        fit = ascend(jax.device_put(examples), FEATURES, core.Penalty(l1, l2), 1e-9, 200)
+        fit = ascend(Design.of(examples, FEATURES), core.Penalty(l1, l2), 1e-9, 200)
         again = core.objective(fit.weights, examples, core.Penalty(l1, l2))
     least = optimum(examples, l1, l2)
     assert fit.converged and fit.objective == pytest.approx(least, abs=2e-9)
@@ -55,10 +57,11 @@ def test_every_pass_brackets_the_optimum(seed):
 
 
 @pytest.mark.parametrize("l2", [1e-3, 1e-300])
-def test_under_a_weak_l2_it_hands_over_with_one_curve(l2):
+def test_under_a_weak_l2_it_hands_over_with_one_curve(l2, monkeypatch):
+    monkeypatch.setattr(case_loss, "MOST_DENSE", 0)  # so small a model would not need dual ascent
     examples, penalty = random_problem(0), core.Penalty(0.1, l2)
     with jax.enable_x64(True):
-        first = ascend(jax.device_put(examples), FEATURES, penalty, 1e-6, 1000)
+        first = ascend(Design.of(examples, FEATURES), penalty, 1e-6, 1000)
     fit = optim.fit(examples, FEATURES, penalty)
     assert first.stop_reason == "stalled" and first.objective > fit.objective + 0.01
     assert fit.objective == pytest.approx(optimum(examples, 0.1, l2), abs=2e-6)

@@ -50,7 +50,7 @@ def test_stop_reasons(problem):
     short = optim.fit(problem[2], 18, core.Penalty(l2=1e-3), tol=1e-12, max_steps=2)
     assert (short.converged, short.stop_reason, short.iterations) == (False, "max_steps", 2)
     free = optim.fit(problem[2], 18, core.Penalty())
-    assert (free.converged, free.stop_reason) == (False, "no_minimum")
+    assert (free.converged, free.stop_reason) == (True, "converged")
 
 
 def test_bad_problems_are_refused(problem):

@@ -64,7 +64,7 @@ def test_a_template_has_its_own_penalty(config):
 
 def test_changing_a_penalty_never_recompiles(config, compilations):
     jax.clear_caches()
-    ll.train(config)
+    ll.train(config.replace({"reg.l1": 0, "reg.l2": 0}))  # which also asks if there is a minimum
     assert compilations
     compilations.clear()
     for l1, l2 in [(0, 1), (2, 0), (0, 0)]:

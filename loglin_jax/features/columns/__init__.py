@@ -1,0 +1,1 @@
+"""Turns the columns of a table into the features of its cases."""
