@@ -168,9 +168,10 @@ def _way_to_go(guesses: Any, first: int, total: float, found: Any) -> float:
     slope, bend = -resistance * share, resistance + TINY
     for y in range(outputs):
         way = found[2, y]
-        mixed = max(guesses[first + y] + share * way, TINY)
-        slope += way * (found[0, y] - top - np.log(mixed))
-        bend += way * way / mixed
+        if way != 0:  # as it is for an output that is ruled out, whose score is −inf
+            mixed = max(guesses[first + y] + share * way, TINY)
+            slope += way * (found[0, y] - top - np.log(mixed))
+            bend += way * way / mixed
     return min(max(share + slope / bend, share / 4), (1 + share) / 2)
 
 
