@@ -1,6 +1,7 @@
 """Drives every algorithm in one loop, which adds stopping, the curve and checkpoints."""
 
 import functools
+import operator
 import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -100,13 +101,18 @@ def run_together(loops: Sequence[Loop]) -> list[Fit | None]:
     def position(loop: Loop) -> int:
         return getattr(loop.state, "steps", 0)  # a full-batch state has no place in the stream
 
+    def next_batch() -> tuple[int, Any]:
+        number, batch = next(batches)
+        # Its pieces may be made as they are read, and must now be read several times.
+        return number, batch and batch._replace(pieces=list(batch.pieces))
+
     first = min(loops, key=position)
     batches = enumerate(first.batches(), position(first))
+    number, batch = next_batch()
     while going := [loop for loop in loops if not (loop.stop_reason or loop in diverged)]:
-        number, batch = next(batches)
-        if batch:  # its pieces may be made as they are read, and must now be read several times
-            batch = batch._replace(pieces=list(batch.pieces))
         # A loop that has carried on from a later checkpoint waits for the stream to get there.
-        due = [loop for loop in going if position(loop) <= number]
-        threads.parallel_map(functools.partial(step, batch), due)
+        steps = [functools.partial(step, batch, x) for x in going if position(x) <= number]
+        # The next batch is made last, by a thread that would otherwise wait for the slowest step.
+        jobs: list[Any] = [*steps, next_batch]
+        number, batch = threads.parallel_map(operator.call, jobs)[-1]
     return [None if loop in diverged else loop.run() for loop in loops]
