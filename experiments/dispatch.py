@@ -129,14 +129,15 @@ def _overview() -> str:
 def _help(name: str, given: flags.FlagValues) -> str:
     command = COMMANDS[name]
     lines = [f"usage: loglin {name} [FLAGS]", "", str(command.run.__doc__), ""]
+    width = max(map(len, given)) + 2
     for flag in given:
         default = given[flag].default_unparsed
         note = (
             "Required." if flag in command.required else f"Default: {default}." if default else ""
         )
         purpose = given[flag].help.partition(";\n")[0]  # absl appends to that of repeatable flags
-        text = f"--{flag:16}{purpose} {note}"
-        lines.append(textwrap.fill(text, 96, initial_indent="  ", subsequent_indent=" " * 20))
+        text = f"  --{flag:{width}}{purpose} {note}"
+        lines.append(textwrap.fill(text, 96, subsequent_indent=" " * (width + 4)))
     if command.takes_changes and "config" not in given:
         lines.append("  --config.KEY=VALUE changes a key of the model's config.")
     return "\n".join([*lines, "", "Example:", f"  loglin {name} {command.example}"])

@@ -2,8 +2,10 @@
 
 import csv
 import io
+import itertools
 import json
 import re
+import textwrap
 import unicodedata
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from fractions import Fraction
@@ -15,6 +17,8 @@ from loglin_jax.runtime.errors import InputError
 from loglin_jax.runtime.files import text_writer
 
 Cells = Container[tuple[int, str]]  # each by its row's number and its column
+TERMINAL = 100  # columns
+NARROWEST = 12  # that a column is made, to fit
 _NAMED = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "<": "less", ">": "greater"}
 _LATEX = str.maketrans(
     {sign: rf"\text{name}{{}}" for sign, name in (_NAMED | {"|": "bar"}).items()}
@@ -36,16 +40,31 @@ def as_setting(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def as_text(rows: Sequence[Mapping[str, str]], left: Container[str] = ()) -> str:
-    """Returns aligned text. The first column and those named are set to the left."""
-    lines = [list(rows[0]), *(list(row.values()) for row in rows)]
+def as_text(rows: Sequence[Mapping[str, str]], left: Container[str] = (), most: int = 0) -> str:
+    """Returns aligned text. The first column and those named are set to the left.
+
+    To fit lines into the `most` columns of a terminal, the widest cells go on in further lines.
+    """
+    head, lines = list(rows[0]), [list(rows[0]), *(list(row.values()) for row in rows)]
     widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+    while 0 < most < sum(widths) + 2 * (len(widths) - 1) and max(widths) > NARROWEST:
+        widths[widths.index(max(widths))] -= 1
 
     def pad(column: int, cell: str) -> str:
         space = " " * (widths[column] - _width(cell))
-        return space + cell if column and lines[0][column] not in left else cell + space
+        return space + cell if column and head[column] not in left else cell + space
 
-    return "\n".join("  ".join(pad(*cell) for cell in enumerate(line)).rstrip() for line in lines)
+    wrapped = (itertools.zip_longest(*map(_wrapped, line, widths), fillvalue="") for line in lines)
+    return "\n".join(
+        "  ".join(pad(*cell) for cell in enumerate(line)).rstrip()
+        for line in itertools.chain(*wrapped)
+    )
+
+
+def _wrapped(cell: str, width: int) -> list[str]:
+    if _width(cell) <= width:
+        return [cell]
+    return textwrap.wrap(cell, width if _width(cell) == len(cell) else width // 2)
 
 
 def _width(text: str) -> int:

@@ -2,6 +2,7 @@
 
 import math
 import sys
+import textwrap
 from typing import TYPE_CHECKING, Any, cast
 
 import loglin_jax
@@ -70,7 +71,7 @@ def _explanation_text(found: "Explanation", top: int | None) -> str:
         closing = f"{word} is {odds:.4g} times as likely as {rival}. What they share is left out."
     unknown = [f"{each} is an unknown word, and is scored as <unk>." for each in found.unknown]
     table = _parts_text(found, top) if found.parts else _features_text(found, top)
-    return "\n".join([table, "", closing, *unknown])
+    return "\n".join([table, "", *(textwrap.fill(x, tables.TERMINAL) for x in [closing, *unknown])])
 
 
 def _parts_text(found: "Explanation", top: int | None) -> str:
@@ -84,7 +85,7 @@ def _parts_text(found: "Explanation", top: int | None) -> str:
             {"part": part.name, "weight": f"{part.weight:.4f}"}
             | {f"p({found.word})": f"{math.exp(part.ln_prob):.4g}", "share": f"{part.share:.1%}"}
         )
-    return "\n\n".join([*sections, tables.as_text(rows)])
+    return "\n\n".join([*sections, tables.as_text(rows, most=tables.TERMINAL)])
 
 
 def _features_text(found: "Explanation", top: int | None) -> str:
@@ -103,7 +104,7 @@ def _features_text(found: "Explanation", top: int | None) -> str:
     sums[f"= ln p({word}) − ln p({rival})" if rival else f"= ln p({word})"] = found.ln_prob
     blank = dict.fromkeys(rows[0] if rows else ["feature", "adds"], "")
     rows += [blank | {"feature": name, "adds": f"{amount:+.4f}"} for name, amount in sums.items()]
-    return tables.as_text(rows, LEFT)
+    return tables.as_text(rows, LEFT, tables.TERMINAL)
 
 
 def _feature_row(feature: "Feature", factored: bool) -> dict[str, str]:
@@ -126,7 +127,11 @@ def inspect(given: Given, changes: Changes) -> int:
         rows = [_feature_row(feature, factored) for feature in features[:top]]
         if len(rows) < len(features):
             title += f" (the strongest {len(rows):,} of {len(features):,}; --top shows more)"
-        return f"{title}:\n{tables.as_text(rows, LEFT)}" if rows else f"{title}: none."
+        return (
+            f"{title}:\n{tables.as_text(rows, LEFT, tables.TERMINAL)}"
+            if rows
+            else f"{title}: none."
+        )
 
     if given.word:
         about = model.inspect_word(given.word, given.top if given.json else None)

@@ -45,9 +45,23 @@ def define_flags(several_models: bool = False) -> flags.FlagValues:
         text, "y", "The column of results.csv to show. Runs are still chosen on validation text."
     )
     define(
+        text,
+        "relative_to",
+        "Draw differences from the best, from the baseline, or from nothing. With folds, the best.",
+    )
+    switch("strengths", "Show the chosen strengths in each cell of the table.")
+    define(text, "title", "The figure's title.")
+    define(text, "xlabel", "The label of its x axis.")
+    define(text, "ylabel", "The label of its y axis.")
+    define(text, "legend", "The title of its legend.")
+    define(
         text, "name", "What to call the text in the sweep's tables. By default, its file's name."
     )
-    define(texts, "penalties", "Which to move, as in l2, ngram3 or ngram3.l1. By default, all.")
+    define(
+        texts,
+        "penalties",
+        "Which to move, as in l2, ngram3.l1 or reg.args.strength. By default, all but reg.rule.",
+    )
     count("workers", "How many local processes do the runs.", 1)
     define(text, "scheduler", "The address of a Dask scheduler to do the runs.")
     switch("distributed", "Share the run among the processes that srun or mpirun has started.")
@@ -55,7 +69,7 @@ def define_flags(several_models: bool = False) -> flags.FlagValues:
     count("num_processes", "How many processes share the run.")
     count("process_id", "Which of them this is, from 0 up.", least=0)
     switch("dry_run", "Check and list the runs, and do none.")
-    count("trials", "The most models to train: 25, or 5 with minibatches.")
+    count("trials", "The most models to train: 25, or 5 by rescaling.")
     known = ", ".join(studies.STUDIES)
     define(text, "what", f"A run's or a sweep's folder, or one of: {known}. It needs no flag.")
     switch("miniature", "Do a study or the benchmark on a scrap of text, in seconds.")

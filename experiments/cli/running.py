@@ -93,7 +93,9 @@ def shrink(given: Given, changes: Changes) -> int:
     "--config=ptb_ngram5 --workdir=runs/tuned",
 )
 def tune(given: Given, changes: Changes) -> int:
-    """Find L1 and L2 for every template at once, on validation text."""
+    """Find all the strengths of the penalty at once, on validation text."""
+    from loglin_jax.training import strengths
+
     start = load_config(given.config[0], changes)
     best, result, method, tried = tuning_folder.tune(
         start,
@@ -106,11 +108,14 @@ def tune(given: Given, changes: Changes) -> int:
         {"template": name, "l1": f"{l1:g}", "l2": f"{l2:g}"}
         for name, (l1, l2) in best.strengths().items()
     ]
+    before, after = map(strengths.of_config, (start, best))
+    others = [k for k in after if after[k] != before[k] and not k.startswith(strengths.TEMPLATES)]
+    found = "\n".join([tables.as_text(penalties), *(f"{key}={after[key]:g}" for key in others)])
     closing = (
         f"{len(tried)} trials by {method} took validation perplexity from {tried[0]:.2f} to "
         f"{min(tried):.2f}.\nConfig: {Path(given.workdir, run_files.CONFIG)}"
     )
-    text = "\n\n".join([tables.as_text(penalties), summaries.run_summary(result), closing])
+    text = "\n\n".join([found, summaries.run_summary(result), closing])
     show(given, result.to_dict() | {"method": method, "config": best.to_dict()}, text)
     return 0
 

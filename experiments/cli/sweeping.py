@@ -1,24 +1,22 @@
 """Defines the commands `sweep` and `report`."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from loglin_jax.runtime.errors import InputError
 
 from .. import tables
 from ..config_files import load_config
 from ..reports import reporting
+from ..reports.figure_choice import AXES, FigureChoice
 from ..reports.findings import findings
 from ..reports.pivots import pivot
-from ..reports.ranking import Ranking
 from ..reports.settings_table import settings_table
-from ..reports.views import View
 from ..runs import run_files
-from ..runs.sweep_folder import SweepFolder
 from ..sweeps import grids, sweeping
 from .base import Changes, Given, command, show
 
-MOST_ROWS = 40
+MOST_ROWS = 16
 
 
 @command(
@@ -56,35 +54,32 @@ def sweep(given: Given, changes: Changes) -> int:
         listed = [{column: tables.as_setting(row[column]) for column in columns} for row in rows]
         show(given, rows, tables.as_text(listed))
         return 0
-    show_sweep(given, rows)
+    show_sweep(given, cast(reporting.Report, rows))
     return int(any(row["status"] == "failed" for row in rows))
 
 
 @command(
     "report",
     "workdir",
-    "x hue facet y functions json",
+    f"{' '.join(FigureChoice().flat())} functions json",
     "--workdir=runs/sizes --x=features.order --hue=penalty --facet=data.max_words",
 )
 def report(given: Given, changes: Changes) -> int:
     """Write a sweep's figure, tables and page again, from the runs that have finished."""
-    asked = {name: given[name].value for name in ("x", "hue", "facet", "y")}
-    show_sweep(given, reporting.report(given.workdir, **asked), **asked)
+    asked = {name: given[name].value for name in FigureChoice().flat() if given[name].present}
+    show_sweep(given, reporting.report(given.workdir, **asked))
     return 0
 
 
-def show_sweep(
-    given: Given, rows: list[dict[str, Any]], y: str | None = None, **keys: str | None
-) -> None:
-    """Prints the table by the keys that were asked for, or of every setting, and the findings."""
-    ranking = Ranking.of(SweepFolder.open(Path(given.workdir)))
-    view = View.chosen(ranking, *(keys.get(name) for name in ("x", "hue", "facet")), y=y)
-    table, sections = settings_table(ranking), []
-    if not (view.asked or y):
-        sections.append(tables.as_text(table[:MOST_ROWS]))
-        if len(table) > MOST_ROWS:
-            sections.append(f"results.md has all {len(table):,} rows.")
-    if ranking.groups and (view.asked or y or len(table) > MOST_ROWS):
+def show_sweep(given: Given, rows: reporting.Report) -> None:
+    """Prints the findings, and then the table of the chosen figure, or else of the settings."""
+    view, table = rows.view, settings_table(rows.view.ranking)
+    is_chosen = view.choice.strengths or any(map(view.choice.get, AXES))
+    sections = [findings(view).as_text()]
+    if view.ranking.groups and (is_chosen or len(table) > MOST_ROWS):
         sections.append(tables.as_text(pivot(view.pooled).shown))
-    page = f"Report: {Path(given.workdir, run_files.PAGE)}"
-    show(given, rows, "\n".join(["\n\n".join(sections), "", *findings(view), page]))
+    else:
+        sections.append(tables.as_text(table[:MOST_ROWS]))
+    more = f", with all {len(table):,} settings" if len(table) > MOST_ROWS else ""
+    sections.append(f"Report{more}: {Path(given.workdir, run_files.PAGE)}")
+    show(given, rows, "\n\n".join(filter(None, sections)))

@@ -1,120 +1,102 @@
-"""Says what a sweep shows, in sentences: the best setting, by how much, and any doubts."""
+"""Says what a sweep shows: the answer, a small table of its rivals, and any cautions."""
 
 import math
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from .. import tables
 from ..runs import run_files
 from . import labels
+from .edges import edge_warnings
 from .frames import (
-    KIND,
     Frame,
-    Row,
     Setting,
     best_of_each,
     each_of,
+    label_of,
     mean_and_sd,
     plain,
-    split_by,
     through_best,
-    values_of,
 )
 from .margins import margin
 from .metrics import BITS, MAIN, VALID, VALID_BITS, WITH_CACHE
 from .ranking import Ranking
-from .views import FEW, View, is_ordered, is_strength, strengths_and_others
+from .summaries import STOP_REASONS
+from .views import FEW, View, strengths_and_others
 
-# More text is always better, and more folds are no better.
-_NO_BEST = KIND, "data.max_words", "data.folds"
+INTERVAL, VERDICT = "95% interval", "that is"
 
 
-def findings(view: View) -> Iterator[str]:
-    """Yields the findings of each group in turn, and then those of the whole sweep."""
-    ranking, folder = view.ranking, view.ranking.folder
-    if len(ranking.groups) > 1:
-        yield from _across_groups(ranking)
-    for group in ranking.groups:
-        yield " ".join(_best(ranking, group.iloc[0]))
-        yield from _against(ranking, group, "the next best")
-        yield from _within_one_standard_error(ranking, group)
-        yield from _each_at_its_best(ranking, group)
-        yield from edge_warnings(view, group)
-    for name in ranking.texts:
-        if ranking.settings[MAIN.column(name)].hasnans:
-            yield f"Some runs have not scored {name} yet. Give the same eval command again."
-    refitted = folder.refitted()
+class Findings(NamedTuple):
+    answers: list[str]
+    table: list[dict[str, str]]
+    cautions: list[str]
+
+    def as_text(self) -> str:
+        table = tables.as_text(self.table, [VERDICT], tables.TERMINAL) if self.table else ""
+        sections = "\n".join(self.answers), table, "\n".join(self.cautions)
+        return "\n\n".join(filter(None, sections))
+
+
+def findings(view: View) -> Findings:
+    """Returns the findings of all the sweep's groups."""
+    ranking = view.ranking
+    answers = [line for group in ranking.groups for line in _answer(ranking, group)]
+    rows = [row for group in ranking.groups for row in _rivals(ranking, group)]
+    table = [{k: x for k, x in row.items() if any(each[k] for each in rows)} for row in rows]
+    return Findings([*answers, *_whole_sweep(ranking)], table, list(_cautions(view)))
+
+
+def _answer(ranking: Ranking, group: Frame) -> Iterator[str]:
+    best, baseline = group.iloc[0], ranking.baseline
+    scope = f" in group {best['group']}" if len(ranking.groups) > 1 else ""
+    figure = f"{labels.of_key(VALID)} {mean_and_sd(best, VALID)}"
+    change = best[VALID] / best[baseline.column(VALID)] - 1
+    beside = f"{abs(change):.2%} {'below' if change < 0 else 'above'} {baseline.label}"
+    yield f"Best{scope}: {label_of(best, ranking.keys)}, with {figure}, {beside}."
+    if strongest := list(_within_one_standard_error(ranking, group)):
+        yield f"The strongest within one standard error of it: {'; '.join(strongest)}."
+
+
+def _whole_sweep(ranking: Ranking) -> Iterator[str]:
+    if len(ranking.groups) > 1 and ranking.is_one_text:
+        best = best_of_each(ranking.settings).set_index("group")
+        each = ", ".join(f"{x:{BITS.form}} in group {k}" for k, x in best[VALID_BITS].items())
+        yield f"In bits per character, which compare across groups, the best has {each}."
+    refitted = ranking.folder.refitted()
     for setting in each_of(ranking.settings):
         if refitted in setting["runs"]:
-            yield (
-                f"These figures are of fits that held text out. {run_files.FINAL}/"
-                f"{run_files.MODEL} is {_label(setting, ranking.keys)}, fitted on all the text."
+            model = f"{run_files.FINAL}/{run_files.MODEL}"
+            yield f"{model} is {label_of(setting, ranking.keys)}, fitted on all the data."
+
+
+def _rivals(ranking: Ranking, group: Frame) -> Iterator[dict[str, str]]:
+    """Yields rows for the best, the next, each other choice at its best, and the baselines."""
+    best, others = group.iloc[0], strengths_and_others(ranking)[1]
+    each_at_its_best = best_of_each(group, others).head(FEW)
+    shown = group[(group["rank"] <= 2) | group.index.isin(each_at_its_best.index)]
+
+    def row(name: str, setting: Setting, prefix: str = "") -> dict[str, str]:
+        cells = {"setting": name, "group": str(best["group"]) if len(ranking.groups) > 1 else ""}
+        for text in "valid", *ranking.texts:
+            column = prefix + MAIN.column(text)
+            cells[f"{text} {MAIN.label}"] = (
+                mean_and_sd(setting, column) if column in setting else ""
             )
-    for entry in folder.entries:
-        if entry.status == "failed":
-            yield f"Failed: {folder.label(entry)}. {entry.error}"
+        cells |= dict.fromkeys(["above the best", INTERVAL, VERDICT], "")
+        if prefix or setting.name != best.name:
+            found = margin(ranking, setting, best, (prefix + VALID, VALID))
+            cells["above the best"] = f"{found.change:+.2%}"
+            if not math.isnan(found.low):
+                cells[INTERVAL] = f"{found.low:+.2%} to {found.high:+.2%}"
+                cells[VERDICT] = "more than noise" if found.is_clear else "within noise"
+        return cells
 
-
-def _label(setting: Setting, keys: Iterable[str]) -> str:
-    used = [key for key in keys if key not in setting["ignored"]]
-    pairs = [f"{key}={labels.as_typed(setting['point'][key])}" for key in used]
-    return ", ".join(pairs) or "the one setting"
-
-
-def _across_groups(ranking: Ranking) -> Iterator[str]:
-    yield (
-        "The groups differ in vocabulary, in validation text or in the folds that have finished, "
-        "so their perplexities cannot be compared."
-    )
-    best = best_of_each(ranking.settings).set_index("group")
-    caveats = {group: runs[0].result.valid.bits_caveat for group, runs in best["runs"].items()}
-    if ranking.is_one_text:
-        each = ", ".join(f"{x:{BITS.form}} in group {k}" for k, x in best[VALID_BITS].items())
-        yield f"Bits per character can. The best has {each}."
-    elif len(set(caveats.values())) > 1:
-        yield "Nor can bits per character, since they do not all predict the same of a text."
-        yield from (f"Group {group}: {caveat}" for group, caveat in caveats.items() if caveat)
-
-
-def _best(ranking: Ranking, best: Setting) -> Iterator[str]:
-    """Yields the sentences that give a group's best setting and its figures."""
-    baseline, count = ranking.baseline, len(best["runs"])
-    scope = f" in group {best['group']}" if len(ranking.groups) > 1 else ""
-    spread = f" (the mean and standard deviation of {count} runs)" if count > 1 else ""
-    figure = f"{labels.of_key(VALID)} {mean_and_sd(best, VALID)}{spread}"
-    yield f"Best{scope}: {_label(best, ranking.keys)}, with {figure}."
-    yield f"{baseline.label} gives {best[baseline.column(VALID)]:{MAIN.form}}."
-    if cached := plain(best[WITH_CACHE.column(VALID)]):
-        yield "The run looks at earlier lines;"
-        yield f"{WITH_CACHE.label}, {baseline.label} gives {cached:{MAIN.form}}."
-    for name in ranking.texts:
-        theirs = plain(best[baseline.column(MAIN.column(name))])
-        beside = f", and {baseline.label} {theirs:{MAIN.form}}" if theirs else ""
-        if ours := mean_and_sd(best, MAIN.column(name)):
-            yield f"On {name} it has {ours}{beside}."
-    if best["shortfall"]:
-        yield f"The run did not converge ({best['shortfall']})."
-
-
-def _against(ranking: Ranking, settings: Frame, who: str) -> Iterator[str]:
-    """Yields the margin of the first of these settings over any second, which is called `who`."""
-    if len(settings) < 2:
-        return
-    best, rival = each_of(settings.head(2))
-    if not (found := margin(ranking, best, rival)):
-        yield "There are too few validation sentences to tell the runs from noise."
-        return
-    name = _label(rival, ranking.keys)
-    if rival["shortfall"]:
-        name += f" ({rival['shortfall']})"
-    if len(rival["runs"]) > 1:
-        name += f", whose mean is {mean_and_sd(rival, VALID)}"
-    paired = f"over {found.pairs} pairs of runs, " if found.pairs > 1 else ""
-    verdict = "more than noise" if found.is_clear else "within noise"
-    yield (
-        f"It is {abs(found.gain):.2%} below {who}, {name}. That is {verdict}: "
-        f"{paired}the 95% interval is {found.low:.2%} to {found.high:.2%}."
-    )
+    yield from (row(label_of(setting, ranking.keys), setting) for setting in each_of(shown))
+    name = ranking.baseline.label
+    yield row(name, best, ranking.baseline.column(""))
+    if plain(best[WITH_CACHE.column(VALID)]):
+        yield row(f"{name} {WITH_CACHE.label}", best, WITH_CACHE.column(""))
 
 
 def _within_one_standard_error(ranking: Ranking, group: Frame) -> Iterator[str]:
@@ -128,66 +110,37 @@ def _within_one_standard_error(ranking: Ranking, group: Frame) -> Iterator[str]:
             line = through_best(group, [other for other in ranking.keys if other != key])
             near = each_of(line[line[VALID] <= best[VALID] + error])
             strongest = max(near, key=lambda setting: setting["point"][key] or 0)
-            yield (
-                f"The strongest within one standard error ({error:{MAIN.form}}) of the best is "
-                f"{_label(strongest, [key])}, with {strongest[VALID]:{MAIN.form}}."
-            )
+            yield f"{label_of(strongest, [key])}, with {strongest[VALID]:{MAIN.form}}"
 
 
-def _each_at_its_best(ranking: Ranking, group: Frame) -> Iterator[str]:
-    """Compares the values of the keys that are no strengths, each at its best strength."""
-    strengths, others = strengths_and_others(ranking)
-    best = best_of_each(group, others)
-    if not strengths or len(best) < 2:
-        return
-
-    def described(setting: Setting) -> str:
-        at = "" if setting["ignored"] >= {*strengths} else f" at {_label(setting, strengths)}"
-        return f"{_label(setting, others)} has {mean_and_sd(setting, VALID)}{at}"
-
-    if len(best) <= FEW:
-        yield f"Each at its own best strength: {'; '.join(map(described, each_of(best)))}."
-    if best["rank"].iloc[1] > 2:  # The margin over the second has just been given.
-        yield from _against(ranking, best, "the best that differs in more than a strength")
-
-
-def edge_warnings(view: View, group: Frame) -> Iterator[str]:
-    """Yields a warning for each best value that is the highest or the lowest that was tried."""
-    strengths, others = strengths_and_others(view.ranking)
-    fixed = [key for key in view.asked if key in strengths or key == KIND]
-    if set(strengths) <= set(fixed) and view.x in fixed:
-        fixed.remove(view.x)
-    fixed = list(dict.fromkeys(others + fixed))
-    for cell in split_by(group, fixed):
-        best = cell.iloc[0]
-        scope = f" for {_label(best, fixed)}" if fixed else ""
-        for key in [key for key in strengths if key not in fixed]:
-            tried, rest = values_of(cell, key), [k for k in view.ranking.keys if k != key]
-            # For both penalties, each alone is the next point down, so it counts as tried.
-            at_zero = (point for point in group["point"] if point[key] == 0)
-            if KIND in fixed and any(_are_alike(x, best["point"], rest, fixed) for x in at_zero):
-                tried.append(0)
-            yield from _edge(key, tried, scope)
-    for key in others:
-        if key not in _NO_BEST:
-            yield from _edge(key, values_of(group, key), "")
+def _cautions(view: View) -> Iterator[str]:
+    ranking, folder = view.ranking, view.ranking.folder
+    if len(ranking.groups) > 1:
+        yield from _why_groups_differ(ranking)
+    for group in ranking.groups:
+        best, *rivals = each_of(group.head(2))
+        if rivals and math.isnan(margin(ranking, rivals[0], best).low):
+            yield "There is too little validation data to tell the runs from noise."
+        for setting in each_of(best_of_each(group, strengths_and_others(ranking)[1]).head(FEW)):
+            if reasons := setting["shortfall"]:
+                why = STOP_REASONS[reasons.partition(",")[0]]
+                yield f"{label_of(setting, ranking.keys)} did not converge ({reasons}): {why}."
+        yield from edge_warnings(view, group)
+    for name in ranking.texts:
+        if ranking.settings[MAIN.column(name)].hasnans:
+            yield f"Some runs have not scored {name} yet. Give the same eval command again."
+    for entry in folder.entries:
+        if entry.status == "failed":
+            yield f"Failed: {folder.label(entry)}. {entry.error}"
 
 
-def _are_alike(a: Row, b: Row, keys: list[str], fixed: list[str]) -> bool:
-    """Returns whether two points agree in the fixed keys, and in which other keys are zero."""
-    return all(a[key] == b[key] if key in fixed else bool(a[key]) == bool(b[key]) for key in keys)
-
-
-def _edge(key: str, tried: list[Any], scope: str) -> Iterator[str]:
-    """Yields a warning if the first of the values, which is the best, is at either end of them."""
-    best, numbers = tried[0], {x for x in tried if tables.is_number(x)}
-    if not (is_ordered(tried) and len(numbers) > 2 and best in numbers):
-        return
-    # Nothing lies below zero, or below a count of one.
-    floor = 0 if isinstance(best, float) or is_strength(key) else 1
-    too_low = floor < best == min(numbers)
-    if too_low or best == max(numbers):
-        yield (
-            f"The best {key}{scope} is at the edge of the grid. "
-            f"Try values {'below' if too_low else 'above'} {tables.as_setting(best)}."
-        )
+def _why_groups_differ(ranking: Ranking) -> Iterator[str]:
+    yield (
+        "The groups differ in their outputs, their validation data or the folds that have "
+        "finished, so their perplexities cannot be compared."
+    )
+    best = best_of_each(ranking.settings).set_index("group")
+    caveats = {group: runs[0].result.valid.bits_caveat for group, runs in best["runs"].items()}
+    if not ranking.is_one_text and len(set(caveats.values())) > 1:
+        yield "Nor can bits per character, since they do not all predict the same of a text."
+        yield from (f"Group {group}: {caveat}" for group, caveat in caveats.items() if caveat)

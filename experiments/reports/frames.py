@@ -19,7 +19,7 @@ from collections.abc import Iterable
 from math import isnan
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from . import metrics
+from . import labels, metrics
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -55,6 +55,13 @@ def best_of_each(settings: Frame, keys: Iterable[str] = ()) -> Frame:
 def through_best(settings: Frame, keys: Iterable[str]) -> Frame:
     """Returns the settings that agree in these keys with the best of their group."""
     return settings[settings.groupby(_by(keys), observed=True)["rank"].transform("min") == 1]
+
+
+def label_of(setting: Setting, keys: Iterable[str]) -> str:
+    """Returns a setting's values of these keys, as they would be typed."""
+    used = [key for key in keys if key not in setting["ignored"]]
+    pairs = [f"{key}={labels.as_typed(setting['point'][key])}" for key in used]
+    return ", ".join(pairs) or "the one setting"
 
 
 def plain(number: float) -> float | None:

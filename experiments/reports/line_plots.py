@@ -18,7 +18,7 @@ def canvas(
     view: View, panels: int, columns: int = 0
 ) -> contextlib.AbstractContextManager[tuple[Figure, list[Axes]]]:
     """Returns a canvas whose legend starts with the view's hues."""
-    title = "" if view.hue == KIND else labels.of_key(view.hue)
+    title = view.choice.legend or ("" if view.hue == KIND else labels.of_key(view.hue))
     first = [hue or ALONE for hue in view.hues] + [view.ranking.baseline.label]
     return figures.canvas(panels, title, first, columns)
 
@@ -31,12 +31,14 @@ def view_figure(view: View) -> Figure:
             draw_panel(axes, view, panel, view.title(panel))
             if axes.get_subplotspec().colspan.start:  # type: ignore[union-attr]
                 axes.set_ylabel("")
+        if view.choice.title:
+            figure.suptitle(view.choice.title)
     return figure
 
 
 def draw_panel(axes: Axes, view: View, panel: Frame, title: str) -> None:
     """Draws each hue's line, with any error bars and hollow marks, and the baseline's line."""
-    panel, looks, sd = panel.dropna(subset=[view.y]), styles(view.hues), f"{view.y}_sd"
+    panel, looks, is_plain = view.heights(panel), styles(view.hues), view.relative_to == "nothing"
     panel, joined = _lay_out_x(axes, view, panel)
     for hue, line in panel.groupby(view.hue, observed=True):
         look, points = looks[hue], line.dropna(subset=["x"])
@@ -45,24 +47,27 @@ def draw_panel(axes: Axes, view: View, panel: Frame, title: str) -> None:
             points = points.assign(x=points["x"] + shift)
         if len(points):
             style = "-" if joined and not _is_scattered(view) else ""
-            _draw_marks(axes, points, "x", view.y, hue or ALONE, look | {"linestyle": style})
-        if points[sd].count():
+            _draw_marks(axes, points, "x", "height", hue or ALONE, look | {"linestyle": style})
+        if points["low"].count():
             bars: Any = {"fmt": "none", "color": look["color"], "capsize": 3, "elinewidth": 1}
-            axes.errorbar(points["x"], points[view.y], points[sd], **bars)
+            lengths = points[["low", "high"]].sub(points["height"], axis=0).abs()
+            axes.errorbar(points["x"], points["height"], lengths.to_numpy().T, **bars)
         for cell in each_of(line.drop(points.index)):  # It ignores x, as a smoother does a penalty.
             name = as_label(hue or cell[KIND])
-            axes.axhline(cell[view.y], color=look["color"], linestyle=":", label=name)
+            axes.axhline(cell["height"], color=look["color"], linestyle=":", label=name)
     for hue, line in view.baseline_lines(panel).items():
         points = line.dropna(subset=["x"]).sort_values("x")
         look = {"color": looks[hue]["color"] if hue else "gray", "linewidth": 1, "markersize": 16}
         style = "--" if joined and len(points) > 1 else "_"
-        axes.plot(points["x"], points[view.baseline_y], style, **look)
+        axes.plot(points["x"], points["baseline"], style, **look)
         axes.plot([], "--", label=view.ranking.baseline.label, color="gray", linewidth=1)
-    if panel[sd].count():
-        axes.plot([], "|", label="± 1 sd", color="gray", markersize=12)
+    if panel["low"].count():
+        name = "± 1 sd" if is_plain else "95% interval"
+        axes.plot([], "|", label=name, color="gray", markersize=12)
     if view.y.endswith(MAIN.field) and view.y != TRAIN:
-        title += _zoom_in(axes, panel, view.y)
-    finish(axes, title=title.strip(), xlabel=labels.of_key(view.x), ylabel=labels.of_key(view.y))
+        title += _zoom_in(axes, panel, view.y, "height")
+    xlabel, ylabel = view.choice.xlabel or labels.of_key(view.x), view.choice.ylabel or view.y_label
+    finish(axes, title=title.strip(), xlabel=xlabel, ylabel=ylabel)
 
 
 def scatter_figure(view: View, settings: Frame, column: str) -> Figure:
@@ -74,7 +79,7 @@ def scatter_figure(view: View, settings: Frame, column: str) -> Figure:
                 look = styles(view.hues)[hue] | {"linestyle": ""}
                 _draw_marks(axes, line, column, VALID, hue or "setting", look)
             fit_scale(axes, list(panel[column]))
-            title = view.title(panel) + _zoom_in(axes, panel, VALID)
+            title = view.title(panel) + _zoom_in(axes, panel, VALID, VALID)
             finish(axes, title=title, xlabel=labels.of_key(column), ylabel=labels.of_key(VALID))
     return figure
 
@@ -109,10 +114,12 @@ def _lay_out_x(axes: Axes, view: View, panel: Frame) -> tuple[Frame, bool]:
     return panel.assign(x=affected.assign(x=places)["x"]), is_ordered(values)
 
 
-def _zoom_in(axes: Axes, panel: Frame, column: str) -> str:
+def _zoom_in(axes: Axes, panel: Frame, column: str, drawn: str) -> str:
     """Leaves far higher figures, which would flatten the rest, off the scale, and says so."""
-    near = panel[column][panel[column] <= 5 * panel[column].min()]
+    near = panel[drawn][panel[column] <= 5 * panel[column].min()]
     if len(near) == len(panel):
         return ""
-    axes.set_ylim(0.95 * axes.dataLim.ymin, 1.05 * near.max())
+    low, high = axes.dataLim.ymin, near.max()
+    room = 0.05 * max(high - low, abs(high), 1)
+    axes.set_ylim(low - room, high + room)
     return f" ({len(panel) - len(near)} above the scale)"

@@ -1,4 +1,4 @@
-"""Measures by how much one setting beats another, and whether that is more than noise."""
+"""Measures how far one setting lies above another, and whether that is more than noise."""
 
 import math
 from pathlib import Path
@@ -15,58 +15,69 @@ from .ranking import Ranking, text_of
 
 
 class Margin(NamedTuple):
-    """A margin is the fall from the second's figure, as a share of it, with a 95% interval."""
+    """A margin is a figure less its reference, as a share of that, with any 95% interval."""
 
-    gain: float
-    low: float
-    high: float
-    pairs: int  # of replicates
+    change: float
+    low: float = math.nan
+    high: float = math.nan
 
     @property
     def is_clear(self) -> bool:
         return self.low > 0 or self.high < 0
 
 
-def margin(ranking: Ranking, first: Setting, second: Setting) -> Margin | None:
-    """Returns the first's margin, or None if there is too little validation text to tell.
+def margin(
+    ranking: Ranking,
+    setting: Setting,
+    reference: Setting,
+    columns: tuple[str, str] = (VALID, VALID),
+) -> Margin:
+    """Returns the margin between two settings, each in its column of `results.csv`.
 
     Folds are different texts, so their spread holds all the noise. Seeds share one text, whose luck
-    is added to theirs.
+    is added to theirs. That luck is known only for two runs' validation figures.
     """
     from scipy.special import stdtrit
 
-    gain, folds = 1 - first[VALID] / second[VALID], len(first["texts"])
-    a, b = _by_replicate(ranking, first), _by_replicate(ranking, second)
-    pairs = len(a) if set(a.index) == set(b.index) else 0
+    level, folds = reference[columns[1]], len(setting["texts"])
+    change = setting[columns[0]] / level - 1
+    a, b = (
+        _by_replicate(ranking, setting, columns[0]),
+        _by_replicate(ranking, reference, columns[1]),
+    )
     # Without pairs the spreads are pooled, so that one lucky seed cannot pass for a better setting.
-    samples = [b - a] if pairs else [a, b]
+    samples = [a - b] if set(a.index) == set(b.index) else [a, b]
     freedom = sum(len(sample) - 1 for sample in samples)
     squares = sum(len(sample) * sample.var(ddof=0) for sample in samples)
     error = math.sqrt(squares / max(freedom, 1) * sum(1 / len(sample) for sample in samples))
     if folds > 1:
         # Folds share training text, so their spread understates the noise (Nadeau and Bengio 2003).
-        config, result = first["runs"][0].config, first["runs"][0].result
+        config, result = setting["runs"][0].config, setting["runs"][0].result
         held_out_share = result.valid.tokens / result.train_tokens  # as when seeds draw the cases
         if config.data.folds:
             held_out_share = 1 / (config.data.folds - 1)
         error *= math.sqrt(1 + len(a) * held_out_share)
-    below = above = stdtrit(freedom, 0.975) * error / second[VALID] if freedom else 0.0
+    below = above = stdtrit(freedom, 0.975) * error / level if freedom else 0.0
     if folds == 1:
-        blocks = [_mean_blocks(ranking.folder.path, setting) for setting in (first, second)]
+        if set(columns) != {VALID}:
+            return Margin(change)
+        blocks = [_mean_blocks(ranking.folder.path, each) for each in (setting, reference)]
         if min(each.shape[1] for each in blocks) < significance.FEWEST_BLOCKS:
-            return None
+            return Margin(change)
         text = significance.difference(blocks[0][0], blocks[0][1], blocks[1][1])
-        low, middle, high = -np.expm1([text.high, text.mean, text.low])
+        low, middle, high = np.expm1([text.low, text.mean, text.high])
         below, above = math.hypot(below, middle - low), math.hypot(above, high - middle)
-    return Margin(gain, gain - below, gain + above, pairs)
+    return Margin(change, change - below, change + above)
 
 
-def _by_replicate(ranking: Ranking, setting: Setting) -> Frame:
-    """Returns a setting's mean validation figure for each fold, or without folds for each seed."""
+def _by_replicate(ranking: Ranking, setting: Setting, column: str) -> Frame:
+    """Returns a setting's mean figure for each fold, or without folds for each seed."""
     has_folds = len(setting["texts"]) > 1
-    replicates = [text_of(run) if has_folds else run.config.seed for run in setting["runs"]]
-    figures = ranking.runs.loc[[setting.name], VALID].astype(float)
-    return figures.groupby(np.array(replicates)).mean()
+    replicates = {
+        run.folder: text_of(run) if has_folds else run.config.seed for run in setting["runs"]
+    }
+    runs = ranking.runs.loc[[setting.name]]
+    return runs[column].astype(float).groupby(runs["folder"].map(replicates).to_numpy()).mean()
 
 
 def _mean_blocks(path: Path, setting: Setting) -> np.ndarray:

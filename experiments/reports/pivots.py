@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from . import labels
 from .frames import Frame, Row, each_of, mean_and_sd, plain
-from .views import ALONE, View
+from .metrics import MAIN, VALID
+from .views import ALONE, View, strengths_and_others, titled
 
 SHORT_MARK = "†"
 SHORT_NOTE = f"{SHORT_MARK} did not converge"
@@ -13,7 +14,7 @@ SHORT_NOTE = f"{SHORT_MARK} did not converge"
 class Pivot(NamedTuple):
     numbers: list[Row]
     shown: list[dict[str, str]]
-    bold: set[tuple[int, str]]  # by row and column: the best of a panel on validation text
+    bold: set[tuple[int, str]]  # by row and column: a panel's best, unless the baseline beats it
     names: int  # how many columns name the rows
 
 
@@ -22,6 +23,10 @@ def pivot(view: View) -> Pivot:
     columns, cells = _in_columns(view)
     rivals = cells.groupby(["group", view.facet, "column"], observed=True)["rank"]
     cells["wins"] = (cells["rank"] == rivals.transform("min")) & (rivals.transform("size") > 1)
+    for column in VALID, view.y:
+        if (theirs := view.ranking.baseline.column(column)) in cells and MAIN.field in column:
+            cells["wins"] &= ~(cells[column] > cells[theirs] + 1e-9)
+    hidden = [key for key in strengths_and_others(view.ranking)[0] if key not in view.keys]
     has_groups = len(view.ranking.groups) > 1
     table = Pivot([], [], set(), 1 + bool(view.facet) + has_groups)
 
@@ -36,6 +41,9 @@ def pivot(view: View) -> Pivot:
             numbers[column], shown[column] = plain(cell[y]), mean_and_sd(cell, y)
             if y == view.y and cell["shortfall"]:
                 shown[column] += SHORT_MARK
+            used = [key for key in hidden if key not in cell["ignored"]]
+            if y == view.y and view.choice.strengths and used:
+                shown[column] += f" ({titled(cell, used)})"
             if y == view.y and cell["wins"]:
                 table.bold.add((len(table.shown), column))
         table.numbers.append(numbers)

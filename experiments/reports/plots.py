@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from ..runs import run_files, run_store
 from . import labels, line_plots, model_plots, weight_paths
 from .figures import COLOURS, canvas, draw_lines, save
-from .frames import NO_KEY, Frame, best_of_each, each_of, split_by, through_best
+from .frames import NO_KEY, Frame, Row, best_of_each, each_of, split_by, through_best
 from .metrics import MAIN, TRAIN, VALID
 from .pivots import SHORT_MARK, SHORT_NOTE
 from .views import ALONE, MOST_PANELS, View, sets_groups_apart, suits_lines, titled, varied
@@ -116,11 +116,14 @@ def _heat_map(view: View) -> Figure:
 
 
 def _learning_curves(view: View, best: Frame) -> Figure:
-    """Returns the curves of each setting's first run."""
+    """Returns the curves of all the runs of these settings, with a colour for each setting."""
     keys, path = [k for k in view.ranking.keys if best[k].nunique() > 1], view.ranking.folder.path
-    names = (titled(setting, keys) or ALONE for setting in each_of(best))
-    files = (path / runs[0].folder / run_files.CURVE for runs in best["runs"])
-    curves = dict(zip(names, map(run_store.read_table, files), strict=True))
+    curves: dict[str, list[Row]] = {}
+    for setting in each_of(best):
+        files = (path / run.folder / run_files.CURVE for run in setting["runs"])
+        # An empty step breaks the line between one run and the next.
+        steps = [step for file in files for step in [*run_store.read_table(file), {}]]
+        curves[titled(setting, keys) or ALONE] = steps
     columns = {"objective": "J, in nats", "gap": "proven distance from the minimum"}
     columns[VALID] = labels.of_key(VALID)
     steps = [step for curve in curves.values() for step in curve]
@@ -128,7 +131,9 @@ def _learning_curves(view: View, best: Frame) -> Figure:
     with canvas(max(len(present), 1)) as (figure, every):
         for axes, column in zip(every, present, strict=False):
             lines = {
-                name: [(step["iteration"], step.get(column) or np.nan) for step in curve]
+                name: [
+                    (step.get("iteration", np.nan), step.get(column) or np.nan) for step in curve
+                ]
                 for name, curve in curves.items()
             }
             scale = "log" if column == "gap" else "linear"

@@ -171,7 +171,8 @@ def _penalty_kind(config: Config) -> str:
     l1, l2 = map(any, zip(*config.strengths().values(), strict=True))
     above_zero = {config.reg.name: config.reg.args.get("strength", 1), "L1": l1, "L2": l2}
     names = [name for name, is_above in above_zero.items() if name and is_above]
-    return config.baseline.name or " + ".join(names) or "none"
+    rule = " by counts" if config.reg.rule and (l1 or l2) else ""
+    return config.baseline.name or " + ".join(names) + rule or "none"
 
 
 def _averages(numbers: Frame, texts: list[str]) -> Frame:

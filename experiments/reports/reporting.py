@@ -1,48 +1,81 @@
 """Writes a sweep's tables, plots and page into its folder."""
 
 import base64
+import functools
 import shlex
-from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from loglin_jax.runtime.errors import InputError, warn
 from loglin_jax.runtime.files import PathLike, write_text
+from loglin_jax.runtime.tabular import Rows
 
 from .. import tables
 from ..runs import ownership, run_files
 from ..runs.sweep_folder import Entry, SweepFolder
 from . import summaries
+from .figure_choice import FigureChoice
 from .findings import findings
-from .frames import Row, each_of
+from .frames import Frame, Row, Setting, each_of
+from .metrics import VALID
 from .pages import render
 from .pivots import SHORT_MARK, SHORT_NOTE, pivot
 from .ranking import Ranking
 from .settings_table import settings_table
 from .views import View
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
-def report(
-    workdir: PathLike,
-    *,
-    x: str | None = None,
-    hue: str | None = None,
-    facet: str | None = None,
-    y: str | None = None,
-) -> list[Row]:
-    """Writes the tables and the page for a sweep or a run as it stands, and returns the rows.
 
-    The figure and its table show the column `y` by the swept keys `x`, `hue` and `facet`.
+class Report(Rows[Row]):
+    """Holds the rows of `results.csv`, best first, and gives the main figure and its numbers."""
+
+    def __init__(self, view: View) -> None:
+        super().__init__(view.ranking.rows())
+        self.view = view
+
+    @property
+    def points(self) -> Frame:
+        """Returns a frame with a row for each mark of the figure."""
+        import pandas as pd
+
+        view, drawn = self.view.pooled, ["height", "low", "high", "baseline"]
+        marks = (mark for panel in view.panels for mark in each_of(view.heights(panel)))
+        return pd.DataFrame(_best_row(view, mark) | dict(mark[drawn]) for mark in marks)
+
+    @functools.cached_property
+    def figure(self) -> "Figure":
+        """Returns the main figure, as matplotlib's, to edit and to save."""
+        from . import line_plots
+
+        if not self.view.ranking.groups:
+            raise InputError("No run has finished, so there is no figure. Finish the sweep first.")
+        return line_plots.view_figure(self.view.pooled)
+
+
+def report(workdir: PathLike, **flags: Any) -> Report:
+    """Writes the tables and the page for a sweep or a run as it stands.
+
+    The `flags` are those of the command, such as `x`, `hue` and `title`, and they are stored.
     """
-    return write_report(SweepFolder.open(Path(workdir)), (x, hue, facet), y)
+    folder = SweepFolder.open(Path(workdir))
+    return write_report(folder, FigureChoice.read(folder.path).changed(flags))
 
 
-def write_report(
-    folder: SweepFolder, keys: Sequence[str | None] = (None, None, None), y: str | None = None
-) -> list[Row]:
-    """Writes the report, with the view by these keys, and returns the rows of `results.csv`."""
+def write_report(folder: SweepFolder, choice: FigureChoice | None = None) -> Report:
+    """Writes the report with the figure of this choice, or else of the one that is stored."""
     from . import plots  # Matplotlib is slow to import.
 
-    ranking, path = Ranking.of(folder), folder.path
-    view, rows = View.chosen(ranking, *keys, y=y), ranking.rows()
+    ranking, path, stored = Ranking.of(folder), folder.path, FigureChoice.read(folder.path)
+    try:
+        view = View.chosen(ranking, choice or stored)
+    except InputError as error:
+        if choice not in (None, stored):
+            raise
+        warn(f"The stored figure no longer suits this sweep, so the usual one is drawn. {error}")
+        view = View.chosen(ranking, FigureChoice())
+    rows = Report(view)
     table = settings_table(ranking)
     files = {
         "results.csv": tables.as_csv(rows),
@@ -55,7 +88,7 @@ def write_report(
         note, foot = (SHORT_NOTE, f"\n{SHORT_NOTE}\n") if marked else ("", "")
         files |= {
             "summary.csv": tables.as_csv(list(map(ranking.summary, each_of(ranking.settings)))),
-            "best.csv": tables.as_csv(_best_rows(view.pooled)),
+            "best.csv": tables.as_csv([_best_row(view.pooled, x) for x in view.pooled.cells]),
             "table.csv": tables.as_csv(pivoted.numbers),
             "table.md": tables.as_markdown(pivoted.shown, pivoted.bold) + foot,
             "table.tex": tables.as_booktabs(pivoted.shown, pivoted.bold, pivoted.names, note),
@@ -65,19 +98,18 @@ def write_report(
         for name, text in files.items():
             write_text(path / name, text)
         write_text(path / run_files.PAGE, _page(view, plots.draw_all(view, claim)))
+    (choice or stored).write(path)
     return rows
 
 
-def _best_rows(view: View) -> list[Row]:
-    """Returns the rows of `best.csv`: each cell's keys, and then its setting's columns."""
-    return [
-        {key: cell["point"][key] for key in view.keys} | view.ranking.merged(cell)
-        for cell in view.cells
-    ]
+def _best_row(view: View, cell: Setting) -> Row:
+    """Returns a row of `best.csv`: a cell's keys, and then its setting's columns."""
+    return {key: cell["point"][key] for key in view.keys} | view.ranking.merged(cell)
 
 
 def _page(view: View, plots: dict[str, Path]) -> str:
     folder, reasons = view.ranking.folder, set(view.ranking.runs["stop_reason"])
+    settings = view.ranking.settings
     return render(
         run_files.PAGE,
         name=folder.path.resolve().name,
@@ -86,7 +118,10 @@ def _page(view: View, plots: dict[str, Path]) -> str:
             caption: (svg.stem, base64.b64encode(svg.read_bytes()).decode())
             for caption, svg in plots.items()
         },
-        pivot=pivot(view.pooled) if len(view.keys) > 1 else None,
+        pivot=pivot(view.pooled) if len(view.keys) > 1 or view.choice.strengths else None,
+        beats_baseline=list(
+            settings[VALID] <= settings[view.ranking.baseline.column(VALID)] + 1e-9
+        ),
         table=settings_table(view.ranking),
         notes=dict.fromkeys(note for e in folder.entries if e.result for note in e.result.notes),
         stop_reasons={k: meaning for k, meaning in summaries.STOP_REASONS.items() if k in reasons},

@@ -18,7 +18,8 @@ UNSEEN_OUTPUTS = (
 SHORT_OF_THE_MINIMUM = "max_steps", "stalled", "no_minimum"
 STOP_REASONS = {
     "max_steps": "it reached optim.max_steps",
-    "stalled": "J stopped falling, but is not proven to be within optim.tol of its minimum",
+    "settled": "J stopped moving. Only −ln p with an L2 on every weight is sure of a proof",
+    "stalled": "no step lowers J, but it is not proven to be within optim.tol of its minimum",
     "epochs": "it ran its optim.epochs, and minibatch training proves no minimum",
     "early_stopping": "validation perplexity rose, so the best epoch's weights were kept",
     "no_minimum": "without a penalty, some weights may grow without end",
@@ -103,6 +104,8 @@ def run_summary(result: Result) -> str:
 def _ending(reason: str) -> str:
     if reason == "converged":
         return reason
+    if reason == "settled":
+        return f"{reason}: {STOP_REASONS[reason]}"
     ending = "not converged" if reason in SHORT_OF_THE_MINIMUM else "finished"
     return f"{ending} ({reason}): {STOP_REASONS[reason]}"
 

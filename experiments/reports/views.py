@@ -2,16 +2,21 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
+
+import numpy as np
 
 from loglin_jax.runtime.errors import InputError, suggest
 
 from .. import tables
 from ..runs.sweep_folder import REPLICATE_KEYS
 from . import labels
+from .figure_choice import FigureChoice
 from .frames import KIND, NO_KEY, Frame, Setting, best_of_each, each_of, split_by, values_of
-from .metrics import BITS, VALID, VALID_BITS
+from .margins import margin
+from .metrics import BITS, MAIN, TRAIN, VALID, VALID_BITS
 from .ranking import Ranking
 
 FEW = 8  # A key with no more values may get a colour or a panel for each without being asked.
@@ -20,7 +25,7 @@ ALONE = "best setting"  # This names the line of a view that has no hue.
 
 
 def is_strength(key: str) -> bool:
-    return key.endswith((".l1", ".l2")) or key.startswith("reg.args.")
+    return key.endswith((".l1", ".l2")) or key.startswith(("reg.args.", "reg.rule."))
 
 
 def is_ordered(values: Sequence[Any]) -> bool:
@@ -72,12 +77,13 @@ class View:
     hue: str = NO_KEY
     facet: str = NO_KEY
     y: str = VALID
-    asked: Sequence[str] = ()  # those of its keys that the user chose
+    choice: FigureChoice = dataclasses.field(default_factory=FigureChoice)
     among: "Frame | None" = None  # the settings to choose from, if not all
 
     @classmethod
-    def chosen(cls, ranking: Ranking, *keys: str | None, y: str | None = None) -> Self:
-        """Returns the view by the given `x`, `hue` and `facet`. With none, it chooses all three."""
+    def chosen(cls, ranking: Ranking, choice: FigureChoice) -> Self:
+        """Returns the view by the choice's keys. If that has none, it chooses all three."""
+        keys, y = (choice.x, choice.hue, choice.facet), choice.y
         x, hue, facet = given = [(key or NO_KEY).removeprefix("config.") for key in keys]
         asked = [key for key in given if key]
         for key in asked:
@@ -93,7 +99,7 @@ class View:
         x = x or next((k for k in usual + varied(ranking) if k and k not in asked), NO_KEY)
         if not y and sets_groups_apart(ranking, x) and ranking.is_one_text:  # as tokenisers do
             y = VALID_BITS
-        view = cls(ranking, x, hue, facet, y or VALID, asked)
+        view = cls(ranking, x, hue, facet, y or VALID, choice)
         view._check()
         return view
 
@@ -101,7 +107,10 @@ class View:
         known = list(self.ranking.settings[self.ranking.figures].dropna(axis=1, how="all"))
         if known and self.y not in known:
             raise InputError(f"No run has a figure for {self.y}. {suggest(self.y, known)}")
-        if self.asked and (len(self.hues) > MOST_LINES or len(self.panels) > MOST_PANELS):
+        if self.choice.relative_to == "baseline" and known and self.baseline_y not in known:
+            raise InputError(f"The baseline has no {self.y}. Give --relative_to=best.")
+        is_asked = self.choice.x or self.choice.hue or self.choice.facet
+        if is_asked and (len(self.hues) > MOST_LINES or len(self.panels) > MOST_PANELS):
             raise InputError(
                 f"A figure holds up to {MOST_LINES} lines and {MOST_PANELS} panels. "
                 "Put the key with the most values on --x."
@@ -128,6 +137,40 @@ class View:
     @functools.cached_property
     def panels(self) -> list[Frame]:
         return split_by(self.frame, [self.facet])
+
+    @property
+    def relative_to(self) -> str:
+        """Returns what the figure's heights are measured from. Folds differ more than settings."""
+        has_folds = any(len(texts) > 1 for texts in self.frame["texts"])
+        is_held_out = self.y.endswith((MAIN.field, BITS.field)) and self.y != TRAIN
+        return self.choice.relative_to or ("best" if has_folds and is_held_out else "nothing")
+
+    def heights(self, panel: Frame) -> Frame:
+        """Returns the panel with each mark's `height`, its bar's ends, and the `baseline`'s height.
+
+        They are the figures with a standard deviation, or percentages with a 95% interval.
+        """
+        panel, sd = panel.dropna(subset=[self.y]), f"{self.y}_sd"
+        height, baseline = panel[self.y], panel.get(self.baseline_y, math.nan)
+        if self.relative_to == "nothing" or panel.empty:
+            low, high = height - panel[sd], height + panel[sd]
+            return panel.assign(height=height, low=low, high=high, baseline=baseline)
+        cells, best = each_of(panel), panel.loc[panel["rank"].idxmin()]
+        if self.relative_to == "best":
+            margins = [margin(self.ranking, cell, best, (self.y, self.y)) for cell in cells]
+            baseline = 100 * (baseline / best[self.y] - 1)
+        else:
+            margins = [margin(self.ranking, x, x, (self.y, self.baseline_y)) for x in cells]
+            baseline = 0 * baseline
+        height, low, high = 100 * np.array(margins, float).T
+        return panel.assign(height=height, low=low, high=high, baseline=baseline)
+
+    @property
+    def y_label(self) -> str:
+        reference = {"best": "the best", "baseline": self.ranking.baseline.label}.get(
+            self.relative_to
+        )
+        return labels.of_key(self.y) + (f",\n% above {reference}" if reference else "")
 
     @functools.cached_property
     def pooled(self) -> Self:

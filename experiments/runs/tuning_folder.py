@@ -22,7 +22,7 @@ from .runner import Job, Runner
 if TYPE_CHECKING:
     from loglin_jax.training.trainers.trainer import Stage
 
-DEFAULT_TRIALS = {"implicit differentiation": 25, "rescaling": 5}
+DEFAULT_TRIALS = {"implicit differentiation": 25, "a trust region": 25, "rescaling": 5}
 
 
 class Tuning(NamedTuple):
@@ -40,8 +40,8 @@ def tune(
     penalties: Sequence[str] = (),
     progress: bool = False,
 ) -> Tuning:
-    """Finds each template's L1 and L2, or just those `penalties`. `workdir` gets the best run."""
-    from loglin_jax.training import tuning
+    """Finds the penalty's strengths, or just those `penalties`. `workdir` gets the best run."""
+    from loglin_jax.training import strengths, tuning
 
     if reason := kinds.trainer_class(config.kind).without_task:
         raise InputError(reason)
@@ -49,11 +49,6 @@ def tune(
         raise InputError("Steepest ascent is not tuned. Use sweep for its keys.")
     if config.reg.max_nonzero:
         raise InputError("reg.max_nonzero sets L1 itself. Tune without it, then shrink that model.")
-    if (config.reg.name or config.loss.name) and not config.optim.uses_batches():
-        raise InputError(
-            "tune follows the optimum of −ln p with L1 and L2 alone. "
-            "With reg.name or loss.name, use sweep."
-        )
     kinds.check(config)
     config, folder = run_files.with_absolute_paths(config), Path(workdir)
     if (folder / run_files.TUNING).is_file():
@@ -64,10 +59,9 @@ def tune(
     ownership.refuse_foreign(folder, run_files.CHECKPOINT)
     if config.reg.l2 is None:
         config = config.replace({"reg.l2": 1})
-    runner, method = Runner(progress), tuning.method_for(config)
-    moving = tuning.movable(config, penalties)
-    checksums = runner.corpus(config).checksums | registry.checksums(config)
-    record = _record(folder, config, checksums, moving.tolist())
+    runner, search = Runner(progress), tuning.Search.of(config, penalties)
+    checksums, method = runner.corpus(config).checksums | registry.checksums(config), search.method
+    record = _record(folder, config, checksums, search.keys, search.moving)
     held, is_old = run_store.result_unless_lost(folder), record.pop("is_format_1", False)
     if held and is_old:  # its search moved zeros too, so it cannot be retraced
         if (trials or 0) > record["most_trials"]:
@@ -83,10 +77,10 @@ def tune(
 
     def trial(candidate: Config, measure: tuning.Measure) -> tuple[float, np.ndarray]:
         number, done = next(numbers), record["trials"]
-        strengths = tuning.strengths_of(candidate).tolist()
-        if number >= len(done) or done[number]["strengths"] != strengths:
-            loss, hint = measure(candidate)
-            done[number:] = [{"strengths": strengths, "loss": loss, "hint": hint.tolist()}]
+        values = list(map(strengths.of_config(candidate).get, search.keys))
+        if number >= len(done) or done[number]["strengths"] != values:
+            loss, hint = measure(stage().task.with_config(candidate))
+            done[number:] = [{"strengths": values, "loss": loss, "hint": hint.tolist()}]
             run_store.write_record(folder / run_files.TUNING, {"method": method, **record})
         runner.say(
             f"Trial {number + 1}: validation perplexity {math.exp(done[number]['loss']):.2f}"
@@ -99,8 +93,7 @@ def tune(
             if record.get("dense_scale") is None:
                 record["dense_scale"] = stage().figures["dense_scale"]
             config = config.replace({"dense.scale": round(record["dense_scale"], 6)})
-        most = record["most_trials"]
-        best = tuning.tune(lambda x: stage().task.with_config(x), config, moving, most, trial)
+        best = tuning.tune(config, search, record["most_trials"], trial)
         stage.cache_clear()
         _clear_if_beaten(folder, best)
     result = runner.run(Job(best, folder, "Best run"))
@@ -117,6 +110,10 @@ def _last_stage(runner: Runner, config: Config, folder: Path) -> "Stage":
         return trainer.last_stage(config, RunLog(show, Store(folder)), {})
 
 
+def _flat(numbers: Any) -> list[float]:
+    return np.ravel(numbers).astype(float).tolist()
+
+
 def _perplexities(record: dict[str, Any]) -> list[float]:
     return [math.exp(trial["loss"]) for trial in record["trials"]]
 
@@ -124,15 +121,20 @@ def _perplexities(record: dict[str, Any]) -> list[float]:
 def _clear_if_beaten(folder: Path, best: Config) -> None:
     """Deletes the folder's run if more trials have found a better config."""
     held = (folder / run_files.CONFIG).exists() and run_store.read_config(folder)
-    if held and held.strengths() != best.strengths():
+    if held and (held.strengths(), held.reg.args, held.reg.rule) != (
+        best.strengths(),
+        best.reg.args,
+        best.reg.rule,
+    ):
         ownership.delete(folder, *run_files.RUN)  # the result first, since it marks a finished run
 
 
 def _record(
-    folder: Path, config: Config, checksums: dict[str, str], moving: list[list[bool]]
+    folder: Path, config: Config, checksums: dict[str, str], keys: list[str], moving: list[str]
 ) -> dict[str, Any]:
     """Returns the folder's record of this tuning, or a new one. Anything else there is refused."""
-    fresh: dict[str, Any] = {"start": config.to_dict(), "checksums": checksums, "moving": moving}
+    fresh: dict[str, Any] = {"start": config.to_dict(), "checksums": checksums}
+    fresh |= {"keys": keys, "moving": moving}
     if not (folder / run_files.TUNING).exists():
         run_files.refuse_taken(
             folder, run_files.SWEEP, run_files.STUDY, *run_files.RUN, lacking=run_files.TUNING
@@ -144,13 +146,15 @@ def _record(
         there, here = (
             run_files.without_paths(Config.from_stored(r["start"])) for r in (stored, fresh)
         )
-        fields = {"strengths": list, "loss": float, "hint": list}
+        fields: Any = {"strengths": _flat, "loss": float, "hint": _flat}
         trials = [{k: kind(trial[k]) for k, kind in fields.items()} for trial in stored["trials"]]
         kept = {"most_trials": int(stored["most_trials"]), "trials": trials}
         kept["dense_scale"] = stored.get("dense_scale")
-        before = dict(stored["checksums"])
+        before, moved = dict(stored["checksums"]), stored.get("moving", moving)
+        if "moving" in stored and "keys" not in stored:  # format 2 marks the templates' strengths
+            moved = list(itertools.compress(keys, _flat(moved)))
     run_files.refuse_differences(folder, there.flat(), here.flat())
     run_files.refuse_changed(folder, before, checksums)
-    if stored.get("moving", moving) != moving:
+    if moved != moving:
         raise InputError(f"{folder} holds a tuning of other --penalties. Choose another --workdir.")
     return fresh | kept | {"is_format_1": "moving" not in stored}

@@ -18,6 +18,7 @@ STUDIES = (
     "regularization",
     "sizes_and_orders",
     "structured_penalties",
+    "count_rule",
     "divergence",
     "optimizers",
     "ablation",

@@ -1,7 +1,8 @@
 """Compares L1, L2 and both at their best strengths, by order and by size of Penn Treebank."""
 
+from ..reports.edges import edge_warnings
+from ..reports.figure_choice import FigureChoice
 from ..reports.figures import save
-from ..reports.findings import edge_warnings
 from ..reports.line_plots import view_figure
 from ..reports.pivots import pivot
 from ..reports.ranking import Ranking
@@ -23,7 +24,7 @@ def run(lab: Lab) -> Outcome:
     }
     no_penalty = {"reg.l1": 0, "reg.l2": 0}
     sweep(lab.config("ptb_ngram5", {}), grid, folder, exclude=[no_penalty], progress=lab.progress)
-    view = View.chosen(Ranking.of(SweepFolder.open(folder)), *KEYS.values())
+    view = View.chosen(Ranking.of(SweepFolder.open(folder)), FigureChoice.from_dict(KEYS))
     save(view_figure(view), lab.folder / lab.name)
     doubts = " ".join(edge_warnings(view, view.ranking.groups[0]))
     if short := sum(bool(cell.shortfall) for cell in view.cells):

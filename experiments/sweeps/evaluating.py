@@ -13,7 +13,7 @@ from loglin_jax.runtime.files import PathLike
 from loglin_jax.settings import kinds
 from loglin_jax.settings.config import Paths
 
-from ..reports.reporting import write_report
+from ..reports.reporting import Report, write_report
 from ..runs import locating, ownership, run_files, run_store
 from ..runs.runner import Runner
 from ..runs.sweep_folder import Entry, SweepFolder
@@ -28,7 +28,7 @@ def evaluate(
     allow_unknown: bool = False,
     progress: bool = False,
     **layout: Any,
-) -> list[dict[str, Any]]:
+) -> Report:
     """Adds the column `NAME_perplexity` to the report, and returns the rows of `results.csv`."""
     from loglin_jax.models.function_record import called_functions
 

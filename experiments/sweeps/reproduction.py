@@ -15,6 +15,7 @@ from loglin_jax.training.result import Result
 
 from .. import tables
 from ..config_files import import_functions
+from ..reports.figure_choice import FigureChoice
 from ..reports.reporting import write_report
 from ..runs import locating, ownership, run_files, run_store
 from ..runs.runner import Runner, train
@@ -95,6 +96,7 @@ def _reproduce_sweep(
             if entry.result and refitted and entry.folder == refitted.folder:
                 refit(again, entry, runner, pool, functions)
                 done[run_files.FINAL] = run_files.FINAL, entry.config
+        FigureChoice.read(stored.path).write(new)
         write_report(again)
 
     each = [_compare(stored.path / name, new / name, config) for name, config in done.values()]

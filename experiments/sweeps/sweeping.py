@@ -8,10 +8,12 @@ from typing import Any
 
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.runtime.files import PathLike
+from loglin_jax.runtime.tabular import Rows
 from loglin_jax.settings import kinds
 from loglin_jax.settings.config import Config, refuse_unused_keys
 
 from ..config_files import import_functions
+from ..reports.figure_choice import FigureChoice
 from ..reports.ranking import Ranking
 from ..reports.reporting import write_report
 from ..runs import locating, ownership, run_files, run_store
@@ -36,7 +38,7 @@ def sweep(
     dry_run: bool = False,
     tensorboard: bool = False,
     progress: bool = False,
-) -> list[dict[str, Any]]:
+) -> Rows[dict[str, Any]]:
     """Runs each point of the grid that `workdir` lacks, and writes the report.
 
     `config` may be several, by name, or None for those of the sweep that is there. `functions`
@@ -73,7 +75,7 @@ def sweep(
     folder, wanted = plan()
     _check(folder, wanted, runner, alone=workers == 1 and not scheduler)
     if dry_run:
-        return Ranking.of(folder).rows()
+        return Rows(Ranking.of(folder).rows())
     with executor(workers, scheduler) as pool, ownership.locked(path):
         folder, wanted = plan()  # another process may have added to it meanwhile
         run_entries(folder, wanted, runner, pool, functions)
@@ -204,6 +206,7 @@ def _check(folder: SweepFolder, wanted: list[Entry], runner: Runner, alone: bool
     if piped and (len(texts) > 1 or not alone):
         raise InputError("Standard input can be read only once. For this sweep, use a file.")
     ownership.refuse_foreign_report(folder.path)
+    FigureChoice.read(folder.path)
     for entry in wanted:
         kinds.check(entry.config)
     for entry in sorted(folder.entries, key=lambda entry: repr(entry.config.data)):

@@ -63,6 +63,13 @@ class Penalty(NamedTuple):
         l1, l2 = (np.repeat(x, sizes) if is_small or np.ptp(x) else x[0] for x in self[:2])
         return Penalty(l1, l2, sign=self.sign)
 
+    def times(self, l1_factors: Any, l2_factors: Any) -> "Penalty":
+        """Returns this penalty of stretches with a further factor on each weight's strengths."""
+        assert self.stretches
+        stretch = np.repeat(np.arange(len(self.stretches), dtype=np.int32), self.stretches)
+        l1, l2 = (x.astype(np.float32)[stretch] for x in (self.l1, self.l2))
+        return self._replace(l1=l1 * l1_factors, l2=l2 * l2_factors, stretches=None)
+
     def rescaled(self, scales: np.ndarray) -> "Penalty":
         """Returns the same penalty, for weights that are so many times as large as these."""
         if np.all(scales == 1):

@@ -13,6 +13,7 @@ from loglin_jax.inference.language_model import ALLOW_UNKNOWN, LanguageModel
 from loglin_jax.inference.scoring import score_lines
 from loglin_jax.inference.unknown_words import IMPOSSIBLE, spelling_nats
 from loglin_jax.runtime.errors import InputError
+from loglin_jax.runtime.tabular import Tabular
 from loglin_jax.text import mismatches
 from loglin_jax.text.tokenizers import Tokenizer
 from loglin_jax.text.vocabulary import EOS_ID, UNK_ID, Tokens, bytes_in
@@ -22,7 +23,7 @@ NO_UNK = "The model has no <unk>, so its perplexity is that of the words that it
 
 
 @dataclasses.dataclass(frozen=True)
-class Evaluation:
+class Evaluation(Tabular):
     perplexity: float
     tokens: int  # words, and one </s> a line
     oovs: int  # words that were mapped to <unk>

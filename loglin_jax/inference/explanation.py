@@ -1,7 +1,8 @@
 """Explains why a word is likely here, or why it is likelier than another."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,11 +11,12 @@ from loglin_jax.inference import inspection
 from loglin_jax.inference.inspection import Feature
 from loglin_jax.inference.language_model import Factor
 from loglin_jax.inference.log_linear import DENSE, LogLinearModel
+from loglin_jax.runtime.tabular import Tabular, fields_of
 from loglin_jax.text.vocabulary import UNK_ID
 
 
 @dataclasses.dataclass(frozen=True)
-class Explanation:
+class Explanation(Tabular):
     """Splits a word's probability as ln_prob = Σ weight × value − Σ ln_normalisers.
 
     With `instead_of`, each figure is the word's less its rival's, so `ln_prob` is their log odds.
@@ -27,6 +29,17 @@ class Explanation:
     features: list[Feature]  # strongest first
     ln_normalisers: dict[str, float]  # ln Z of each softmax
     parts: list["PartExplanation"] = dataclasses.field(default_factory=list)  # of a mixture
+
+    def _rows(self) -> Iterator[dict[str, Any]]:
+        """Yields rows whose contributions add up to `ln_prob`, or to that of each part."""
+        for feature in self.features:
+            yield fields_of(feature) | {"contribution": feature.contribution}
+        for softmax, log_z in self.ln_normalisers.items():
+            yield {"name": "− ln Z", "softmax": softmax, "contribution": -log_z}
+        for part in self.parts:
+            whole = [{"name": "ln p", "contribution": part.ln_prob}]
+            for row in part.explanation._rows() if part.explanation else whole:
+                yield {"part": part.name, "share": part.share} | row
 
 
 @dataclasses.dataclass(frozen=True)

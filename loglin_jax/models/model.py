@@ -33,6 +33,7 @@ from loglin_jax.models.mixture import Mixture
 from loglin_jax.models.ngram_model import NgramModel
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.runtime.files import PathLike, refuse_overwriting, text_writer
+from loglin_jax.runtime.tabular import Rows
 from loglin_jax.settings.config import Config, Paths
 from loglin_jax.text import named_corpora
 from loglin_jax.text.vocabulary import UNK_ID, Vocabulary
@@ -177,9 +178,9 @@ class Model:
 
     def full_scores(
         self, sentence: str, bos: bool = True, eos: bool = True
-    ) -> list[scoring.WordScore]:
+    ) -> Rows[scoring.WordScore]:
         """Returns the score of each of the sentence's words, and of `</s>`."""
-        return next(self.score_stream([sentence], bos, eos))
+        return Rows(next(self.score_stream([sentence], bos, eos)))
 
     def score_batch(
         self, lines: Iterable[str], bos: bool = True, eos: bool = True, *, one_text: bool = False
@@ -224,14 +225,15 @@ class Model:
         candidates: Sequence[str] | None = None,
         after: str | None = None,
         eos: bool = True,
-    ) -> list[prediction.Prediction]:
+    ) -> Rows[prediction.Prediction]:
         """Returns the `top` next words, or all the `candidates`, best first.
 
         With the text `after` the blank, they are ranked by the whole sentence.
         """
         _check_counts(top=top)
         top = top if candidates is None else None
-        return prediction.predict(self.lm, state_of(self.lm, context), candidates, after, eos, top)
+        state = state_of(self.lm, context)
+        return Rows(prediction.predict(self.lm, state, candidates, after, eos, top))
 
     def explain(
         self, context: str | State, word: str, *, instead_of: str | None = None
@@ -298,14 +300,14 @@ class Model:
             rows = NbestList(checked((f"Row {k}", *row) for k, row in enumerate(nbest, 1)))
         return Nbest(self.lm, rows, score_weights or {}, one_text, allow_unknown)
 
-    def inspect(self, top: int = 5) -> list[inspection.TemplateSummary]:
+    def inspect(self, top: int = 5) -> Rows[inspection.TemplateSummary]:
         """Returns each template's size, and its `top` weights in each direction."""
         _check_counts(top=top)
-        return [
+        return Rows(
             summary
             for prefix, model in self.unmixed()
             for summary in inspection.summarise_templates(model.log_linear, top, prefix)
-        ]
+        )
 
     def inspect_word(self, word: str, top: int | None = None) -> inspection.WordSummary:
         """Returns the word's attributes, and the non-zero features that name it."""

@@ -1,8 +1,8 @@
 """Applies an optax update to a long vector, block by block.
 
 XLA would make several passes over memory, and copy arrays to do it. A block stays in the
-processor's cache from the first operation to the last. Each block also has one l1 and one l2, so
-the strengths need no array as long as the weights.
+processor's cache from the first operation to the last. Each block has one l1 and one l2, if the
+penalty has stretches, so that the strengths need no array as long as the weights.
 """
 
 from typing import Any, NamedTuple
@@ -26,21 +26,24 @@ def _width(size: int) -> int:
 class Blocks(NamedTuple):
     start: Any
     stop: Any
-    penalty: Penalty  # a strength for each block
+    penalty: Penalty  # a strength for each block, or for each weight of each
 
 
 def blocks_of(penalty: Penalty) -> Blocks:
     """Cuts each of the penalty's stretches into blocks."""
-    assert penalty.stretches
-    stops, width = np.cumsum(penalty.stretches), _width(sum(penalty.stretches))
+    sizes = penalty.stretches or [len(penalty.l2)]
+    stops, width = np.cumsum(sizes), _width(sum(sizes))
     pairs = [
         (stretch, start)
-        for stretch, (size, stop) in enumerate(zip(penalty.stretches, stops, strict=True))
+        for stretch, (size, stop) in enumerate(zip(sizes, stops, strict=True))
         for start in range(stop - size, stop, width)
     ]
     stretches, starts = np.array(pairs, np.int32).T
     ends = np.minimum(starts + width, stops[stretches]).astype(np.int32)
-    return Blocks(starts, ends, Penalty(penalty.l1[stretches], penalty.l2[stretches]))
+    if penalty.stretches:
+        return Blocks(starts, ends, Penalty(penalty.l1[stretches], penalty.l2[stretches]))
+    places = np.minimum(starts, stops[0] - width)[:, None] + np.arange(width, dtype=np.int32)
+    return Blocks(starts, ends, Penalty(penalty.l1[places], penalty.l2[places]))
 
 
 def update(
@@ -49,12 +52,14 @@ def update(
     state: Any,
     weights: jax.Array,
     blocks: Blocks,
+    share: jax.Array,
     **extra: Any,
 ) -> tuple[jax.Array, Any, jax.Array]:
     """Returns the new weights and state, and the gradient cleared for the next batch.
 
-    The solver must treat each weight on its own. Nothing is copied, provided that each array of its
-    state follows only from itself and the gradient.
+    The batch bears that `share` of the penalty. The solver must treat each weight on its own.
+    Nothing is copied, provided that each array of its state follows only from itself and the
+    gradient.
     """
     width = _width(len(weights))
     arrays, layout = jax.tree.flatten((weights, state, gradient))
@@ -74,7 +79,7 @@ def update(
                 _window(x, first, width) if x.ndim else start
                 for x, start in zip(old, arrays, strict=True)
             ]
-            window = stepped(windows, block.penalty)[k]
+            window = stepped(windows, jax.tree.map(lambda x: share * x, block.penalty))[k]
             if not whole.ndim:
                 new.append(window)
                 continue

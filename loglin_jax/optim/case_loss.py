@@ -93,7 +93,7 @@ class CaseLoss:
         steps = max_steps - earlier[-1].iteration
         found = descend(start, steps, on_step and (lambda step: on_step(later(step))))
         found = dataclasses.replace(found, curve=[*earlier[:-1], *map(later, found.curve)])
-        if found.stop_reason not in ("stalled", "no_minimum"):
+        if found.stop_reason not in ("settled", "stalled", "no_minimum"):
             return found
         from loglin_jax.optim import newton
 

@@ -70,6 +70,7 @@ def concluded(
     The weights `held` stay at zero. Without the `gram` of a small model, nothing is proven.
     """
     weights, size = fit.weights, design.totals.sum()
+    unproven = "stalled" if fit.stop_reason == "stalled" else "settled"
     l1, l2 = (np.broadcast_to(x, weights.shape) for x in penalty[:2])
     if gram is None:
         # The usual case needs no Hessian: a feature of one sign fires for nothing that was seen.
@@ -77,7 +78,7 @@ def concluded(
         has_one_sign = np.abs(design.sums(ones, np.sign)) == design.sums(ones, np.ones_like)
         is_unseen = (design.sums(design.counts, np.abs) == 0) & (weights != 0)
         runaway = np.flatnonzero(has_one_sign & is_unseen & (l1 + l2 == 0)).tolist()
-        reason = "no_minimum" if runaway else "stalled"
+        reason = "no_minimum" if runaway else unproven
         return dataclasses.replace(fit, stop_reason=reason, runaway=runaway)
     for _ in range(MOST_STEPS):
         step = _newton_step(design, weights, penalty, held, gram)
@@ -94,7 +95,7 @@ def concluded(
     cost = np.sum(l1 * np.abs(weights) + l2 * weights**2 / 2)
     objective = float(cost - scipy.special.xlogy(design.counts, p).sum()) / size
     if (gap := stopping.proven_gap(objective, step.bound / size)) > tol:
-        return dataclasses.replace(fit, stop_reason="stalled")
+        return dataclasses.replace(fit, stop_reason=unproven)
     last = Step(fit.iterations + 1, fit.curve[-1].seconds, objective, gap)
     return Fit(weights, objective, "converged", [*fit.curve, last])
 

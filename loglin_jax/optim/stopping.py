@@ -29,9 +29,12 @@ def at_optimum(tol: float, max_steps: int, *, provable: bool, penalised: bool = 
         if len(curve) > max_steps:
             return "max_steps" if penalised else "no_minimum"
         at_floor = gap is not None and gap <= proven_gap(curve[-1].objective, curve[-1].objective)
-        if stuck or at_floor or (not provable and _is_level(curve, tol)):
-            return "stalled" if penalised else "no_minimum"
-        return None
+        if not (stuck or at_floor or (not provable and _is_level(curve, tol))):
+            return None
+        if not penalised:
+            return "no_minimum"
+        is_at_rest = np.ptp([step.objective for step in curve[-2:]]) < tol / 100 and len(curve) > 1
+        return "settled" if is_at_rest and not provable else "stalled"
 
     return reason
 

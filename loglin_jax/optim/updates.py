@@ -56,8 +56,7 @@ def _by_blocks(solver: optax.GradientTransformationExtraArgs) -> Callable[..., A
         weights: jax.Array, state: Any, total: Any, slope: Any, blocks: Any, share: Any, rate: Any
     ) -> Any:
         gradient = devices.add_up(total) if slope is None else devices.add_up(total) + share * slope
-        blocks = blocks._replace(penalty=jax.tree.map(lambda x: share * x, blocks.penalty))
-        return blockwise.update(solver, gradient, state, weights, blocks, rate=rate)
+        return blockwise.update(solver, gradient, state, weights, blocks, share, rate=rate)
 
     takes = REPLICATED, REPLICATED, PER_DEVICE, REPLICATED, REPLICATED, REPLICATED, REPLICATED
     gives = REPLICATED, REPLICATED, PER_DEVICE

@@ -9,7 +9,8 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, Self
 
-from loglin_jax.runtime.errors import InputError
+from loglin_jax.runtime.errors import InputError, suggest
+from loglin_jax.settings import rule
 from loglin_jax.settings.checking import Changes, Settings, flatten, setting
 from loglin_jax.settings.templates import MAX_BAG, MAX_WEIGHTS, Features, Template
 from loglin_jax.settings.terms import Table
@@ -114,6 +115,15 @@ class Reg(Settings):
     name: str | None = None  # of a penalty that is added to L1 and L2
     args: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
     sign: Literal["positive", "negative"] | None = None
+    # By strength, level and statistic, as in rule.l2.highest.once. Any that is left out is zero.
+    rule: dict[str, dict[str, dict[str, float]]] = dataclasses.field(
+        default_factory=dict, hash=False
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for key in sorted(dict(flatten(self.rule, "reg.rule.")).keys() - rule.KEYS):
+            raise InputError(f"{key} is not a setting. {suggest(key, rule.KEYS, cutoff=0)}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -411,7 +421,7 @@ class Config(Settings):
 
 
 _TABLE_KEYS = re.compile(
-    r"(table|optim|loss)\..*|reg\.(?!center).*|seed|features\.templates\..*\.l[12]|data\.(train|"
+    r"(table|optim|loss)\..*|reg\.(?!center|rule).*|seed|features\.templates\..*\.l[12]|data\.(train|"
     r"valid|test|encoding|format|tokenizer|lowercase|min_count|folds?|refit|rules)"
 )
 # The keys that only some runs use, whether a config is of such a run, and what makes it one.

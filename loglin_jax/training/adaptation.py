@@ -44,8 +44,9 @@ def _inherited(kind: str, old: Config) -> Config:
         raise InputError(NOT_LOG_LINEAR)
     if old.baseline.name:
         return Config(data, Features(old.features.order), Softmax())
-    cleared = dict.fromkeys(["features.max_weights", "reg.max_nonzero"])
-    return dataclasses.replace(old, data=data).replace(cleared)
+    # A rule suits weights that are pulled to zero, and not their changes from an old model.
+    limits = {"features.max_weights": None, "reg.max_nonzero": None}
+    return dataclasses.replace(old, data=data).replace({**limits, "reg.rule": {}})
 
 
 def _load_checked(config: Config) -> Model:

@@ -82,7 +82,7 @@ def _loop(
 ) -> Loop:
     """Returns the task's fit, about to begin. The `limit` is its most epochs, or else steps."""
     settings, start = task.optim, start or task.start
-    if "sparse" in start:
+    if task.config.reg.sign and "sparse" in start:
         start = {"sparse": task.regulariser().within_sign(start["sparse"])}
     if task.center is not None or settings.name == "steepest":
         start = jax.tree.map(np.zeros_like, start)
@@ -97,7 +97,7 @@ def _loop(
 def _outcome(task: Task, found: Fit) -> Fit:
     """Returns the fit with the params that its change from the centre stands for."""
     if found.stop_reason == "no_minimum" and not found.runaway and _is_at_rest(task, found.weights):
-        found = dataclasses.replace(found, stop_reason="stalled")
+        found = dataclasses.replace(found, stop_reason="settled")
     params = found.weights if task.optim.uses_batches() else {"sparse": found.weights}
     if task.center is not None:
         params = {"sparse": params["sparse"] + task.center}

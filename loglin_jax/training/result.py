@@ -1,14 +1,17 @@
 """Defines the figures of one run, which `result.json` holds."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from loglin_jax.inference.evaluation import Evaluation
+from loglin_jax.runtime.tabular import Tabular, fields_of
 
 if TYPE_CHECKING:  # a report reads results, and should not wait for these
     from loglin_jax.models.model import Model
     from loglin_jax.optim.records import Step
+
+BASELINES = "kneser_ney", "kneser_ney_cache", "frequencies"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +52,7 @@ class Final:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Result:
+class Result(Tabular):
     """Holds a run's figures. All but `final` are of a fit that never saw the validation text."""
 
     # None for a baseline or a mixture, which has no J.
@@ -87,12 +90,20 @@ class Result:
     def to_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
 
+    def _rows(self) -> Iterator[dict[str, Any]]:
+        """Yields a row for each held-out split, with its baselines and the figures of the fit."""
+        held = {name: getattr(self, name) for name in BASELINES if getattr(self, name)}
+        for split in filter(lambda split: getattr(self, split), ("valid", "test")):
+            figures = fields_of(getattr(self, split))
+            beside = {f"{k}_perplexity": getattr(x, split).perplexity for k, x in held.items()}
+            row = {"data": split, "perplexity": None} | beside | figures
+            yield row | {k: x for k, x in fields_of(self).items() if x is not None}
+
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "Result":
-        baselines = "kneser_ney", "kneser_ney_cache", "frequencies"
         nested = {
             **vars(HeldOut.from_dict(values)),
-            **{name: HeldOut.from_dict(values[name]) for name in baselines if values.get(name)},
+            **{name: HeldOut.from_dict(values[name]) for name in BASELINES if values.get(name)},
             "final": values.get("final") and Final.from_dict(values["final"]),
             "notes": tuple(values["notes"]),
         }
@@ -103,3 +114,6 @@ class Run(NamedTuple):
     model: "Model"
     result: Result
     curve: "list[Step]"
+
+    def _repr_html_(self) -> Any:
+        return self.result._repr_html_()

@@ -29,7 +29,7 @@ def shrink(task: Task, limit: int, on_step: OnStep | None, epochs: int | None) -
         # The search always takes the same course, so each fit may start from the last optimum.
         trial = task.with_changes({"reg.l1": l1, "optim.tol": min(config.optim.tol, TOL)})
         found = fitting.fit(trial, on_step, start=starts[0], epochs=epochs)
-        starts[0] = found.weights if found.converged and all(trial.regulariser().l2) else None
+        starts[0] = found.weights if found.converged and np.all(trial.regulariser().l2) else None
         return found
 
     exempt = [span for span in spans if not config.templates[span.template].l1]

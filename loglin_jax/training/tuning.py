@@ -1,164 +1,203 @@
-"""Finds every template's penalties at once, on validation text."""
+"""Finds the numbers of a penalty that are best on validation data."""
 
 import contextlib
-import re
+import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import scipy.optimize
 
+from loglin_jax.core.params import Params
 from loglin_jax.optim import newton
-from loglin_jax.runtime.errors import InputError, suggest
+from loglin_jax.optim.full_batch import plus_smooth_cost
+from loglin_jax.runtime.errors import InputError
 from loglin_jax.settings.config import Config
-from loglin_jax.training import fitting
+from loglin_jax.training import fitting, strengths
+from loglin_jax.training.strengths import ARGUMENTS, RULE, TEMPLATES
+from loglin_jax.training.tasks import named_functions
 from loglin_jax.training.tasks.task import Task
 
-# The derivative is that of the optimum, so trials must get nearer to it than a plain run.
+# A trial's figure is that of the optimum, so it must get nearer to that than a plain run.
 TRIAL_TOL = 1e-4
 L2_RANGE = 1e-3, 1e3
+LARGEST_FACTOR = 1e6  # by which any other number may grow or shrink
 
-# Does one trial, or recalls it: (its config, how to measure it) → (validation loss, a hint)
-Measure = Callable[[Config], tuple[float, np.ndarray]]
+# Gives the validation loss of a task's fit, and a hint of where to go next.
+Measure = Callable[[Task], tuple[float, np.ndarray]]
+# Measures a config, or recalls that. Nothing is indexed until a trial has to be done.
 Trial = Callable[[Config, Measure], tuple[float, np.ndarray]]
-# Gives a trial's task. Nothing is indexed until a trial has to be done.
-TaskOf = Callable[[Config], Task]
+Attempt = Callable[[np.ndarray, Measure], tuple[float, np.ndarray]]
 
 
 class _OutOfTrials(Exception):
     pass
 
 
-def method_for(config: Config) -> str:
-    """Returns the name of the search that suits the config, as users see it."""
-    return "rescaling" if config.optim.uses_batches() else "implicit differentiation"
+class Search(NamedTuple):
+    """Holds the keys that a search sees, with their values, and which of them it moves."""
+
+    keys: list[str]  # the templates' strengths, and then any others that move
+    start: np.ndarray
+    groups: list[list[str]]  # the keys that each of the user's names stands for
+    method: str
+
+    @classmethod
+    def of(cls, config: Config, names: Sequence[str]) -> "Search":
+        groups, numbers = strengths.movable(config, names), strengths.of_config(config)
+        others = {key for group in groups for key in group if not key.startswith(TEMPLATES)}
+        keys = [key for key in numbers if key.startswith(TEMPLATES) or key in others]
+        if config.optim.uses_batches():
+            method = "a trust region" if others else "rescaling"
+        elif named_functions.has_corners(config.reg):
+            method = "a trust region"
+        else:
+            method = "implicit differentiation"
+        return cls(keys, np.array([numbers[key] for key in keys], float), groups, method)
+
+    @property
+    def moving(self) -> list[str]:
+        return [key for key in self.keys if any(key in group for group in self.groups)]
+
+    def among(self, keys: Sequence[str]) -> np.ndarray:
+        """Returns a mask over the search's keys that marks these."""
+        return np.isin(self.keys, keys)
 
 
-def movable(config: Config, penalties: Sequence[str]) -> np.ndarray:
-    """Returns a [2, templates] mask of the strengths that are above zero and, if any are, named.
-
-    A name is `l1`, `l2`, a template's, or both, as in `ngram3.l2`.
-    """
-    templates = list(config.templates)
-    names = [[{kind, name, f"{name}.{kind}"} for name in templates] for kind in ("l1", "l2")]
-    wanted = [re.sub(r"^(reg|features\.templates)\.", "", name) for name in penalties]
-    positive, chosen = strengths_of(config) > 0, np.full((2, len(templates)), not wanted)
-    for name in wanted:
-        named = np.array([[name in known for known in row] for row in names])
-        if not named.any():
-            advice = suggest(name, sorted(set().union(*names[0], *names[1])), cutoff=0)
-            raise InputError(f"{name} is not a penalty of this config. {advice}")
-        if not (named & positive).any():
-            raise InputError(f"{name} is 0, and tuning leaves a zero at zero. Start it above 0.")
-        chosen |= named
-    if not positive.any():
-        raise InputError("Tuning leaves a zero at zero. Set reg.l2 above 0.")
-    return chosen & positive
-
-
-def tune(task_of: TaskOf, config: Config, moving: np.ndarray, trials: int, trial: Trial) -> Config:
+def tune(config: Config, search: Search, trials: int, trial: Trial) -> Config:
     """Returns the config with the lowest validation loss among at most `trials`."""
     tried: list[tuple[float, Config]] = []
 
-    def attempt(strengths: np.ndarray, measure: Measure) -> tuple[float, np.ndarray]:
+    def attempt(values: np.ndarray, measure: Measure) -> tuple[float, np.ndarray]:
         if len(tried) == trials:
             raise _OutOfTrials
-        rounded = np.vectorize(lambda x: float(f"{x:.4g}"))(strengths)
-        candidate = with_strengths(config, np.where(moving, rounded, strengths_of(config)))
+        rounded = {key: float(f"{x:.4g}") for key, x in zip(search.keys, values, strict=True)}
+        candidate = strengths.with_numbers(config, {key: rounded[key] for key in search.moving})
         loss, hint = trial(candidate, measure)
         tried.append((loss, candidate))
         return loss, hint
 
-    search = _rescale if config.optim.uses_batches() else _follow_gradient
     with contextlib.suppress(_OutOfTrials):
-        search(task_of, config, moving, attempt)
+        METHODS[search.method](search, attempt)
     return min(tried, key=lambda pair: pair[0])[1]
 
 
-def strengths_of(config: Config) -> np.ndarray:
-    """Returns the l1 and the l2 of each template, as [2, templates]."""
-    return np.array(list(config.strengths().values())).T
+def validation_slopes(
+    task: Task, keys: Sequence[str], start: Params | None = None, rtol: float = 1e-3
+) -> tuple[float, np.ndarray, Params]:
+    """Returns the optimum's validation loss per token, its slope along each key, and its params.
 
-
-def with_strengths(config: Config, strengths: np.ndarray) -> Config:
-    """Returns the config with these strengths as its multipliers, and so with `reg` set to 1."""
-    changes: dict[str, Any] = {"reg.l1": float(strengths[0].any()), "reg.l2": 1}
-    for name, (l1, l2) in zip(config.templates, strengths.T, strict=True):
-        changes[f"features.templates.{name}.l1"] = l1
-        changes[f"features.templates.{name}.l2"] = l2
-    return config.replace(changes)
-
-
-def validation_gradient(task_of: TaskOf, config: Config) -> tuple[float, np.ndarray]:
-    """Returns the optimum's validation loss per token, and its [2, templates] slopes in l1 and l2.
-
-    The non-zero weights satisfy ∇loss + l1 sign θ + l2 θ = 0. Differentiating that gives, with
-    v = (Hessian + l2)⁻¹ ∇validation loss, the slopes −Σ v sign θ and −Σ v θ over each template.
+    At the optimum θ, the loss L and the penalty R have ∇L + ∇R = 0 for the weights that are free.
+    With v = (∇²L + ∇²R)⁻¹ ∇validation loss, the slope along a number λ is then −∂(v·∇R)/∂λ.
     """
-    task = task_of(config.replace({"optim.tol": min(config.optim.tol, TRIAL_TOL)}))
-    weights, penalty = _fitted_change(task), fitting.solver_penalty(task).per_weight()
+    params, change = _fit(task, start)
+    penalty, loss = fitting.solver_penalty(task), fitting.loss_of_change(task, "train")
+    numbers, size = strengths.of_config(task.config), task.num_tokens("valid")
     with jax.enable_x64(True):
-        value, valid_gradient, _ = fitting.loss_of_change(task, "valid")(jax.device_put(weights))
-        v, _ = newton.solve_hessian(
-            fitting.loss_of_change(task, "train"), weights, penalty, np.asarray(valid_gradient)
+        if penalty.term:
+            loss = plus_smooth_cost(loss, penalty.term.cost, len(change))
+        weights = jax.device_put(change)
+        value, gradient, _ = fitting.loss_of_change(task.with_plain_loss(), "valid")(weights)
+        v, _ = newton.solve_hessian(loss, change, penalty.per_weight(), np.asarray(gradient), rtol)
+
+        def pull(values: jax.Array) -> jax.Array:
+            changes = dict(zip(keys, jnp.unstack(values), strict=True))
+            return jax.jvp(task.regulariser(changes).cost, (weights,), (v,))[1]
+
+        try:
+            slopes = -np.asarray(jax.grad(pull)(jnp.array([numbers[key] for key in keys], float)))
+        except InputError as error:
+            raise InputError(f"{error} Its slopes need jax.numpy, and not NumPy or math.") from None
+    if not np.isfinite(slopes).all():
+        raise InputError(
+            f"The penalty has no finite slope along {keys[np.isfinite(slopes).argmin()]}. "
+            "Leave that out, by naming the others in --penalties, and sweep it."
         )
-    # The task's strengths are the config's, each times a factor that suits its template's units.
-    by_template = {f"features.templates.{k}.{x}": 1 for k in config.templates for x in ("l1", "l2")}
-    factors = task.with_changes(by_template).regulariser(1.0, 1.0).per_weight()
-    pulls = np.sign(weights) * factors.l1, weights * factors.l2
-    slopes = [_sum_by_template(task, -v * pull) for pull in pulls]
-    return float(value) / task.num_tokens("valid"), np.array(slopes) / task.num_tokens("valid")
+    return float(value) / size, slopes / size, params
 
 
-def _follow_gradient(
-    task_of: TaskOf, config: Config, moving: np.ndarray, attempt: Callable[..., Any]
-) -> None:
-    """Runs L-BFGS-B over l1, which may reach zero, and the logarithm of l2, which may not."""
-    start = strengths_of(config)
-    l1, l2 = start[0, moving[0]], start[1, moving[1]]
+def _follow_slopes(search: Search, attempt: Attempt) -> None:
+    """Runs L-BFGS-B. It moves an l1 and the rule's numbers by sums, and the others by factors."""
+    moving, keys = search.among(search.moving), search.moving
+    start = search.start[moving]
+    is_l1, is_l2 = (
+        np.array([key.startswith(TEMPLATES) and key.endswith(kind) for key in keys])
+        for kind in (".l1", ".l2")
+    )
+    is_argument = np.char.startswith(keys, ARGUMENTS)
+    by_factors, unit = is_l2 | is_argument, np.where(is_argument, start, 1)
+
+    def slopes_of(task: Task) -> tuple[float, np.ndarray]:
+        slopes = np.zeros(len(moving))
+        loss, slopes[moving], _ = validation_slopes(task, keys)
+        return loss, slopes
 
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
-        strengths = start.copy()
-        strengths[moving] = np.append(point[: len(l1)], np.exp(point[len(l1) :]))
-        loss, slopes = attempt(strengths, lambda c: validation_gradient(task_of, c))
+        values = search.start.copy()
+        values[moving] = np.where(by_factors, unit * np.exp(point * by_factors), point)
+        loss, slopes = attempt(values, slopes_of)
         # In hundredths of a nat, where slopes are about as large as a good first step.
-        return 100 * loss, 100 * np.array([slopes[0], slopes[1] * strengths[1]])[moving]
+        return 100 * loss, 100 * (slopes[moving] * np.where(by_factors, values[moving], 1))
 
+    reach, kinds = np.log(LARGEST_FACTOR), [is_l1, is_l2, is_argument]
     scipy.optimize.minimize(
         objective,
-        np.append(l1, np.log(np.clip(l2, *L2_RANGE))),
+        np.select(kinds, [start, np.log(np.clip(start, *L2_RANGE)), 0], start),
         jac=True,
         method="L-BFGS-B",
-        bounds=[(0, None)] * len(l1) + [tuple(np.log(L2_RANGE))] * len(l2),
+        bounds=scipy.optimize.Bounds(
+            np.select(kinds, [0, np.log(L2_RANGE[0]), -reach], -np.inf),
+            np.select(kinds, [np.inf, np.log(L2_RANGE[1]), reach], np.inf),
+        ),
         # Near the best penalties the loss has kinks, which a long line search only dwells on.
         options={"ftol": 2e-6, "maxls": 4},
     )
 
 
-def _rescale(
-    task_of: TaskOf, config: Config, moving: np.ndarray, attempt: Callable[..., Any]
-) -> None:
+def _trust_region(search: Search, attempt: Attempt) -> None:
+    """Runs COBYQA (Ragonneau and Zhang 2022), which needs no slopes but suits only a few numbers.
+
+    So the templates' strengths that one name stands for move together, by one factor.
+    """
+    together = [group for group in search.groups if group[0].startswith(TEMPLATES)]
+    apart = [[key] for key in search.moving if not key.startswith(TEMPLATES)]
+    directions = np.array(list(map(search.among, itertools.chain(together, apart))), float)
+    is_rule, reach = np.char.startswith(search.keys, RULE), np.log(LARGEST_FACTOR)
+
+    def measure(task: Task) -> tuple[float, np.ndarray]:
+        return float(np.log(task.perplexity(_fit(task)[0], "valid"))), np.zeros(0)
+
+    def objective(point: np.ndarray) -> float:
+        step = np.clip(point @ directions, -reach, reach)
+        values = np.where(is_rule, search.start + step, search.start * np.exp(step))
+        return 100 * attempt(values, measure)[0]
+
+    options = {"initial_tr_radius": 0.7, "final_tr_radius": 0.02}
+    scipy.optimize.minimize(objective, np.zeros(len(directions)), method="COBYQA", options=options)
+
+
+def _rescale(search: Search, attempt: Attempt) -> None:
     """Searches by rescaling, for training that stops short of the optimum and so has no gradient.
 
     If validation text would like a template's weights scaled down, its penalties go up, and the
     other way about. A trial that does worse is taken back, and the next step is shorter.
     """
-    strengths, reach = strengths_of(config), 3.0
-    best, scales = attempt(strengths, lambda c: _wanted_scales(task_of, c))
+    values, reach, moving = search.start, 3.0, search.among(search.moving)
+    best, scales = attempt(values, _wanted_scales)
     while reach > 0.5:
-        proposal = strengths * np.clip(scales, 0.5, 2) ** (-reach * moving)
-        loss, new_scales = attempt(proposal, lambda c: _wanted_scales(task_of, c))
+        proposal = values * np.tile(np.clip(scales, 0.5, 2), 2) ** (-reach * moving)
+        loss, new_scales = attempt(proposal, _wanted_scales)
         if loss < best:
-            best, strengths, scales = loss, proposal, new_scales
+            best, values, scales = loss, proposal, new_scales
         else:
             reach /= 2
 
 
-def _wanted_scales(task_of: TaskOf, config: Config) -> tuple[float, np.ndarray]:
+def _wanted_scales(task: Task) -> tuple[float, np.ndarray]:
     """Returns the validation loss, and the factors on the templates' weights that minimise it."""
-    task = task_of(config)
-    weights, size = _fitted_change(task), task.num_tokens("valid")
+    weights, size = _fit(task)[1], task.num_tokens("valid")
     validation = fitting.loss_of_change(task.with_plain_loss(), "valid")
     squares = task.feature_squares("valid")
     unit = (_sum_by_template(task, squares * weights**2 / size) + 1e-3) ** -0.5
@@ -175,11 +214,19 @@ def _wanted_scales(task_of: TaskOf, config: Config) -> tuple[float, np.ndarray]:
     return losses[0], 1 + found.x * unit
 
 
-def _fitted_change(task: Task) -> np.ndarray:
-    """Returns how far a fit moves each weight from the penalty's centre."""
-    weights = fitting.fit(task).weights["sparse"]
-    return weights if task.center is None else weights - task.center
+def _fit(task: Task, start: Params | None = None) -> tuple[Params, np.ndarray]:
+    """Returns the params of a trial's fit, and how far their weights are from the centre."""
+    exact = task.with_changes({"optim.tol": min(task.config.optim.tol, TRIAL_TOL)})
+    params = fitting.fit(exact, start=start).weights
+    return params, params["sparse"] if task.center is None else params["sparse"] - task.center
 
 
 def _sum_by_template(task: Task, values: np.ndarray) -> np.ndarray:
     return np.bincount(task.features.template, values, len(task.features.templates))
+
+
+METHODS: dict[str, Callable[[Search, Attempt], Any]] = {
+    "implicit differentiation": _follow_slopes,
+    "a trust region": _trust_region,
+    "rescaling": _rescale,
+}

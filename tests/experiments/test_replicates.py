@@ -34,7 +34,8 @@ def perplexities(strength):
 
 
 def interval(output):
-    return [float(x) / 100 for x in re.search(r"interval is (\S+)% to (\S+)%", output).groups()]
+    """Gives the interval of the second best setting, which the findings list first."""
+    return [float(x) / 100 for x in re.search(r"(\S+)% to (\S+)%", output).groups()]
 
 
 def test_seeds_are_averaged_and_never_ranked(loglin):
@@ -52,12 +53,12 @@ def test_seeds_are_averaged_and_never_ranked(loglin):
         assert float(row["valid_perplexity_sd"]) == pytest.approx(each.std(ddof=1)) != 0
     first, second = perplexities("1.0"), perplexities("30.0")
     assert f"Best: reg.l2=1, with validation perplexity {first.mean():.2f} ±" in output
-    assert f"{1 - first.mean() / second.mean():.2%} below" in output and "5 pairs" in output
-    assert "seed" not in output and "converge" not in output and "edge" not in output
+    assert f"{second.mean() / first.mean() - 1:+.2%}" in output
+    assert "seed" not in output and "converge" not in output
     assert [row["rank"] for row in table("results")] == ["1"] * 5 + ["2"] * 5
     # The luck of the text can only widen the interval that the seeds alone give.
     low, high = scipy.stats.ttest_rel(second, first).confidence_interval()
-    assert interval(output)[0] < low / second.mean() < high / second.mean() < interval(output)[1]
+    assert interval(output)[0] < low / first.mean() < high / first.mean() < interval(output)[1]
     assert "replicate" in loglin("report", "--workdir=out", "--x=seed")[2]
 
 
@@ -68,8 +69,8 @@ def test_one_seed_is_not_taken_to_be_free_of_luck(loglin):
     output = loglin(*SWEEP, *batches, "--grid=seed=7", "--grid=reg.l2=1.01")[1]
     first, second = sorted(map(perplexities, ["1.0", "1.01"]), key=np.mean)
     low, high = scipy.stats.ttest_ind(second, first).confidence_interval()
-    assert interval(output)[0] < low / second.mean() < high / second.mean() < interval(output)[1]
-    assert "within noise" in output and "pairs" not in output
+    assert interval(output)[0] < low / first.mean() < high / first.mean() < interval(output)[1]
+    assert "within noise" in output
 
 
 def test_tokenisers_share_an_axis_in_bits_per_character(loglin):
@@ -104,12 +105,12 @@ def test_folds_give_the_corrected_t_interval_and_the_rule_of_one_standard_error(
     # Nadeau and Bengio: the variance of the mean is (1 / folds + held out / trained on) × s².
     error = np.sqrt((1 / 3 + 1 / 2) * np.var(second - first, ddof=1))
     expected = np.array(scipy.stats.t.interval(0.95, 2, np.mean(second - first), error))
-    expected /= second.mean()
+    expected /= first.mean()
     assert interval(output) == pytest.approx(expected, abs=1e-4)
     near = [x for x in ranked if perplexities(x).mean() <= first.mean() + scipy.stats.sem(first)]
     strongest = max(map(float, near))
     assert float(ranked[0]) < strongest < 100
-    assert f"of the best is reg.l2={strongest:g}, with" in output
+    assert f"error of it: reg.l2={strongest:g}, with" in output
 
     # A mean over other folds must not be ranked against these.
     Path(f"out/data.fold=0_reg.l2={float(ranked[1]):g}/result.json").unlink()
@@ -157,11 +158,11 @@ def test_the_first_words_keep_the_vocabulary_and_validation_text_of_the_whole(te
 def test_each_cell_is_at_its_own_best_and_is_warned_of_alone(loglin):
     grids = "--grid=reg.l2=0.01,0.03,0.1", "--grid=features.order=1,3", "--config.reg.l1=0"
     _, output, _ = loglin(*SWEEP, *grids)
-    assert "best reg.l2 for features.order=3 is at the edge" in output
-    assert "best features.order" not in output and "Each at its own best" in output
+    assert re.search("best reg.l2 .*for features.order=3.* is at the edge", output)
+    assert "best features.order" not in output
     _, output, _ = loglin("sweep", "--workdir=out", "--grid=reg.l2=1,1000", "--json")
     rows = json.loads(output)
-    assert "for features.order=3 is at the edge" not in loglin("report", "--workdir=out")[1]
+    assert "for features.order=3" not in loglin("report", "--workdir=out")[1]
 
     loglin("report", "--workdir=out", "--x=features.order", "--y=train_perplexity")
     assert len(rows) == 10 and len(table("best")) == 2

@@ -19,6 +19,7 @@ SHOWS = {
         [row["penalty"] for row in rows] == ["L1", "L1 + L2", "L2", "Kneser-Ney"]
         and rows[0]["order 3"] > rows[1]["order 3"]
     ),
+    "count_rule": lambda rows: rows[0]["statistic"] == "constant" and rows[0]["l2.highest"] != 0,
     "divergence": lambda rows: (
         rows[-1]["weight, no penalty"] > 3 > rows[-1]["weight, default penalty"]
     ),

@@ -109,6 +109,17 @@ class ColumnIndex:
             return table.output_codes(table.outputs.labels), table.outputs.labels
         return np.tile(np.arange(len(self.outputs)), len(table)), self.outputs
 
+    def outputs_of(self, span: Span) -> np.ndarray:
+        """Returns the output that each of a span's weights is for, or −1 if it is for any."""
+        term, (labels, keys, _) = self.settings.terms[span.template], self.terms[span.template]
+        if self._has_rows(term):
+            return np.arange(span.size) % len(self.outputs)
+        digits = np.unravel_index(keys, list(map(len, labels)))
+        for side, known, codes in zip(term.sides, labels, digits, strict=True):
+            if self.settings.is_output(side):
+                return np.array(list(map(self.outputs.index, known)), int)[codes]
+        return np.full(span.size, -1)
+
     def describe(self, span: Span, numbers: np.ndarray, words: object = None) -> np.ndarray:
         """Returns the names of these weights of one span, as in `alt=boat:income`."""
         term, (labels, keys, _) = self.settings.terms[span.template], self.terms[span.template]

@@ -101,6 +101,10 @@ class NgramIndex:
                 )
         return NgramList(words)
 
+    def words(self) -> np.ndarray:
+        """Returns the word that each n-gram predicts."""
+        return np.concatenate(self.ngrams) % self.sizes[0]
+
     def prefixes(self) -> np.ndarray:
         """Returns the number of each n-gram less its newest word, or ABSENT if that has none.
 

@@ -74,8 +74,8 @@ class CacheTable(Table):
         self.stored = {"boost": boost}
         return np.pad(weights, (0, len(self) - len(weights)))  # if each word has a weight
 
-    def predicting(self, word: int) -> np.ndarray:
-        return np.array([word]) if names_words(self.target_name) else super().predicting(word)
+    def words(self) -> np.ndarray:
+        return np.arange(len(self)) if names_words(self.target_name) else super().words()
 
     def emitter(self, tokens: Tokens, known: TokenContexts) -> Emitter:
         items = _kept(known, ("items", self.level), lambda: self._items(tokens))

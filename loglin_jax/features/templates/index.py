@@ -169,7 +169,7 @@ class TemplateIndex:
         }
         predicting, conditioning = [], [np.zeros(0, int)]
         for table, span in zip(self.tables, self.spans, strict=True):
-            predicting.append(table.predicting(word) + span.start)
+            predicting.append(np.flatnonzero(table.words() == word) + span.start)
             if (contexts := table.contexts_of(np.arange(span.size))) is not None:
                 asks = self.contexts.asking_for(table.chain, word)
                 conditioning.append(np.flatnonzero(asks[contexts]) + span.start)
@@ -183,6 +183,10 @@ class TemplateIndex:
             by_table.append(first + (np.zeros(len(table), int) if numbers is None else numbers))
             first += 1 if numbers is None else self.contexts.size(table.chain)
         return np.concatenate(by_table, dtype=np.int32)
+
+    def words(self) -> np.ndarray:
+        """Returns the word that each weight predicts, or ABSENT if its target is no one word."""
+        return np.concatenate([table.words() for table in self.tables])
 
     def suffixes(self) -> np.ndarray:
         """Returns each n-gram's longest listed suffix. Any other weight is given itself."""

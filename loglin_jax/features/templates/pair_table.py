@@ -101,11 +101,10 @@ class PairTable(Table):
         starts = self.stored["starts"]
         return np.searchsorted(starts, features.astype(starts.dtype), side="right") - 1
 
-    def predicting(self, word: int) -> np.ndarray:
-        if not names_words(self.target_name):
-            return super().predicting(word)
-        label = self.outputs.slot_of[word] if self.target_name == "word" else word
-        return np.flatnonzero(self.stored["targets"] == label)
+    def words(self) -> np.ndarray:
+        if self.target_name == "word":
+            return self.outputs.word_in[self.stored["targets"]]
+        return self.stored["targets"] if names_words(self.target_name) else super().words()
 
     def emitter(self, tokens: Tokens, known: TokenContexts) -> Emitter:
         find = self.contexts.finder(self.chain, tokens, known)

@@ -10,6 +10,7 @@ import numpy as np
 from loglin_jax.features.batching.unpadded_chunks import Outputs, UnpaddedChunk
 from loglin_jax.features.templates.attributes import Attribute
 from loglin_jax.features.templates.contexts import Chain, Contexts
+from loglin_jax.formats.markers import ABSENT
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.settings.templates import Template
 from loglin_jax.text.vocabulary import Tokens
@@ -100,9 +101,9 @@ class Table(abc.ABC):
         """Returns the number of each feature's context, or None if they are not numbered."""
         return None
 
-    def predicting(self, word: int) -> np.ndarray:
-        """Returns the features whose target is that very word."""
-        return np.zeros(0, int)
+    def words(self) -> np.ndarray:
+        """Returns the word that each feature predicts, or ABSENT if its target is no one word."""
+        return np.full(len(self), ABSENT, np.int32)
 
     @property
     def target_name(self) -> str:

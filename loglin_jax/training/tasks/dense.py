@@ -6,7 +6,7 @@ would have nothing left to learn from.
 
 import functools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -26,6 +26,7 @@ from loglin_jax.settings.config import DenseOptim
 from loglin_jax.text.vocabulary import Tokens, count_within
 from loglin_jax.training import memory
 from loglin_jax.training.tasks.general import GeneralTask, unigram_scores
+from loglin_jax.training.tasks.task import UNCHANGED
 
 # By default a batch has so many tokens, as far as the steps in an epoch and its cells allow.
 DEFAULT_SIZES, FEWEST_STEPS, MOST_CELLS = (32, 2048), 100, 1 << 22
@@ -56,7 +57,7 @@ class DenseTask(GeneralTask):
     def optim(self) -> DenseOptim:
         return self.config.dense.optim
 
-    def regulariser(self, l1: Any = None, l2: Any = None, **args: Any) -> Penalty:
+    def regulariser(self, changes: Mapping[str, Any] = UNCHANGED) -> Penalty:
         return Penalty()
 
     def steps_in_epoch(self) -> int:

@@ -78,7 +78,9 @@ class GeneralTask(Task):
         self._processes, self._texts = processes, {"train": train}
         self._packers, self._squares = dict[tuple[str, int], Packer](), dict[Any, jax.Array]()
         counts = functools.partial(train.feature_sums, power=0)
-        features = WeightInfo(index.spans, index.context_numbers, counts, index.suffixes)
+        features = WeightInfo(
+            index.spans, index.context_numbers, counts, index.suffixes, index.words
+        )
         super().__init__(config, corpus, features, start)
         # A trained dense term that is held fixed, and its g(h) for the tokens of each split.
         self.dense, self._encoded = old.dense if old else None, dict[str, np.ndarray]()

@@ -121,10 +121,26 @@ def _bound_penalty(settings: Reg) -> tuple[Bound, Bound | None]:
     if not found.prox:
         return cost, None
     # The prox gets the cost's defaults too, so that the two cannot differ in a strength.
-    parameters = list(inspect.signature(found.function).parameters.values())[2:]
-    defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
-    args = defaults | dict(cost.arguments)
+    args = _defaults(found.function) | dict(cost.arguments)
     return cost, registry.bind(f"prox of the penalty {name}", found.prox, 3, "reg", args)
+
+
+def has_corners(settings: Reg) -> bool:
+    """Returns whether the named penalty has a proximal step, which says that it is not smooth."""
+    return bool(settings.name and _bound_penalty(settings)[1])
+
+
+def penalty_arguments(settings: Reg) -> dict[str, Any]:
+    """Returns the named penalty's arguments, with the defaults of those that the config lacks."""
+    if not settings.name:
+        return {}
+    cost = _bound_penalty(settings)[0]
+    return _defaults(cost.function) | dict(cost.arguments)
+
+
+def _defaults(cost: Callable[..., Any]) -> dict[str, Any]:
+    parameters = list(inspect.signature(cost).parameters.values())[2:]
+    return {p.name: p.default for p in parameters if p.default is not p.empty}
 
 
 def rates(settings: Optim | DenseOptim, steps: int) -> optax.Schedule:

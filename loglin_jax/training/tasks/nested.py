@@ -64,7 +64,7 @@ class NestedTask(Task):
         tree = jax.device_put(tree)
         self._trees, self._texts = {"train": tree}, dict[str, nested.TreeText]()
         suffixes = functools.partial(_suffixes, tree, gaps)
-        described = lambda: tree.history, lambda: tree.ngram_count, suffixes
+        described = lambda: tree.history, lambda: tree.ngram_count, suffixes, index.words
         super().__init__(config, corpus, WeightInfo(index.spans, *described, gaps), start)
 
     def tree(self, split: str) -> nested.Tree:

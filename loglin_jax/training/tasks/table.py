@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -25,7 +25,7 @@ from loglin_jax.settings.config import Config
 from loglin_jax.training import memory
 from loglin_jax.training.case_data import CaseData
 from loglin_jax.training.tasks.batch import Batch, Offsets
-from loglin_jax.training.tasks.task import Task, TrainingFigures
+from loglin_jax.training.tasks.task import UNCHANGED, Task, TrainingFigures
 from loglin_jax.training.tasks.weight_info import WeightInfo
 
 
@@ -44,6 +44,7 @@ class TableTask(Task):
             lambda: np.repeat(np.arange(len(self._sizes)), self._sizes),
             lambda: (design := self.examples("train")).sums(design.counts, np.ones_like),
             lambda: np.arange(size),
+            lambda: np.concatenate(list(map(index.outputs_of, index.spans))),
         ]
         super().__init__(config, corpus, WeightInfo(index.spans, *described), np.zeros(size))
 
@@ -76,8 +77,8 @@ class TableTask(Task):
     def num_tokens(self, split: str = "train") -> float:
         return float(self.examples(split).totals.sum())
 
-    def regulariser(self, l1: Any = None, l2: Any = None, **args: Any) -> Penalty:
-        penalty = super().regulariser(l1, l2, **args)
+    def regulariser(self, changes: Mapping[str, Any] = UNCHANGED) -> Penalty:
+        penalty = super().regulariser(changes)
         return penalty if self.config.table.standardize else penalty.rescaled(self._scales)
 
     def steps_in_epoch(self) -> int:

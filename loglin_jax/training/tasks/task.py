@@ -7,6 +7,7 @@ import functools
 import math
 import numbers
 import operator
+import types
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -26,14 +27,17 @@ from loglin_jax.optim.quasi_newton import owlqn
 from loglin_jax.optim.records import Descend, Fit, OnStep
 from loglin_jax.runtime import devices
 from loglin_jax.runtime.errors import InputError, suggest
+from loglin_jax.settings.checking import flatten
 from loglin_jax.settings.config import Config, DenseOptim, Optim
 from loglin_jax.settings.templates import MAX_BAG
 from loglin_jax.text.named_corpora import SPLITS
 from loglin_jax.training import memory
 from loglin_jax.training.dataset import Dataset
-from loglin_jax.training.tasks import named_functions
+from loglin_jax.training.tasks import count_rule, named_functions
 from loglin_jax.training.tasks.batch import Batch, Offsets
 from loglin_jax.training.tasks.weight_info import WeightInfo
+
+UNCHANGED: Mapping[str, Any] = types.MappingProxyType({})
 
 
 class TrainingFigures(NamedTuple):
@@ -59,6 +63,8 @@ class Task(abc.ABC):
         self.corpus, self.features = corpus, features
         self.start: Params = {"sparse": start}  # the params that fitting moves
         self.fixed: Params = {}  # and those that it does not
+        # The copies of this task, for other configs, share the factors of the latest rule.
+        self._factors = functools.lru_cache(1)(lambda x: count_rule.factors(features, dict(x)))
         self._configure(config)
 
     def _configure(self, config: Config) -> None:
@@ -130,7 +136,8 @@ class Task(abc.ABC):
             raise InputError(f"Without reg.name, the penalty has only l1 and l2: no {min(args)}.")
         weights = self._weights(params)
         change = weights if self.center is None else weights - self.center
-        return self.regulariser(l1, l2, **args).cost(change)
+        given = {"reg.l1": l1, "reg.l2": l2} | {f"reg.args.{k}": x for k, x in args.items()}
+        return self.regulariser({k: x for k, x in given.items() if x is not None}).cost(change)
 
     def model(self, params: Params) -> Any:
         """Returns an ordinary model with these weights, which can be scored and saved."""
@@ -200,19 +207,35 @@ class Task(abc.ABC):
         """Returns a full-batch fit, around a solver that can `descend` under that penalty."""
         return descend(None, self.config.optim.max_steps, on_step)
 
-    def regulariser(self, l1: Any = None, l2: Any = None, **args: Any) -> Penalty:
-        """Returns the penalty on the change from the centre, as a function of its settings."""
-        reg, spans, term = self.config.reg, self.features.spans, self._term
-        if l2 is None and reg.l2 is None:
+    def regulariser(self, changes: Mapping[str, Any] = UNCHANGED) -> Penalty:
+        """Returns the penalty on the change from the centre.
+
+        `changes` replace the config's numbers, by their keys, and JAX can differentiate by those.
+        """
+        reg, term, xp = self.config.reg, self._term, jnp if changes else np
+        if changes.get("reg.l2", reg.l2) is None:
             raise InputError("A task needs a strength, which only train chooses. Set reg.l2.")
-        templates = [self.config.templates[span.template] for span in spans]
-        return Penalty(
-            (reg.l1 if l1 is None else l1) * np.array([template.l1 for template in templates]),
-            (reg.l2 if l2 is None else l2) * np.array([template.l2 for template in templates]),
+
+        def of_spans(kind: str) -> Any:
+            multipliers = {
+                name: changes.get(f"features.templates.{name}.{kind}", getattr(template, kind))
+                for name, template in self.config.templates.items()
+            }
+            each = xp.asarray([multipliers[span.template] for span in self.features.spans])
+            return changes.get(f"reg.{kind}", getattr(reg, kind)) * each
+
+        args = {k.removeprefix("reg.args."): x for k, x in changes.items() if "reg.args." in k}
+        penalty = Penalty(
+            of_spans("l1"),
+            of_spans("l2"),
             term and dataclasses.replace(term, cost=functools.partial(term.cost, **args)),
-            Stretches(span.size for span in spans),
+            Stretches(span.size for span in self.features.spans),
             {"positive": 1.0, "negative": -1.0, None: None}[reg.sign],
         )
+        stated = dict(flatten(reg.rule, "reg.rule."))
+        if any(key.startswith("reg.rule.") for key in changes):
+            return penalty.times(*count_rule.factors(self.features, stated | dict(changes), jnp))
+        return penalty.times(*self._factors(tuple(stated.items()))) if stated else penalty
 
     def examples(self, split: str) -> Any:
         """Returns the tokens or cases of a split."""

@@ -20,6 +20,7 @@ class WeightInfo:
     find_contexts: Callable[[], np.ndarray]
     find_counts: Callable[[], np.ndarray]
     find_suffixes: Callable[[], np.ndarray]
+    find_words: Callable[[], np.ndarray]
     # Places among the weights that are no features of the model, and stay at zero.
     gaps: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, int))
 
@@ -51,6 +52,11 @@ class WeightInfo:
     def suffix(self) -> np.ndarray:
         """Returns the number of each n-gram's longest listed suffix, or else its own number."""
         return _fixed(self.find_suffixes())
+
+    @functools.cached_property
+    def word(self) -> np.ndarray:
+        """Returns the number of the word that each weight predicts, or −1 if it has no one word."""
+        return _fixed(self.find_words())
 
     @functools.cached_property
     def exists(self) -> np.ndarray:

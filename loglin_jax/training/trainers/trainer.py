@@ -227,8 +227,8 @@ def identity_of(config: Config, corpus: Dataset) -> str:
     values = config.with_paths(os.path.basename).to_dict()
     for key in FORMAT_2:  # the checksums say which files they are, and how they were read
         del values["data"][key.removeprefix("data.")]
-    for section, name in (values, "table"), (values["reg"], "sign"):  # which format 2 lacked
-        if section[name] in (None, Config().table.to_dict()):
+    for section, name in (values, "table"), (values["reg"], "sign"), (values["reg"], "rule"):
+        if section[name] in (None, {}, Config().table.to_dict()):  # as format 2 lacked these keys
             del section[name]
     return json.dumps([values, corpus.checksums | registry.checksums(config)])
 
