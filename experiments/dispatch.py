@@ -28,6 +28,8 @@ def run(arguments: Sequence[str]) -> int:
         return status
     except (InputError, flags.Error) as error:
         return _fail(str(error), 2)
+    except RecursionError:
+        return _fail("A config, or another file, is nested too deeply. Flatten it.", 2)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

@@ -63,10 +63,11 @@ def test_the_rescoring_guide_lowers_the_errors(loglin):
             heard = [
                 f"{k} {x}" + " herron" * ((k < "u17") == (rank == 1)) for k, x in truth.items()
             ]
-            (found := folder / f"{rank}best_recog").mkdir(parents=True)
+            (found := folder / f"logdir/output.1/{rank}best_recog").mkdir(parents=True)
             samples.write(found / "text", heard)
             samples.write(found / "score", [f"{k} tensor({-rank})" for k in truth])
-        samples.write(folder / "ref.trn", [f"{line} ({k})" for k, line in truth.items()])
+        (folder / "score_wer").mkdir()
+        samples.write(folder / "score_wer/ref.trn", [f"{x}\t(spk-{k})" for k, x in truth.items()])
     page = (ROOT / "docs/rescoring.md").read_text("utf-8").replace("\\\n", "")
     for arguments in re.findall(r"(?m)^loglin (.*)", page):
         status, _, errors = loglin(*arguments.replace("=rich", "=ngram").split())  # it is quicker

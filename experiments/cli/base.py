@@ -80,9 +80,9 @@ def listed(values: list[str] | None) -> list[str] | None:
     return values and [cell.strip() for row in csv.reader(values) for cell in row if cell.strip()]
 
 
-def model_for_output(given: Given) -> "loglin_jax.Model":
+def model_of(given: Given) -> "loglin_jax.Model":
     """Returns the --model, unless an output would go over one of the files behind it."""
-    model = loglin_jax.load(given.model)
+    model = loglin_jax.load(given.model, given.encoding)
     check_outputs(given, model.inputs())
     return model
 

@@ -25,7 +25,7 @@ def compare(given: Given, changes: Changes) -> int:
     """Say which of two models is better on a text, how surely, and where the difference lies."""
     if len(given.model) != 2:
         raise InputError("compare takes two models. Give --model twice.")
-    first, second = map(loglin_jax.load, given.model)
+    first, second = (loglin_jax.load(path, given.encoding) for path in given.model)
     top = given.top or 10
     found = first.compare(
         second, given.text, top=top, allow_unknown=given.allow_unknown, **layout_options(given)

@@ -2,13 +2,12 @@
 
 import dataclasses
 
-import loglin_jax
 from loglin_jax.runtime.errors import InputError
 
 from .. import tables
 from ..reports import summaries
 from ..sweeps import evaluating
-from .base import LAYOUT, Changes, Given, command, layout_options, show
+from .base import LAYOUT, Changes, Given, command, layout_options, model_of, show
 from .sweeping import show_sweep
 
 
@@ -27,7 +26,7 @@ def evaluate(given: Given, changes: Changes) -> int:
         options |= {"data": given.data or (), "progress": True}
         show_sweep(given, evaluating.evaluate(given.workdir, given.text, given.name, **options))
         return 0
-    model = loglin_jax.load(given.model)
+    model = model_of(given)
     figures = model.evaluate(given.text, **options)
     table = tables.as_text([summaries.evaluation_row(", ".join(given.text), figures)])
     text = "\n".join([table, *summaries.how_to_read(figures)])

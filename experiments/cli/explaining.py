@@ -11,7 +11,7 @@ from loglin_jax.runtime.errors import InputError
 from .. import tables
 from ..reports.coefficients import coefficients_text
 from ..reports.explanation_page import write_page
-from .base import LAYOUT, Changes, Given, command, layout_of, layout_options, model_for_output, show
+from .base import LAYOUT, Changes, Given, command, layout_of, layout_options, model_of, show
 from .predicting import context_of
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def explain(given: Given, changes: Changes) -> int:
         return _explain_case(given)
     for_page = [given.text, given.html]
     if all(for_page) and not (given.word or given.context or given.instead_of):
-        model = model_for_output(given)
+        model = model_of(given)
         texts = dict(layout_of(given).sources(given.text))
         write_page(
             given.html, model, texts, not given.fragment, given.one_text, given.allow_unknown
@@ -46,14 +46,14 @@ def explain(given: Given, changes: Changes) -> int:
             "explain needs --word and its --context, or --text and --html; or, for a table, --text "
             "and --case."
         )
-    model = loglin_jax.load(given.model)
+    model = model_of(given)
     found = model.explain(context_of(given, model), given.word, instead_of=given.instead_of)
     show(given, found, _explanation_text(found, given.top))
     return 0
 
 
 def _explain_case(given: Given) -> int:
-    model: Any = loglin_jax.load(given.model)
+    model: Any = model_of(given)
     if model.config.kind != "table" or not given.text or given.html or given.context:
         raise InputError(
             "--case needs a model of a table, and that table as --text. It has no page."
@@ -113,10 +113,15 @@ def _feature_row(feature: "Feature", factored: bool) -> dict[str, str]:
     return {"template": feature.template} | softmax | named
 
 
-@command("inspect", "model", "word top functions json", "--model=runs/mine/model.npz --word=Oslo")
+@command(
+    "inspect",
+    "model",
+    "word top encoding functions json",
+    "--model=runs/mine/model.npz --word=Oslo",
+)
 def inspect(given: Given, changes: Changes) -> int:
     """Show what a model is made of, or all that it knows about one word."""
-    model = loglin_jax.load(given.model)
+    model = model_of(given)
     if model.config.kind == "table" and not given.word:
         rows = list(cast(Any, model).coefficient_rows(given.top)) if given.json else None
         show(given, rows, coefficients_text(model, given.top))

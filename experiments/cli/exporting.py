@@ -15,7 +15,7 @@ from loglin_jax.runtime.errors import InputError
 
 from .. import tables
 from ..runs import locating, runner
-from .base import LAYOUT, Changes, Given, as_json, command, layout_of, model_for_output
+from .base import LAYOUT, Changes, Given, as_json, command, layout_of, model_of
 
 if TYPE_CHECKING:
     from loglin_jax.text.vocabulary import Tokens
@@ -39,7 +39,7 @@ def export(given: Given, changes: Changes) -> int:
     for flag, needed in (needs | {"order": "approximate", "max_ngrams": "approximate"}).items():
         if given[flag].value and not given[needed].value:
             raise InputError(f"--{flag} does nothing without --{needed}. Give both.")
-    model = model_for_output(given)
+    model = model_of(given)
     if given.vectors:
         model.export_vectors(given.vectors)
     if given.arpa:

@@ -81,7 +81,9 @@ def define_flags(several_models: bool = False) -> flags.FlagValues:
         define(texts, "model", "A model file or an ARPA file. Give it once for each model.")
     else:
         define(text, "model", "A model file, such as the model.npz of a run, or an ARPA file.")
-    define(texts, "text", "A text file or a table, or - for standard input. Repeatable.")
+    define(
+        texts, "text", "A text, a table, a folder, a pattern, or - for standard input. Repeatable."
+    )
     define(text, "encoding", "The encoding of the files that are read.", "utf-8-sig")
     define(
         text, "format", "The files' layout, such as kaldi or table, if their endings do not say."
@@ -94,7 +96,7 @@ def define_flags(several_models: bool = False) -> flags.FlagValues:
     switch("words", "Print a row for each word.")
     count("batch", "Answer after this many lines at most. Give 1 to converse through a pipe.")
 
-    define(text, "context", "The words before, from the start of the sentence.", "")
+    define(text, "context", "The words before, from the sentence's start. score: their column.", "")
     count("top", "How many of the likeliest words, or of the strongest weights.")
     define(texts, "candidates", "Words to compare, as in a,b,c.")
     define(text, "after", "The rest of the sentence, after the blank.")
@@ -109,7 +111,11 @@ def define_flags(several_models: bool = False) -> flags.FlagValues:
     count("max_words", "The most words to add to a sentence.", 100)
     count("seed", "The same seed gives the same sentences.", 0, least=0)
 
-    define(text, "nbest", "A file of utterances, texts and other scores; or ESPnet's folder.")
+    define(
+        text,
+        "nbest",
+        "A file of utterances, texts and other scores; or ESPnet's or Kaldi's folder.",
+    )
     define(text, "references", "Each utterance's true text, for the word error rate.")
     define(text, "references_format", "Their layout, such as trn, if their ending does not say.")
     define(text, "dev_nbest", "Hypotheses on which to fit the weights that you do not give.")
@@ -125,6 +131,7 @@ def define_flags(several_models: bool = False) -> flags.FlagValues:
     switch(
         "only_present", "Leave out references with no hypothesis, whose words are else deletions."
     )
+    switch("cased", "Count a word in the wrong case as an error.")
     switch("best", "Give only each utterance's best hypothesis.")
     define(text, "output", "The file to write. Rows are CSV if its name says so, and else TSV.")
 

@@ -32,7 +32,7 @@ def mix(given: Given, changes: Changes) -> int:
     # They are read once, since standard input cannot be read again.
     sources = [(name, list(lines)) for name, lines in layout_of(given).sources(given.text or ())]
     weights = given.weights and _numbers(given.weights)
-    model = mixing.mix_on(given.model, sources, weights, given.allow_unknown)
+    model = mixing.mix_on(given.model, sources, weights, given.allow_unknown, given.encoding)
     report: dict[str, Any] = {"weights": [part.weight for part in model.parts]}
     rows = [
         {"model": name, "words": f"{len(part.vocabulary):,}", "weight": f"{weight:.4f}"}

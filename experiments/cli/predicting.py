@@ -1,7 +1,6 @@
 """Defines the commands `predict` and `generate`."""
 
 import dataclasses
-import itertools
 import re
 from typing import TYPE_CHECKING
 
@@ -9,7 +8,7 @@ import loglin_jax
 from loglin_jax.runtime.errors import warn
 
 from .. import tables
-from .base import Changes, Given, as_json, command, listed, show
+from .base import Changes, Given, as_json, command, listed, model_of, show
 
 if TYPE_CHECKING:
     from loglin_jax.inference.prediction import Prediction
@@ -32,12 +31,12 @@ COLUMNS = {
 @command(
     "predict",
     "model",
-    "context top candidates after fragment functions json",
+    "context top candidates after fragment encoding functions json",
     '--model=runs/mine/model.npz --context="we flew to" --candidates=Oslo,work',
 )
 def predict(given: Given, changes: Changes) -> int:
     """List the likeliest next words, or compare candidates for a blank."""
-    model = loglin_jax.load(given.model)
+    model = model_of(given)
     candidates = listed(given.candidates)
     if candidates:  # a Chinese keyboard types other commas
         candidates = [x for c in candidates for x in re.findall("[^，、]+", c) or [c]]
@@ -73,16 +72,15 @@ def _row(prediction: "Prediction", shown: list[str]) -> dict[str, str]:
 @command(
     "generate",
     "model",
-    "prompt count temperature top max_words seed functions json",
+    "prompt count temperature top max_words seed encoding functions json",
     '--model=runs/mine/model.npz --prompt="we flew" --temperature=0.8 --top=50',
 )
 def generate(given: Given, changes: Changes) -> int:
     """Sample sentences."""
     from loglin_jax.inference import generation
 
-    options = given.temperature, given.top, given.max_words, given.seed
-    endless = generation.sentences(loglin_jax.load(given.model).lm, given.prompt, *options)
-    sentences = itertools.islice(endless, given.count)
+    options = given.count, given.temperature, given.top, given.max_words, given.seed
+    sentences = generation.sentences(model_of(given).lm, given.prompt, *options)
     for line in [as_json(list(sentences))] if given.json else sentences:
         print(line, flush=True)
     return 0

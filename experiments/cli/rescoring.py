@@ -4,11 +4,11 @@ import shlex
 import sys
 from typing import TYPE_CHECKING, Any
 
-import loglin_jax
+from loglin_jax.formats.nbest import is_numbered, read_references
 from loglin_jax.runtime.errors import InputError
 
 from .. import tables
-from .base import Changes, Given, as_json, command, listed, model_for_output, show
+from .base import Changes, Given, as_json, command, listed, model_of, show
 
 if TYPE_CHECKING:
     from loglin_jax.inference.word_errors import ErrorRates
@@ -20,7 +20,8 @@ WEIGHTS = "lm_weight", "word_penalty", "unknown_penalty"
     "rescore",
     "model nbest",
     f"{' '.join(WEIGHTS)} score_weights references dev_nbest dev_references best output "
-    "one_text encoding format column references_format only_present allow_unknown functions json",
+    "one_text encoding format column references_format only_present cased allow_unknown functions "
+    "json",
     "--model=runs/mine/model.npz --nbest=test.tsv --dev_nbest=dev.tsv --dev_references=dev.trn",
 )
 def rescore(given: Given, changes: Changes) -> int:
@@ -30,15 +31,19 @@ def rescore(given: Given, changes: Changes) -> int:
     held = {name: given[name].value for name in WEIGHTS if given[name].value is not None}
     options: Any = {
         name: given[name].value
-        for name in ("one_text", "encoding", "format", "column", "allow_unknown")
+        for name in ("one_text", "encoding", "format", "column", "allow_unknown", "cased")
     }
     options["score_weights"] = _score_weights(listed(given.score_weights) or [])
+    model = model_of(given)
+    nbest, rates = model.score_nbest(given.nbest, **options), {}
+    plain = is_numbered(hypothesis.utterance for hypothesis in nbest.hypotheses)
     truth, dev_truth = (
-        path and loglin_jax.read_references(path, given.encoding, format=given.references_format)
+        path
+        and read_references(
+            path, given.encoding, format=given.references_format, may_be_plain=plain
+        )
         for path in (given.references, given.dev_references)
     )
-    model = model_for_output(given)
-    nbest, rates = model.score_nbest(given.nbest, **options), {}
     if dev_truth:
         dev = model.score_nbest(given.dev_nbest, **options)
         if dev.hypotheses[0].scores.keys() != nbest.hypotheses[0].scores.keys():

@@ -1,5 +1,6 @@
 """Defines the command `score`."""
 
+import dataclasses
 import json
 import sys
 import tempfile
@@ -7,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from loglin_jax.formats.layouts import NO_GROUP
-from loglin_jax.formats.reading import as_paths
+from loglin_jax.formats.reading import as_files
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.runtime.files import check_text_path
 
@@ -20,7 +21,7 @@ from .base import (
     command,
     layout_of,
     layout_options,
-    model_for_output,
+    model_of,
 )
 
 Row = dict[str, Any]
@@ -36,7 +37,7 @@ FORMS = {
 @command(
     "score",
     "model text",
-    f"words fragment one_text batch output {LAYOUT} functions json",
+    f"words context fragment one_text batch output {LAYOUT} functions json",
     "--model=runs/mine/model.npz --text=other.txt --words",
 )
 def score(given: Given, changes: Changes) -> int:
@@ -47,13 +48,18 @@ def score(given: Given, changes: Changes) -> int:
         check_text_path(given.output)
     if given.output and given.json:
         raise InputError("--output writes a table. For JSON, drop it and redirect the output.")
-    if (model := model_for_output(given)).config.kind == "table":
+    if (model := model_of(given)).config.kind == "table":
         return _score_cases(given, model)
     lm, layout = model.lm, layout_of(given)
     options = {"marked": not given.fragment, "one_text": given.one_text, "batch": given.batch}
     is_grouped = layout.group not in (None, "", NO_GROUP)
     unit: Any = "word" if is_grouped else "sentence" if given.json or not given.words else "token"
-    files = (scored_rows(lm, path, layout, unit, **options) for path in as_paths(given.text))
+    paths = as_files(given.text)
+    if given.context and (is_grouped or given.one_text):
+        raise InputError("--context gives each row all its history. Drop --group and --one_text.")
+    if given.context and layout.column and layout.name_for(paths[0]) == "table":
+        layout = dataclasses.replace(layout, group=NO_GROUP)  # a target may well be one word
+    files = (scored_rows(lm, x, layout, unit, context=given.context, **options) for x in paths)
     if given.output:
         _write_sheet(given.output, (row for file in files for block in file for row in block))
         return 0
@@ -66,7 +72,7 @@ def score(given: Given, changes: Changes) -> int:
 
 def _score_cases(given: Given, model: Any) -> int:
     """Gives a table's rows, each with its probability."""
-    for flag in "words", "fragment", "one_text", "batch":
+    for flag in "words", "context", "fragment", "one_text", "batch":
         if given[flag].value:
             raise InputError(f"--{flag} is for text, and this is a model of a table. Drop it.")
     cases = model.cases(given.text, seen=False, **layout_options(given))

@@ -10,6 +10,7 @@ from loglin_jax.inference.unknown_words import IMPOSSIBLE
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.runtime.files import text_writer
 from loglin_jax.text import mismatches
+from loglin_jax.text.words import refuse_empty
 
 from .pages import render
 
@@ -77,5 +78,5 @@ def _read(model: "Model", texts: Mapping[str, Iterable[str]]) -> list[list[list[
                     "Give a part of it, or use `loglin score --words`."
                 )
         if not files[-1]:
-            raise InputError(f"{name} is empty. Give text with one sentence on each line.")
-    return files
+            refuse_empty(name, is_all=len(files) == len(texts) and not size)
+    return list(filter(None, files))

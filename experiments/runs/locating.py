@@ -9,6 +9,7 @@ from pathlib import Path
 
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.runtime.files import PathLike
+from loglin_jax.runtime.folders import is_pattern, matches
 from loglin_jax.settings.config import Config
 from loglin_jax.training.result import Result
 
@@ -33,7 +34,7 @@ def moved(config: Config, moves: Moves) -> Config:
 
 def refuse_missing(config: Config, folder: Path) -> Config:
     for path in config.files():
-        if path != "-" and not os.path.exists(path):
+        if path != "-" and not matches(path):
             raise InputError(
                 f"{path} is no longer there, and no file near {folder} has the same name and "
                 "content. Say where it is now with --data=FOLDER or --data=FILE."
@@ -74,7 +75,7 @@ def find_moves(
 
 
 def _is_alike(other: Config, config: Config, can_check: bool) -> bool:
-    if not can_check and all(map(os.path.exists, config.files())):
+    if not can_check and all(map(matches, config.files())):
         return False
     hidden = run_files.without_paths if can_check else run_files.without_folders
     return hidden(other).paths() == hidden(config).paths()
@@ -92,8 +93,10 @@ def _files_with_same_name(path: str, folder: Path, places: Sequence[PathLike]) -
     options = [file for file in given if file.name == components[-1]]
     options += [root / ending for ending in endings for root in given]
     options.append(Path(path))
+    if is_pattern(components[-1]):  # which on its own would match files in any folder
+        endings.pop()
     options += [root / ending for ending in endings for root in (near, *near.parents)]
-    return (os.path.abspath(option) for option in options if os.path.isfile(option))
+    return (os.path.abspath(option) for option in options if matches(str(option)))
 
 
 def _has_checksums(config: Config, checksums: dict[str, str]) -> bool:

@@ -8,10 +8,11 @@ from pathlib import Path
 
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.runtime.files import partial_files, write_json
+from loglin_jax.runtime.folders import MANIFEST
 
 from . import run_files
 
-MANIFEST, LOCK = ".loglin.json", ".loglin.lock"
+LOCK = ".loglin.lock"
 # In a folder with no manifest, such as one of format 2: a file, what shows it to be ours, and the
 # files that it then vouches for.
 _WITNESSES = [

@@ -25,12 +25,15 @@ class LostError(InputError):
     """A finished run's file is damaged, but training can make it again."""
 
 
+_DAMAGE = OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError, csv.Error
+
+
 @contextlib.contextmanager
 def reading(path: Path, remedy: str, kind: type[InputError] = InputError) -> Iterator[None]:
     """Reports any error in its block as damage to this file, and gives the remedy."""
     try:
         yield
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, csv.Error) as error:
+    except _DAMAGE as error:
         if isinstance(error, InputError) and str(path.parent) in str(error):
             raise
         cause = f" ({str(error).rstrip('.')})" if isinstance(error, InputError) else ""

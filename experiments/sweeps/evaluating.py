@@ -36,7 +36,7 @@ def evaluate(
     ownership.refuse_foreign_report(folder.path)
     trainer = kinds.trainer_class(folder.entries[0].config.kind)
     further = trainer.further_data(text, layout)
-    name = name or Path(as_paths(text)[0]).name.partition(".")[0]
+    name = name or Path(re.split(r"[*?[]", as_paths(text)[0])[0]).absolute().name.partition(".")[0]
     taken = rf"train|valid|test|{trainer.baseline}\w*"
     if not re.fullmatch(r"\w+", name) or re.fullmatch(taken, name):
         raise InputError(f"The column cannot be named {name}. Give --name a word of your own.")

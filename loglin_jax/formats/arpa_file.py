@@ -12,8 +12,9 @@ from xopen import xopen
 
 from loglin_jax.formats.fields import Fields, WordTable
 from loglin_jax.formats.markers import ABSENT
+from loglin_jax.formats.reading import check_encoding
 from loglin_jax.runtime import machine, threads
-from loglin_jax.runtime.errors import InputError
+from loglin_jax.runtime.errors import InputError, warn
 from loglin_jax.runtime.files import PathLike
 from loglin_jax.settings.config import MAX_VOCABULARY
 from loglin_jax.settings.templates import MAX_ORDER, MAX_WEIGHTS
@@ -49,35 +50,39 @@ def read_counts(path: PathLike) -> list[int]:
         return _header(file, path)[0]
 
 
-def read_arpa(path: PathLike) -> tuple[list[str], list[Section]]:
+def read_arpa(path: PathLike, encoding: str) -> tuple[list[str], list[Section]]:
     """Returns the unigrams' words as they are written, and every order's n-grams."""
+    check_encoding(encoding, "--encoding")
     with contextlib.ExitStack() as stack:
         with _reading(path):
             file = stack.enter_context(xopen(path, "rb", threads=0))
             counts, line = _header(file, path)
         needed = sum(counts) * (MEMORY_FOR_NGRAM + MEMORY_FOR_ORDER * len(counts))
         machine.check_memory(needed, f"Reading {path}", "Prune it with the toolkit that made it")
-        return _sections(_pieces(file, path, line), counts, path)
+        return _sections(_pieces(file, path, line), counts, path, encoding)
 
 
 def _sections(
-    pieces: Iterator[Piece], counts: list[int], path: PathLike
+    pieces: Iterator[Piece], counts: list[int], path: PathLike, encoding: str
 ) -> tuple[list[str], list[Section]]:
     def of_order(n: int) -> Iterator[Piece]:
         """Yields the pieces of one section, and checks the heading that ends it."""
+        nonlocal pieces
         for piece in pieces:
             yield piece
             if piece.heading:
                 break
         expected = "\\end\\" if n == len(counts) else f"\\{n + 1}-grams:"
-        if piece.heading.strip() != expected.encode():
+        if piece.heading.strip() == b"\\end\\" and not any(counts[n:]):
+            pieces = itertools.repeat(piece._replace(body=b""))  # empty orders need no heading
+        elif piece.heading.strip() != expected.encode():
             _refuse(path, piece.last_line, f"{expected} should stand here")
 
     unigrams = list(of_order(1))
     whole = unigrams[0]._replace(body=b"".join(piece.body for piece in unigrams))
     fields, firsts, _, lines = _cut(whole, 1, path)
     written = fields.take(firsts + 1)
-    if not (words := _decoded(list(map(written.at, range(len(lines)))), lines, path)):
+    if not (words := _decoded(list(map(written.at, range(len(lines)))), lines, path, encoding)):
         _refuse(path, whole.line, "there are no unigrams")
     table = WordTable(written.hashes())
     sections = []
@@ -85,9 +90,14 @@ def _sections(
         read = functools.partial(_entries, n=n, table=table, path=path)
         entries = threads.imap(read, [whole] if n == 1 else of_order(n))
         sections.append(Section(*map(np.concatenate, zip(*entries, strict=True))))
-        if (size := len(sections[-1].lines)) != count:
+        size = len(sections[-1].lines)
+        if 2 * size < count:  # pruning and merging tools miscount, but not by so much
             last = sections[-1].lines[-1] if size else whole.line
             _refuse(path, last, f"the {n}-grams end after {size:,}, and the header has {count:,}")
+        if size != count:
+            warn(
+                f"{path} has {size:,} {n}-grams, which are read, though its header says {count:,}."
+            )
     return words, sections
 
 
@@ -104,15 +114,16 @@ def _reading(path: PathLike) -> Iterator[None]:
 def _header(file: BinaryIO, path: PathLike) -> tuple[list[int], int]:
     """Returns the counts of n-grams, and the number of the line that heads the unigrams."""
     lines = enumerate(iter(lambda: file.readline(MOST_BYTES_BEFORE_DATA), b""), 1)
-    number = 0
+    number = passed = 0
     line = b""
     for number, line in lines:  # noqa: B007
+        passed += len(line)
         line = line.removeprefix(b"\xef\xbb\xbf").strip()
         if line.startswith((b"mmap lm ", b"Trie Language Model", b"SRILM_BINARY", b"blmt")):
             raise InputError(f"{path} is another toolkit's binary model. Give its ARPA file.")
         if line in (b"iARPA", b"qARPA"):
             raise InputError(f"{path} is in IRSTLM's own format. Convert it: compile-lm --text=yes")
-        if line == b"\\data\\" or file.tell() > MOST_BYTES_BEFORE_DATA:
+        if line == b"\\data\\" or passed > MOST_BYTES_BEFORE_DATA:
             break
     if line != b"\\data\\":
         raise InputError(
@@ -181,17 +192,18 @@ def _entries(piece: Piece, n: int, table: WordTable, path: PathLike) -> Section:
     return Section(ids.reshape(-1, n), np.minimum(log10_probs, 0), backoffs, lines)
 
 
-def _decoded(unigrams: list[bytes], lines: np.ndarray, path: PathLike) -> list[str]:
-    words = dict[str, None]()
+def _decoded(unigrams: list[bytes], lines: np.ndarray, path: PathLike, encoding: str) -> list[str]:
+    """Returns the words. A file of UTF-8 is read as that, since the encoding may be a text's."""
+    with contextlib.suppress(UnicodeError):
+        return [word.decode() for word in unigrams]
+    words = []
     for written, line in zip(unigrams, lines, strict=True):
         try:
-            word = written.decode()
+            words.append(written.decode(encoding))
         except UnicodeError:
-            raise InputError(f"{path}, line {line} is not UTF-8. Convert it with iconv.") from None
-        if word in words:
-            _refuse(path, line, f"{word} is listed twice")
-        words[word] = None
-    return list(words)
+            remedy = "Set --encoding to its encoding, such as gbk, big5 or latin-1"
+            raise InputError(f"{path}, line {line} is not {encoding} text. {remedy}.") from None
+    return words
 
 
 def _shown(field: bytes) -> str:

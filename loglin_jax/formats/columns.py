@@ -15,7 +15,7 @@ import numpy as np
 
 from loglin_jax.formats import tables
 from loglin_jax.formats.layouts import Layout
-from loglin_jax.formats.reading import as_paths, clean
+from loglin_jax.formats.reading import as_files, clean
 from loglin_jax.runtime.errors import InputError, suggest
 
 LARGEST = 1e15
@@ -43,7 +43,7 @@ class Columns:
         paths = source if isinstance(source, list | tuple) else [source]
         if not (paths and all(isinstance(path, str | os.PathLike) for path in paths)):
             raise InputError(f"{source!r:.40} is no table. Give a pandas frame, or a file's path.")
-        first, *others = each = [cls._of_file(path, layout, wanted) for path in as_paths(source)]
+        first, *others = each = [cls._of_file(path, layout, wanted) for path in as_files(source)]
         if not others:
             return first
         shared = [name for name in first.cells if all(name in other.cells for other in others)]
@@ -66,7 +66,7 @@ class Columns:
     @classmethod
     def _of_file(cls, path: str, layout: Layout, wanted: Sequence[str]) -> Self:
         patterns = [f"({tables.named(name)})" for name in wanted] or [".+"]
-        table = tables.read(layout.lines(path), path, patterns)
+        table = tables.read(layout.lines(path, columns=patterns), path, patterns)
         first = next(table.rows, None)
         if not (table.header and first):
             header = max(table.sample, key=len, default=[])

@@ -5,19 +5,28 @@ import itertools
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from loglin_jax.formats import looks, text_tables
-from loglin_jax.formats.markers import SPACE
-from loglin_jax.formats.reading import ASCII_SPACES, as_paths, clean, ending_of, read_lines
-from loglin_jax.formats.text_tables import NO_GROUP as NO_GROUP, TEXT_HEADINGS, Record, sentence_of
+from loglin_jax.formats import chat, looks, spreadsheets, text_tables, treebanks, trn
+from loglin_jax.formats.reading import (
+    ASCII_SPACES,
+    as_files,
+    blocks,
+    clean,
+    ending_of,
+    numbered_lines,
+    read_lines,
+)
+from loglin_jax.formats.text_tables import NO_GROUP as NO_GROUP, TEXT_HEADINGS, Record
 from loglin_jax.runtime.errors import InputError, suggest
+from loglin_jax.runtime.files import SPREADSHEETS
 from loglin_jax.settings.config import Data
 
-CONLLU_FIELDS = "id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"
-ENDINGS = {"jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl", "conllu": "conllu"}
-ENDINGS |= {"csv": "table", "tsv": "table", "trn": "trn"}
+OLD_ENDINGS = {"jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl", "conllu": "conllu"}
+OLD_ENDINGS |= {"csv": "table", "tsv": "table", "trn": "trn"}
+ENDINGS = OLD_ENDINGS | {"conll": "conll", "cha": "chat"} | dict.fromkeys(SPREADSHEETS, "table")
+WITH_COLUMNS = "jsonl", "conll", "conllu", "table"
 
 Lines = Iterable[str]
 
@@ -32,30 +41,55 @@ class Layout:
     encoding: str = "utf-8-sig"
     prefix: str = "--"  # of these settings' names, in messages
     old_rules: bool = False  # whether to read as formats 1 and 2 did, which refused less
+    split: str = ""  # valid or test, if it is for such a text of a config
 
     @classmethod
-    def of(cls, data: Data) -> "Layout":
-        settings = data.format, data.column, data.group, data.encoding
-        return cls(*settings, prefix="data.", old_rules=data.has_old_rules())
+    def of(cls, data: Data, split: str = "train") -> "Layout":
+        """Returns the layout of a config's text. One of its own may have no column or group."""
+        format, column, group = data.format, data.column, data.group
+        held_out = {"valid": data.valid_format, "test": data.test_format}
+        if named := held_out.get(split):
+            format = named
+            column, group = (
+                column if named in WITH_COLUMNS else None,
+                group if named == "table" else None,
+            )
+        split = split if split in held_out else ""
+        return cls(format, column, group, data.encoding, "data.", data.has_old_rules(), split)
+
+    @property
+    def option(self) -> str:
+        """Returns the setting by which the user names this layout."""
+        return f"{self.prefix}{self.split}_format" if self.split else f"{self.prefix}format"
 
     def name_for(self, path: str) -> str:
         """Returns the name of this file's layout, and refuses settings that do not suit it."""
-        name = self.format or ENDINGS.get(ending_of(path), "text")
+        endings = OLD_ENDINGS if self.old_rules else ENDINGS
+        name = self.format or endings.get(ending_of(path), "text")
         if name not in READERS:
-            raise InputError(f"{self.prefix}format cannot be {name}. {suggest(name, READERS)}")
-        lacks_columns = self.column and name not in ("jsonl", "conllu", "table")
+            raise InputError(f"{self.option} cannot be {name}. {suggest(name, READERS)}")
+        lacks_columns = self.column and name not in WITH_COLUMNS
         if lacks_columns or (self.group and name != "table"):
             setting = "column" if lacks_columns else "group"
+            remedy = " to its layout" if self.split else "=table"
             raise InputError(
                 f"{path} is read as {name}, which has no {setting}s. "
-                f"Set {self.prefix}format=table, or drop {self.prefix}{setting}."
+                f"Set {self.option}{remedy}, or drop {self.prefix}{setting}."
             )
         return name
 
-    def lines(self, path: str, as_written: bool = False) -> Iterator[str]:
-        """Yields a file's lines, which are cleaned unless they are wanted as written."""
-        option = self.prefix.removesuffix("references_") + "encoding"
-        lines = read_lines(path, self.encoding, option)
+    def lines(
+        self, path: str, as_written: bool = False, columns: Sequence[str] | None = None
+    ) -> Iterator[str]:
+        """Yields a file's lines, which are cleaned unless they are wanted as written.
+
+        Of a workbook's sheets, it takes the one with these `columns`.
+        """
+        if ending_of(path) in SPREADSHEETS:
+            lines = spreadsheets.read_lines(path, columns)
+        else:
+            option = self.prefix.removesuffix("references_") + "encoding"
+            lines = read_lines(path, self.encoding, option)
         return lines if as_written else map(clean, lines)
 
     def records(self, path: str, as_written: bool = False) -> Iterator[Record]:
@@ -73,7 +107,8 @@ class Layout:
             last_line = record.line
 
     def sources(self, paths: Any) -> list[tuple[str, Iterator[str]]]:
-        return [(path, self.sentences(path)) for path in as_paths(paths)]
+        """Returns each file's path and sentences. A path may be a folder or a pattern."""
+        return [(path, self.sentences(path)) for path in as_files(paths)]
 
     def _checked(self, path: str, as_written: bool) -> Iterator[str]:
         """Yields a file's lines, unless the first ones show that it has another layout."""
@@ -83,28 +118,17 @@ class Layout:
             if name == "kaldi" and looks.starts_with_words(first):
                 raise InputError(
                     f"The lines of {path} start with words, and not with ids. "
-                    f"Every file must have the layout that {self.prefix}format names."
+                    f"Set {self.option} to its layout, such as text."
                 )
             if name == "text" and not self.format and (like := looks.of(first)):
-                remedy = like.remedy or f"Set {self.prefix}format={like.format}"
+                remedy = like.remedy or f"Set {self.option}={like.format}"
                 raise InputError(
                     f"{path} looks like {like.description}. {remedy}; or, to read it as it is, "
-                    f"set {self.prefix}format=text."
+                    f"set {self.option}=text."
                 )
 
-        lines = self.lines(path, as_written)
-        return lines if self.old_rules else looks.sampled(lines, check, os.path.isfile(path))
-
-
-def numbered_lines(lines: Lines) -> Iterator[tuple[int, str]]:
-    filled = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
-    return ((number, line.strip(ASCII_SPACES)) for number, line in filled)
-
-
-def _blocks(lines: Lines) -> Iterator[list[tuple[int, str]]]:
-    """Yields each run of numbered lines between blank ones."""
-    runs = itertools.groupby(enumerate(map(str.strip, lines), 1), lambda pair: bool(pair[1]))
-    return (list(block) for filled, block in runs if filled)
+        lines = self.lines(path, as_written, text_tables.wanted(self.column, self.group))
+        return lines if self.old_rules else looks.sampled(lines, path, check, os.path.isfile(path))
 
 
 def _text(lines: Lines, path: str, layout: Layout) -> Iterator[Record]:
@@ -112,7 +136,7 @@ def _text(lines: Lines, path: str, layout: Layout) -> Iterator[Record]:
 
 
 def _paragraphs(lines: Lines, path: str, layout: Layout) -> Iterator[Record]:
-    return (Record(block[0][0], " ".join(x for _, x in block)) for block in _blocks(lines))
+    return (Record(block[0][0], " ".join(x for _, x in block)) for block in blocks(lines))
 
 
 def _kaldi(lines: Lines, path: str, layout: Layout) -> Iterator[Record]:
@@ -122,7 +146,7 @@ def _kaldi(lines: Lines, path: str, layout: Layout) -> Iterator[Record]:
         if name in wordlike:
             raise InputError(
                 f"{path}, line {number}: {name} starts a second line, so it is no utterance's id. "
-                f"Every file must have the layout that {layout.prefix}format names."
+                f"Set {layout.option} to the file's layout, such as text."
             )
         if name.isalpha():
             wordlike.add(name)
@@ -130,15 +154,9 @@ def _kaldi(lines: Lines, path: str, layout: Layout) -> Iterator[Record]:
 
 
 def _trn(lines: Lines, path: str, layout: Layout) -> Iterator[Record]:
-    for number, line in numbered_lines(lines):
-        if line.startswith(";;"):  # a comment
-            continue
-        if re.search(r"\{[^}]*/", line):
-            raise InputError(f"{path}, line {number} has alternatives in braces. Keep one of them.")
-        text, bracket, name = line.rstrip().rpartition("(")
-        if not (bracket and name.endswith(")") and name[:-1].strip()):
-            raise InputError(f"{path}, line {number} has no id. End it with one, as in (spk1_001).")
-        yield Record(number, text, {"id": name[:-1].split()[0]})  # Sphinx adds a score
+    for record in trn.read(lines, path):
+        text = trn.first_reading(record.text, f"{path}, line {record.line}")
+        yield record if layout.old_rules else record._replace(text=text)
 
 
 def objects(lines: Lines, path: str) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -166,38 +184,9 @@ def _jsonl(lines: Lines, path: str, layout: Layout) -> Iterator[Record]:
         yield Record(number, text, fields)
 
 
-def _conllu(lines: Lines, path: str, layout: Layout) -> Iterator[Record]:
-    column = (layout.column or "form").lower()
-    if column not in CONLLU_FIELDS:
-        raise InputError(f"A treebank has no column {column}. {suggest(column, CONLLU_FIELDS)}")
-    for block in _blocks(lines):
-        words: list[Record] = []
-        for number, line in block:
-            if line.startswith("#"):  # a comment
-                continue
-            cells = [cell.strip() for cell in line.split("\t")]
-            if len(cells) != len(CONLLU_FIELDS) or not re.fullmatch(r"\d+([-.]\d+)?", cells[0]):
-                raise InputError(
-                    f"{path}, line {number} is not a word's number and nine more fields, between "
-                    f"tabs. Mend it, or set {layout.prefix}format=table."
-                )
-            fields = dict(zip(CONLLU_FIELDS, cells, strict=True))
-            if fields["id"].isdigit():  # and so neither a range nor an empty node
-                if int(fields["id"]) != len(words) + 1:
-                    raise InputError(
-                        f"{path}, line {number} should have word {len(words) + 1}. "
-                        "Put a blank line between sentences, and none inside one."
-                    )
-                word = fields.pop(column)  # a row is one token, even with a space in it
-                word = word if layout.old_rules else SPACE.join(word.split())
-                words.append(Record(number, word, fields))
-        if words:
-            yield sentence_of(words)
-
-
 def _table(lines: Lines, path: str, layout: Layout) -> Iterator[Record]:
-    group = layout.group or ""
-    return text_tables.read(lines, path, layout.column, group, layout.prefix, layout.old_rules)
+    settings = layout.column, layout.group, layout.prefix, layout.option, layout.old_rules
+    return text_tables.read(lines, path, *settings)
 
 
 READERS: dict[str, Callable[[Lines, str, Layout], Iterator[Record]]] = {
@@ -206,6 +195,8 @@ READERS: dict[str, Callable[[Lines, str, Layout], Iterator[Record]]] = {
     "kaldi": _kaldi,
     "trn": _trn,
     "jsonl": _jsonl,
-    "conllu": _conllu,
+    "conll": lambda lines, path, x: treebanks.read_conll(lines, path, x.column, x.prefix),
+    "conllu": lambda lines, path, x: treebanks.read_conllu(lines, path, x.column, x.old_rules),
+    "chat": lambda lines, path, _: chat.read(lines, path),
     "table": _table,
 }

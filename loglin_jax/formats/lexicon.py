@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 
 from loglin_jax.formats import tables
-from loglin_jax.formats.layouts import Layout, numbered_lines, objects
-from loglin_jax.formats.reading import clean
+from loglin_jax.formats.layouts import Layout, objects
+from loglin_jax.formats.reading import clean, numbered_lines
 from loglin_jax.formats.tables import Row
 from loglin_jax.runtime.errors import InputError
 
@@ -36,7 +36,8 @@ def read_lexicon(
     if layout.name_for(path) in ("conllu", "jsonl"):
         rows = list(_from_fields(path, layout, columns))
     else:
-        lines = [line.strip("\n ") for line in layout.lines(path)]
+        headings = list(map(tables.named, columns)) or _HEADINGS
+        lines = [line.strip("\n ") for line in layout.lines(path, columns=headings)]
         if columns:
             rows = _from_columns(path, lines, columns)
         else:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from loglin_jax.formats import tables
 from loglin_jax.formats.tables import cells_of
 from loglin_jax.runtime.errors import InputError
+from loglin_jax.runtime.folders import Found
 
 LINES = 40  # how many lines are looked at
 LONGEST = 5000  # and how many characters of each
@@ -33,12 +34,17 @@ class Look(NamedTuple):
     remedy: str = ""  # what to do, if naming the layout is not enough
 
 
-def sampled(lines: Iterable[str], check: Callable[[list[str]], None], ahead: bool) -> Iterator[str]:
-    """Yields the lines, and hands the first ones to `check`, which may refuse them.
+def sampled(
+    lines: Iterable[str], name: str, check: Callable[[list[str]], None], ahead: bool
+) -> Iterator[str]:
+    """Yields the lines of the text `name`, and hands the first to `check`, which may refuse them.
 
     A pipe is not read `ahead`, since whoever writes to it may be waiting for an answer.
     """
     lines = iter(lines)
+    if isinstance(name, Found) and not name.is_checked:
+        yield from lines
+        return
     first = []
     try:
         for line in itertools.islice(lines, LINES):
@@ -193,9 +199,9 @@ def _is_wrapped_without_gaps(lines: Lines) -> bool:
 LOOKS = (
     Look("jsonl", "JSON Lines", _all_match(r'\s*\{\s*".*":.*')),
     Look("conllu", "a treebank", _is_treebank),
-    Look("chat", "a CHAT transcript", _is_chat, "Take out all but what was said"),
+    Look("chat", "a CHAT transcript", _is_chat),
     Look("counts", "n-grams with their counts", _all_match(r"[^\t]+\t\d+", 2)),
-    Look("conll", "words with their tags", _is_tagged, "Put each sentence's words on one line"),
+    Look("conll", "words with their tags", _is_tagged),
     Look(
         "trn", "sclite's transcripts", _all_match(r".*\s\((?=.*[a-zA-Z_-])[\w.-]*[\d_][\w.-]*\)", 2)
     ),

@@ -3,16 +3,19 @@
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from loglin_jax.formats.layouts import Layout
 from loglin_jax.formats.nbest_layouts import (
     HYPOTHESIS,
+    LINE,
     PREDICTED,
     REFERENCE,
     TRUE,
     UTTERANCE,
+    WEIGHTS,
+    has_ranks,
     read_entries,
 )
 from loglin_jax.formats.reading import clean
@@ -38,7 +41,7 @@ class Hypothesis(NamedTuple):
 class NbestList(NamedTuple):
     hypotheses: list[Hypothesis]
     name: str = "the list"  # in messages
-    defines_scores: bool = False  # whether its layout says that a higher score is better
+    weight: float | None = None  # 1 or −1, if its layout says that it has scores or costs
 
 
 def read_nbest(
@@ -62,21 +65,15 @@ def read_nbest(
         (where, utterance, text, {k: x for k, x in row.items() if k in scores})
         for where, utterance, text, row in entries
     )
-    _refuse_ranks_in_names([h.utterance for h in hypotheses], path)
+    if not ranks and has_ranks([h.utterance for h in hypotheses]):
+        raise InputError(
+            f"No utterance of {path} has two hypotheses. Take Kaldi's -1 and -2 off their names, "
+            "or give Kaldi's own folder."
+        )
     if ranks:
         given = (_score(row.get(ranks[0]), ranks[0], where) for where, row in rows)
         hypotheses = [h._replace(rank=rank) for h, rank in zip(hypotheses, given, strict=True)]
-    return NbestList(hypotheses, os.fspath(path), layout in ("espnet", "moses"))
-
-
-def _refuse_ranks_in_names(names: list[str], path: PathLike) -> None:
-    cut = [re.fullmatch(r"(.*)-([1-9]\d*)", name) for name in names]
-    pairs = {(found[1], int(found[2])) for found in cut if found}
-    is_ranked = all(rank == 1 or (stem, rank - 1) in pairs for stem, rank in pairs)
-    if len(pairs) == len(names) and is_ranked and any(rank > 1 for _, rank in pairs):
-        raise InputError(
-            f"No utterance of {path} has two hypotheses. Take Kaldi's -1 and -2 off their names."
-        )
+    return NbestList(hypotheses, os.fspath(path), WEIGHTS.get(layout))
 
 
 def checked(rows: Iterable[tuple[str, str, str, Mapping[str, Any]]]) -> list[Hypothesis]:
@@ -97,18 +94,69 @@ def checked(rows: Iterable[tuple[str, str, str, Mapping[str, Any]]]) -> list[Hyp
 
 
 def read_references(
-    path: PathLike, encoding: str = "utf-8-sig", *, format: str | None = None
+    path: PathLike,
+    encoding: str = "utf-8-sig",
+    *,
+    format: str | None = None,
+    may_be_plain: bool = False,
 ) -> dict[str, str]:
-    """Returns the true text of each utterance."""
+    """Returns the true text of each utterance. For a numbered list, the file `may_be_plain`."""
     references: dict[str, str] = {}
     layout = Layout(format, encoding=encoding, prefix="--references_")
-    for where, record in read_entries(os.fspath(path), layout, REFERENCE)[1]:
+    for where, record in read_entries(os.fspath(path), layout, REFERENCE, may_be_plain)[1]:
         utterance, text = _take_text(record, where, REFERENCE)
         if "score1" in record:
             raise InputError(f"{where} has over two cells. Give an utterance, a tab and its text.")
         if references.setdefault(utterance, text) != text:
             raise InputError(f"{where}: {utterance} has a second reference. Keep one.")
     return references
+
+
+def is_numbered(utterances: Iterable[str]) -> bool:
+    """Returns whether a list has numbers for names, as those of Moses and Vosk do."""
+    return all(str(name).isdecimal() for name in utterances)
+
+
+def matched(references: Mapping[str, str], utterances: Sequence[str]) -> dict[str, str]:
+    """Returns the references, each under its utterance's name if the list has that utterance.
+
+    A name may differ in case, and may have a speaker and a hyphen before it, as ESPnet writes it.
+    """
+    if not (wanted := {str(x).casefold(): x for x in utterances if x not in references}):
+        return dict(references)
+    heard, found = set(utterances), dict[str, str]()
+    for key, text in references.items():
+        steps = [] if key in heard else str(key).casefold().split("-")
+        endings = ("-".join(steps[k:]) for k in range(len(steps)))
+        name = next(filter(None, map(wanted.get, endings)), key)
+        if name in found:
+            raise InputError(
+                f"{name} matches two references, such as {key}. Give both lists one id."
+            )
+        found[name] = text
+    is_plain = all(str(key).startswith(LINE) for key in references)
+    if heard.isdisjoint(found) and (is_plain or is_numbered(utterances)):
+        return _in_order(list(references.values()), utterances)
+    for name in (name for name in utterances if name not in found):
+        raise InputError(f"The utterance {name} has no reference. Add one.")
+    return found
+
+
+def _in_order(texts: list[str], utterances: Sequence[str]) -> dict[str, str]:
+    """Pairs texts with utterances. Moses counts from 0, and a number that it skips was unheard."""
+    from_zero = is_numbered(utterances) and "0" in utterances
+    last = min(max(map(int, utterances)), len(texts)) if from_zero else 0
+    names = [str(k) for k in range(last + 1)] if from_zero else utterances
+    filled = list(filter(None, texts))
+    if len(filled) == len(names):
+        texts = filled
+    if len(texts) < len(names) or (any(texts[len(names) :]) and not from_zero):
+        raise InputError(
+            f"There are {len(filled):,} references for {len(names):,} utterances, and no names to "
+            "match them by. Give one for each, in the same order."
+        )
+    unheard = {f"{LINE}{k}": text for k, text in enumerate(texts, 1) if k > len(names) and text}
+    return dict(zip(names, texts, strict=False)) | unheard
 
 
 def _take_text(record: dict[str, Any], where: str, text_heading: str) -> tuple[str, str]:

@@ -1,16 +1,18 @@
 """Each layout of n-best lists and references has a reader here, from lines to named cells."""
 
+import itertools
 import json
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
-from loglin_jax.formats import layouts, looks, tables
+from loglin_jax.formats import layouts, looks, nbest_folders, tables, trn
 from loglin_jax.formats.layouts import Layout
-from loglin_jax.formats.reading import ending_of
-from loglin_jax.formats.tables import ANY_SPACE, matching
+from loglin_jax.formats.nbest_folders import Entry
+from loglin_jax.formats.reading import ending_of, numbered_lines
+from loglin_jax.formats.tables import ANY_SPACE, Row, matching
+from loglin_jax.formats.text_tables import Record
 from loglin_jax.runtime.errors import InputError, suggest
 
 # These are the patterns of the columns' headings.
@@ -21,34 +23,42 @@ _TEXT = "text|words|sentence|transcript(ion)?"
 HYPOTHESIS = f"{_TEXT}|{PREDICTED}"
 REFERENCE = f"{_TEXT}|{TRUE}"
 
-# An entry has its place in the file, for messages, and its cells under their headings.
-Entry = tuple[str, dict[str, Any]]
+LINE = "line "  # and its number is the name of a reference that has none
+_NUMBER = re.compile(r"[-+]?(\d[\d.]*(e[-+]?\d+)?|inf|nan)")
 
 
-def read_entries(path: str, layout: Layout, heading: str) -> tuple[str, list[Entry]]:
+def read_entries(
+    path: str, layout: Layout, heading: str, may_be_plain: bool = False
+) -> tuple[str, list[Entry]]:
     """Returns the layout's name and the entries. `heading` is the pattern of the text's column."""
     if layout.format and layout.format not in READERS:
         advice = suggest(layout.format, READERS)
         raise InputError(f"{layout.prefix}format cannot be {layout.format}. {advice}")
-    is_folder = os.path.isdir(path) and layout.format in (None, "espnet")
-    lines = [] if is_folder else [line.rstrip("\n") for line in layout.lines(path)]
-    name = layout.format or ("espnet" if is_folder else _name_for(path, lines, layout, heading))
+    if os.path.isdir(path) and layout.format in (None, *FOLDERS) and heading != REFERENCE:
+        name = layout.format or nbest_folders.layout_of(path)
+        return name, FOLDERS[name](path, layout)
+    lines = [line.rstrip("\n") for line in layout.lines(path, columns=[UTTERANCE, heading])]
+    name = layout.format or _name_for(path, lines, layout, heading, may_be_plain)
     entries = list(READERS[name](lines, path, layout, heading))
     if not entries:
         raise InputError(f"{path} is empty. Give an utterance, a tab and a text on each line.")
     return name, entries
 
 
-def _name_for(path: str, lines: list[str], layout: Layout, heading: str) -> str:
+def _name_for(path: str, lines: list[str], layout: Layout, heading: str, may_be_plain: bool) -> str:
     filled = [line for line in lines if line.strip()]
-    ending = ending_of(path)
-    if re.match(r"\s*(\[\s*)?{", "".join(filled[:9])):
+    ending, start = ending_of(path), "".join(filled[:9])
+    if re.match(r'\s*{\s*"(alternatives|partial)"', start):
+        return "vosk"
+    if re.match(r'\s*(\[\s*)?{\s*"', start):
         return "json" if ending == "json" else "jsonl"
     look = looks.of(filled[: looks.LINES])
     if is_moses := filled and all(line.count("|||") > 1 for line in filled[:9]):
         like = "moses"
     elif ending == "trn" or (look and look.format == "trn"):
         like = "trn"
+    elif may_be_plain and not _has_names(filled, ending):
+        return "text"
     else:
         return "kaldi" if heading == REFERENCE and _separator(lines) == ANY_SPACE else "table"
     if ending != ("nbest" if is_moses else "trn"):
@@ -56,18 +66,64 @@ def _name_for(path: str, lines: list[str], layout: Layout, heading: str) -> str:
     return like
 
 
+def _has_names(lines: list[str], ending: str) -> bool:
+    """Returns whether the file is a table, or each line starts with what may be a number's name."""
+    is_table = layouts.ENDINGS.get(ending) == "table"
+    return is_table or all("\t" in x or re.match(r"\s*[^\s,;]*\d", x) for x in lines)
+
+
 def _separator(lines: list[str]) -> str:
     """Returns what ends the utterances' names. A comma after a space is part of the text."""
     return tables.separator_of_list(x if "\t" in x else x.strip().split(" ")[0] for x in lines)
 
 
-def _with_ids(lines: Iterable[str], path: str, layout: Layout, name: str) -> Iterator[Entry]:
-    for record in layouts.READERS[name](lines, path, layout):
+def _with_ids(records: Iterable[Record], path: str) -> Iterator[Entry]:
+    for record in records:
         yield f"{path}, line {record.line}", {"utterance": record.fields["id"], "text": record.text}
+
+
+def _text(lines: list[str], path: str, layout: Layout, heading: str) -> Iterator[Entry]:
+    for number, line in enumerate(lines, 1):
+        yield f"{path}, line {number}", {"utterance": f"{LINE}{number}", "text": line}
+
+
+def _kaldi(lines: list[str], path: str, layout: Layout, heading: str) -> Iterable[Entry]:
+    entries = list(_with_ids(layouts.READERS["kaldi"](lines, path, layout), path))
+    if heading != REFERENCE and has_ranks([row["utterance"] for _, row in entries]):
+        return [nbest_folders.with_rank(*entry) for entry in entries]
+    return entries
+
+
+def has_ranks(names: list[str]) -> bool:
+    """Returns whether the names all differ, and end in -1, -2 and so on as Kaldi's do."""
+    pairs = {(x[1], int(x[2])) for x in map(nbest_folders.RANKED_NAME.fullmatch, names) if x}
+    is_ranked = all(rank == 1 or (stem, rank - 1) in pairs for stem, rank in pairs)
+    return len(pairs) == len(names) and is_ranked and any(rank > 1 for _, rank in pairs)
+
+
+def _trn(lines: list[str], path: str, layout: Layout, heading: str) -> Iterator[Entry]:
+    return _with_ids(trn.read(lines, path), path)
 
 
 def _jsonl(lines: list[str], path: str, layout: Layout, heading: str) -> Iterator[Entry]:
     return ((f"{path}, line {number}", row) for number, row in layouts.objects(lines, path))
+
+
+def _vosk(lines: list[str], path: str, layout: Layout, heading: str) -> Iterator[Entry]:
+    """Yields the alternatives of each final result, and numbers those results from 1."""
+    joined, start = [""] * len(lines), 0
+    for k, line in enumerate(lines):  # Vosk itself spreads an object over indented lines
+        start = k if line.startswith("{") else start
+        joined[start] += line
+    results = (x for x in _jsonl(joined, path, layout, heading) if "partial" not in x[1])
+    for number, (where, result) in enumerate(results, 1):
+        held = result.get("alternatives")
+        for rank, each in enumerate(held if isinstance(held, list) else [held], 1):
+            row = _json_entry(where, each, {"utterance": str(number), "rank": str(rank)})[1]
+            yield (
+                where,
+                {name: x for name, x in row.items() if name != "result"},
+            )  # the words' times
 
 
 def _json(lines: list[str], path: str, layout: Layout, heading: str) -> Iterator[Entry]:
@@ -99,40 +155,23 @@ def _json_entry(where: str, held: Any, more: dict[str, str]) -> Entry:
 
 def _moses(lines: list[str], path: str, layout: Layout, heading: str) -> Iterator[Entry]:
     """Yields each hypothesis with its total, which is the weighted sum of its other scores."""
-    for number, line in layouts.numbered_lines(lines):
+    for number, line in numbered_lines(lines):
         where = f"{path}, line {number}"
         fields = [field.strip() for field in line.split("|||")]
-        if len(fields) < 4:
+        # Marian writes an alignment before the scores, and Moses after the total.
+        if not (totals := list(filter(_NUMBER.fullmatch, fields[3:]))):
             raise InputError(f"{where} is not: number ||| text ||| scores ||| total. Mend it.")
-        yield where, {"utterance": fields[0], "text": fields[1], "score": fields[3], "rank": number}
-
-
-def _espnet(lines: list[str], path: str, layout: Layout, heading: str) -> Iterator[Entry]:
-    """Reads `text` and `score` from the folder of each rank, of which each job may have a set."""
-    ranks = {x: int(x.name.partition("best")[0]) for x in Path(path).rglob("[0-9]*best_recog")}
-    if not ranks:
-        raise InputError(f"{path} has no 1best_recog in it. Give ESPnet's folder, or one file.")
-    rows: dict[str, list[Entry]] = {}
-    for folder in sorted(ranks, key=lambda folder: (ranks[folder], folder)):
-        texts, scores = (
-            list(_with_ids(layout.lines(file), file, layout, "kaldi"))
-            for file in (str(folder / "text"), str(folder / "score"))
+        yield (
+            where,
+            {"utterance": fields[0], "text": fields[1], "score": totals[-1], "rank": number},
         )
-        score_of = {row["utterance"]: row["text"] for _, row in scores}
-        if score_of.keys() != {row["utterance"] for _, row in texts}:
-            raise InputError(f"The text and the score in {folder} differ in utterances. Mend them.")
-        for where, row in texts:
-            score = re.sub(r"^tensor\(([^,]*)(,.*)?\)$", r"\1", score_of[row["utterance"]])
-            ranked = row | {"score": score, "rank": ranks[folder]}
-            rows.setdefault(row["utterance"], []).append((where, ranked))
-    return (row for of_utterance in rows.values() for row in of_utterance)
 
 
 def _table(lines: list[str], path: str, layout: Layout, heading: str) -> Iterator[Entry]:
     if (separator := _separator(lines)) == ANY_SPACE:
         raise InputError(f"{path} has no tabs. Put them between utterance, text and scores.")
     table = tables.read(lines, path, [UTTERANCE, heading], separator)
-    rows = list(table.rows)
+    rows = list(table.rows) if table.header else _below_title(list(table.rows))
     like_headers = [k for k, row in enumerate(rows[:5]) if matching(row.cells, UTTERANCE)]
     if not table.header and like_headers == [0]:
         raise InputError(
@@ -148,12 +187,37 @@ def _table(lines: list[str], path: str, layout: Layout, heading: str) -> Iterato
         yield f"{path}, line {line}", {name: x for name, x in row.items() if x or name in texts}
 
 
+def _below_title(rows: list[Row]) -> list[Row]:
+    """Returns the rows without any first ones that have one cell, and are no damaged entries."""
+    names = {cells[0] for _, cells in rows if any(cells[1:])}
+    has_scores = any(any(cells[2:]) for _, cells in rows)
+
+    def is_title(row: Row) -> bool:
+        first, *rest = " ".join(row.cells).split()
+        is_entry = first in names or (
+            has_scores and bool(rest) and re.match(r"-\d|\d+\.", rest[-1])
+        )
+        return not any(row.cells[1:]) and not is_entry and bool(rest or has_scores)
+
+    titles = len(list(itertools.takewhile(is_title, rows[: tables.MOST_TITLE_LINES])))
+    return rows[titles:] if names else rows
+
+
+def _no_folder(lines: list[str], path: str, layout: Layout, heading: str) -> Iterator[Entry]:
+    raise InputError(f"{path} is a file. Give ESPnet's folder, with its 1best_recog.")
+
+
+FOLDERS = {"espnet": nbest_folders.espnet, "kaldi": nbest_folders.kaldi}
 READERS: dict[str, Callable[[list[str], str, Layout, str], Iterable[Entry]]] = {
     "table": _table,
     "jsonl": _jsonl,
     "json": _json,
     "moses": _moses,
-    "espnet": _espnet,
-    "kaldi": lambda lines, path, layout, _: _with_ids(lines, path, layout, "kaldi"),
-    "trn": lambda lines, path, layout, _: _with_ids(lines, path, layout, "trn"),
+    "vosk": _vosk,
+    "espnet": _no_folder,
+    "kaldi": _kaldi,
+    "trn": _trn,
+    "text": _text,
 }
+# The weight of the scores of each layout that says whether they are scores or costs.
+WEIGHTS = {"espnet": 1.0, "moses": 1.0, "vosk": 1.0, "kaldi": -1.0}

@@ -1,18 +1,20 @@
 """This module is the one place where files become lines of text."""
 
 import codecs
+import itertools
 import os
 import re
 import sys
 import unicodedata
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from xopen import xopen
 
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.runtime.files import COMPRESSIONS, PathLike
+from loglin_jax.runtime.folders import files_of
 
 _BAD_BYTE = re.compile("[\udc80-\udcff]")  # as errors="surrogateescape" marks it
 # Other toolkits split their files at these alone, so a word of theirs may hold a no-break space.
@@ -29,6 +31,30 @@ def ending_of(path: str) -> str:
 def as_paths(paths: Any) -> list[str]:
     """Returns one path, or several, as a list."""
     return [os.fspath(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+
+
+def as_files(paths: Any) -> list[str]:
+    """Returns what `as_paths` does, with the files of each folder and pattern in its place."""
+    return [file for path in as_paths(paths) for file in files_of(path)]
+
+
+def numbered_lines(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
+    """Yields each line that is not blank, after its number."""
+    filled = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
+    return ((number, line.strip(ASCII_SPACES)) for number, line in filled)
+
+
+def blocks(lines: Iterable[str]) -> Iterator[list[tuple[int, str]]]:
+    """Yields each run of numbered lines between blank ones."""
+    runs = itertools.groupby(enumerate(map(str.strip, lines), 1), lambda pair: bool(pair[1]))
+    return (list(block) for filled, block in runs if filled)
+
+
+def check_encoding(encoding: str, option: str) -> None:
+    try:
+        "".encode(codecs.lookup(encoding).name)
+    except LookupError:
+        raise InputError(f"{option} cannot be {encoding!r}. Try utf-8, gbk or utf-16.") from None
 
 
 def as_text(line: str) -> str:
@@ -53,10 +79,7 @@ def read_lines(path: PathLike, encoding: str, option: str) -> Iterator[str]:
     `option` is the name under which the user sets the encoding.
     """
     path = os.fspath(path)
-    try:
-        "".encode(codecs.lookup(encoding).name)
-    except LookupError:
-        raise InputError(f"{option} cannot be {encoding!r}. Try utf-8, gbk or utf-16.") from None
+    check_encoding(encoding, option)
     if path == "-" and sys.stdin.isatty():
         raise InputError("Nothing was piped to standard input. Name a file in place of '-'.")
     remedy = f"If it is text, set {option} to its encoding, such as gbk, utf-16 or cp1252."
@@ -84,7 +107,7 @@ def read_lines(path: PathLike, encoding: str, option: str) -> Iterator[str]:
             message += " If it is a sentence, Python's calls take those by keyword."
         raise InputError(message) from None
     except IsADirectoryError:
-        raise InputError(f"{path} is a folder. Name the text files in it.") from None
+        raise InputError(f"{path} is a folder. Name one file in it.") from None
     except InputError:
         raise
     except Exception as error:  # each decompressor has error types of its own

@@ -24,6 +24,8 @@ ANY_SPACE = " "  # as a separator, it stands for a run of spaces of any kind
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?(e[-+]?\d+)?")
 
+csv.field_size_limit(2**31 - 1)  # a cell may hold a whole book
+
 
 class Row(NamedTuple):
     line: int  # on which it starts

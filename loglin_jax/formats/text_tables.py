@@ -28,15 +28,31 @@ def sentence_of(words: list[Record]) -> Record:
     return Record(words[0].line, " ".join(word.text for word in words), {}, words)
 
 
-def read(
-    lines: Iterable[str], path: str, column: str | None, group: str, prefix: str, old_rules: bool
-) -> Iterator[Record]:
-    """Returns the table's sentences. The last four arguments are the fields of a `Layout`."""
-    given = [name.strip() for name in group.split(",") if name.strip()]
-    groups = [] if given == [NO_GROUP] else given
+def wanted(column: str | None, group: str | None) -> list[str]:
+    """Returns the patterns of the headings that a table must have under these settings."""
+    names, groups = _names(column, group)
+    return [tables.named(*names), *map(tables.named, groups)]
+
+
+def _names(column: str | None, group: str | None) -> tuple[list[str], list[str]]:
+    """Returns the names that the text's column may have, and those of the columns to group by."""
+    given = [name.strip() for name in (group or "").split(",") if name.strip()]
     names = [column] if column else list(WORD_HEADINGS if given else TEXT_HEADINGS)
-    table = tables.read(lines, path, [tables.named(*names), *map(tables.named, groups)])
-    text, keys = _headings(table, names, groups, prefix)
+    return names, [] if given == [NO_GROUP] else given
+
+
+def read(
+    lines: Iterable[str],
+    path: str,
+    column: str | None,
+    group: str | None,
+    prefix: str,
+    option: str,
+    old_rules: bool,
+) -> Iterator[Record]:
+    """Returns the table's sentences. The last five arguments are those of a `Layout`."""
+    table = tables.read(lines, path, wanted(column, group))
+    text, keys = _headings(table, *_names(column, group), prefix, option)
     if not (table.header or old_rules) and looks.is_header(table.sample[0], table.sample[1:]):
         raise InputError(
             f"{path} has a header, which a column's number would read as text. "
@@ -45,12 +61,12 @@ def read(
     cells = table.by_heading(text, old_rules)
     rows: Iterator[Record] = (Record(line, row.pop(text), row) for line, row in cells)
     if not old_rules:
-        rows = _checked(rows, None if given else text, path, prefix)
+        rows = _checked(rows, None if group else text, path, prefix)
     return _grouped(rows, keys, path, prefix, old_rules) if keys else rows
 
 
 def _headings(
-    table: tables.Table, names: list[str], groups: list[str], prefix: str
+    table: tables.Table, names: list[str], groups: list[str], prefix: str, option: str
 ) -> tuple[str, list[str]]:
     """Returns how the table spells the first of the `names` that it has, and the `groups`."""
     if not table.headings:
@@ -64,7 +80,7 @@ def _headings(
             f"{table.path} has no column {' and '.join([names[0], *groups])}, but: "
             f"{', '.join(present):.200}. Set {prefix}column to the text's name, "
             f"or its number if there is no header. If each row is a word, {prefix}group names its "
-            f"sentence. For plain text, set {prefix}format=text."
+            f"sentence. For plain text, set {option}=text."
         )
     if texts[0] in keys:
         raise InputError(f"{prefix}group names the words' own column. Change it.")

@@ -1,5 +1,6 @@
-"""This module reads a list of words: a vocabulary, or a decoder's symbol table."""
+"""This module reads a list of words: a vocabulary, a symbol table or a pronouncing dictionary."""
 
+import itertools
 import re
 from typing import NamedTuple
 
@@ -8,11 +9,15 @@ from loglin_jax.formats.layouts import Layout
 from loglin_jax.formats.markers import UNK
 from loglin_jax.formats.reading import ASCII_SPACES, ending_of
 from loglin_jax.runtime.errors import InputError
+from loglin_jax.runtime.files import SPREADSHEETS
 from loglin_jax.settings.config import MAX_VOCABULARY
 
 EPSILON = "<eps>"
 UNKNOWN_SPELLINGS = UNK, "<UNK>", "[unk]", "[UNK]"
 _HEADINGS = "word|token", r"[^\W\d_]+"  # as in "word count"
+_NUMBER = re.compile(r"[-+.,]*\d[-+\d.,eE]*")
+# A few letters of an alphabet, or any with a tone or a stress; or HTK's output symbol.
+_PHONE = re.compile(r"[^\u2e80-\ud7af]{1,3}(_\w+)?|\S*\d|\[.*\]")
 
 
 class WordList(NamedTuple):
@@ -21,28 +26,47 @@ class WordList(NamedTuple):
 
 
 def read_word_list(path: str, layout: Layout, is_table: bool = False) -> WordList:
-    """Reads a word from each line, and ignores any numbers after it, such as its count.
+    """Reads a word from each line, and ignores any numbers or phones after it.
 
     `is_table` says that the file is a decoder's symbol table, even if it has no `<eps>`.
     """
-    lines = layout.lines(path, as_written=True)
-    if ending_of(path) == "csv":
-        table = tables.read(lines, path, _HEADINGS, ",", leading=True)
+    lines = layout.lines(path, as_written=True, columns=_HEADINGS[:1])
+    if ending_of(path) in ("csv", *SPREADSHEETS):
+        separator = "," if ending_of(path) == "csv" else "\t"
+        table = tables.read(lines, path, _HEADINGS, separator, leading=True)
     else:  # a title could not be told from the words, so only the first line may be a header
         table = tables.read(lines, path, _HEADINGS, ASCII_SPACES, leading=True, title_lines=0)
-    words = []
+    rows = []
     for number, cells in table.rows:
         word, *rest = filter(None, cells)
-        if " " in word or not all(re.fullmatch(r"[-+\d.,eE]+", field) for field in rest):
-            raise InputError(f"{path}, line {number}: several words. List one on each line.")
-        words.append(word)
-        if len(words) > MAX_VOCABULARY + 3:
+        if not word.startswith(";;;"):  # a comment
+            rows.append(
+                (number, word, [x for x in " ".join(rest).split() if not _NUMBER.fullmatch(x)])
+            )
+        if len(rows) > MAX_VOCABULARY + 3:
             raise InputError(f"{path} lists over {MAX_VOCABULARY:,} words, the limit. Shorten it.")
-    if not words:
+    if not rows:
         raise InputError(f"{path} is empty. List one word on each line.")
-    if not (is_table or EPSILON in words):
+    if not (headwords := _headwords([(word, rest) for _, word, rest in rows])):
+        for number in (number for number, word, rest in rows if " " in word or rest):
+            raise InputError(f"{path}, line {number}: several words. List one on each line.")
+    words = headwords or [word for _, word, _ in rows]
+    is_table = is_table or EPSILON in words
+    if not (is_table or headwords):
         return WordList(words, UNK)
     # Kaldi's and OpenFst's tables also number the empty string, and marks that tell paths apart.
-    unknown = next((spelling for spelling in UNKNOWN_SPELLINGS if spelling in words), None)
+    unknown = next((x for x in UNKNOWN_SPELLINGS if x in words), None if is_table else UNK)
     real = [x for x in words if x not in (EPSILON, unknown) and not re.fullmatch(r"#\d+", x)]
     return WordList(real, unknown)
+
+
+def _headwords(entries: list[tuple[str, list[str]]]) -> list[str]:
+    """Returns the words of a pronouncing dictionary, or none if the rest are not mostly phones."""
+    words, phones, fitting = [], 0, 0
+    for word, rest in entries:
+        spoken = list(itertools.takewhile("#".__ne__, rest))
+        fits = sum(bool(_PHONE.fullmatch(x) or x in word) for x in spoken)
+        if word.strip("#;") or fits == len(spoken):  # and so it is no comment
+            words.append(re.sub(r"(?<=.)\(\d+\)$", "", word))
+            phones, fitting = phones + max(len(spoken), 1), fitting + fits
+    return words if fitting > 0.9 * phones and " " not in "".join(words) else []

@@ -12,12 +12,11 @@ from loglin_jax.formats.markers import ABSENT
 from loglin_jax.inference.language_model import ALLOW_UNKNOWN, LanguageModel
 from loglin_jax.inference.scoring import score_lines
 from loglin_jax.inference.unknown_words import IMPOSSIBLE, spelling_nats
-from loglin_jax.runtime.errors import InputError
 from loglin_jax.runtime.tabular import Tabular
 from loglin_jax.text import mismatches
 from loglin_jax.text.tokenizers import Tokenizer
 from loglin_jax.text.vocabulary import EOS_ID, UNK_ID, Tokens, bytes_in
-from loglin_jax.text.words import Sources
+from loglin_jax.text.words import Sources, refuse_empty
 
 NO_UNK = "The model has no <unk>, so its perplexity is that of the words that it knows."
 
@@ -62,7 +61,7 @@ def evaluate(model: LanguageModel, sources: Sources, allow_unknown: bool) -> Eva
             by_block.append(_Sums.of(block.log_probs, block.ids))
             characters += block.characters
         if len(by_block) == before:
-            raise InputError(f"{name} is empty. Give text with one sentence on each line.")
+            refuse_empty(name, is_all=name is sources[-1][0] and not by_block)
     sums = _Sums(*map(sum, zip(*by_block, strict=True)))
     if not allow_unknown:
         mismatches.check_known(unknown, sums.words, model, sources[0][0], ALLOW_UNKNOWN)

@@ -10,19 +10,26 @@ from loglin_jax.inference.state import State, state_of
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.text.vocabulary import EOS_ID, Tokens
 
+MAX_COUNT = 10_000_000
+
 
 def sentences(
     model: LanguageModel,
     prompt: str,
+    count: int,
     temperature: float,
     top: int | None,
     max_words: int,
     seed: int,
 ) -> Iterator[str]:
-    """Yields sentences without end, each going on from the prompt."""
+    """Yields sentences, each going on from the prompt."""
+    if count > MAX_COUNT or max_words > MAX_COUNT:
+        raise InputError(
+            f"count and max_words may be at most {MAX_COUNT:,}. For more, use several seeds."
+        )
     state, rng = state_of(model, prompt), np.random.default_rng(seed)
     (start,) = model.sentences(prompt.split("\n")[-1:], "The prompt")
-    while True:
+    for _ in range(count):
         ending = sample_ending(model, state, rng, temperature, top, max_words)
         yield model.tokenizer.join(start + ending)
 

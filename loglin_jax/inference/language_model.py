@@ -176,7 +176,7 @@ class LanguageModel(abc.ABC):
         def check(first: list[str]) -> None:
             mismatches.check_tokenizer(first, self.tokenizer, name, self.vocabulary.ids)
 
-        return looks.sampled(lines, check, ahead)
+        return looks.sampled(lines, name, check, ahead)
 
     def words_of(self, sources: Sources, allow_unknown: bool) -> Words:
         """Returns a whole text's words, for a figure that sums over them all."""

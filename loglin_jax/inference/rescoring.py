@@ -13,11 +13,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from rapidfuzz.distance import Levenshtein
 
 from loglin_jax.formats.markers import EOS
-from loglin_jax.formats.nbest import NbestList
-from loglin_jax.inference import fewest_errors, scoring, word_errors
+from loglin_jax.formats.nbest import NbestList, matched
+from loglin_jax.inference import alignment, fewest_errors, scoring, word_errors
 from loglin_jax.inference.language_model import ALLOW_UNKNOWN, LanguageModel
 from loglin_jax.inference.state import State
 from loglin_jax.inference.unknown_words import unknown_cost
@@ -50,8 +49,9 @@ class Nbest:
         score_weights: Mapping[str, float],
         one_text: bool,
         allow_unknown: bool,
+        cased: bool,
     ) -> None:
-        hypotheses, name, self._defines_scores = nbest
+        hypotheses, name, self._weight = nbest
         self.model, self.hypotheses, self._name = model, hypotheses, name
         self._given, self._one_text = dict(score_weights), one_text and model.across_lines
         self._names = list(hypotheses[0].scores)
@@ -59,7 +59,10 @@ class Nbest:
         self._check_given(self._given)  # so that a wrong name is refused at once
         where = f"{name}, not counting a header or blank lines"
         self._tokens = list(map(tuple, model.sentences((h.text for h in hypotheses), where)))
-        self._words = [word_errors.words_in(h.text, model.tokenizer) for h in hypotheses]
+        self._words_in = functools.partial(
+            word_errors.words_in, tokenizer=model.tokenizer, cased=cased
+        )
+        self._words = [self._words_in(h.text) for h in hypotheses]
         self._lengths = np.array(list(map(len, self._words)), float)
         self._unknown = np.array([sum(x not in model for x in each) for each in self._tokens])
         if not allow_unknown:
@@ -121,21 +124,13 @@ class Nbest:
 
         The words of a reference with no hypothesis are deletions, unless `only_present`.
         """
-        truth, errors = self._errors(references)
+        counts, unheard = self._aligned(references)
         both = self._totals(
             lm_weight, word_penalty, unknown_penalty, score_weights, first_pass_weights
         )
-        before, after = (
-            np.array(list(map(word_errors.edits, truth, map(self._words.__getitem__, best))))
-            for best in map(self._lists.best, both)
-        )
-        unheard = [] if only_present else [k for k in references if k not in self._rows_of]
-        missed = [len(word_errors.words_in(references[k], self.model.tokenizer)) for k in unheard]
-        deletions = np.outer(np.array(missed, int), [0, 1, 0])
-        fewest = int(errors[self._lists.best(-errors)].sum()) + sum(missed)
-        sizes = np.array([*map(len, truth), *missed])
+        choices = map(self._lists.best, [*both, -counts[:, 1:].sum(axis=1)])
         return ErrorRates.of(
-            sizes, np.vstack([before, deletions]), np.vstack([after, deletions]), fewest
+            *(np.vstack([counts[x], *([] if only_present else unheard)]) for x in choices)
         )
 
     def fit_weights(
@@ -148,7 +143,7 @@ class Nbest:
         score_weights: ByName = None,
     ) -> dict[str, Any]:
         """Returns all weights, as keywords for `rescore` and `error_rates`. Those given stay."""
-        errors = self._errors(references)[1]
+        errors = self._aligned(references)[0][:, 1:].sum(axis=1)
         held = self._given | dict(score_weights or {})
         self._check_given(held)
         _check_finite([lm_weight, word_penalty, unknown_penalty])
@@ -239,12 +234,12 @@ class Nbest:
                 f"Give --score_weights={flag}, with 1 for a score, -1 for a cost and 0 for "
                 "neither; or fit the weights on a --dev_nbest."
             )
-        return dict.fromkeys(self._names, 1.0) | given
+        return dict.fromkeys(self._names, self._weight or 1.0) | given
 
     @functools.cached_property
     def _unclear(self) -> list[str]:
         """Returns the scores that may be costs or row numbers, unless the layout defines them."""
-        if self._defines_scores:
+        if self._weight:
             return []
         firsts, totals = self._lists.rows[self._lists.starts], self._scores.sum(axis=1)
         lowest = self._lists.best(-totals)
@@ -291,24 +286,26 @@ class Nbest:
             [found[h.utterance, x] for h, x in zip(self.hypotheses, self._tokens, strict=True)]
         )
 
-    def _errors(self, references: Mapping[str, str]) -> tuple[list[list[str]], np.ndarray]:
-        """Returns each utterance's true words, and each row's errors."""
-        for utterance in self._rows_of:
-            if utterance not in references:
-                raise InputError(f"The utterance {utterance} has no reference. Add one.")
-        tokenizer = self.model.tokenizer
-        truth = {name: word_errors.words_in(references[name], tokenizer) for name in self._rows_of}
-        if not (size := sum(map(len, truth.values()))):
+    def _aligned(self, references: Mapping[str, str]) -> tuple[np.ndarray, list[np.ndarray]]:
+        """Returns the `alignment.counts` of each row, and of each reference that has no row."""
+        counts, unheard = np.zeros((len(self.hypotheses), 4), int), []
+        for name, text in matched(references, list(self._rows_of)).items():
+            truth, rows = " ".join(self._words_in(text)), self._rows_of.get(name, [])
+            heard = [self._words[row] for row in rows] or [[]]
+            found = alignment.counts(truth, heard, f"The reference of {name}")
+            if rows:
+                counts[rows] = found
+            else:
+                unheard.append(found)
+        size, *fewest = counts[self._lists.best(-counts[:, 1:].sum(axis=1))].sum(axis=0)
+        if not size:
             raise InputError("The references have no words. Give each utterance's true text.")
-        each = (truth[h.utterance] for h in self.hypotheses)
-        errors = np.array(list(map(Levenshtein.distance, each, self._words)))
-        least = errors[self._lists.best(-errors)].sum() / size
-        if least > HOPELESS and size >= FEWEST_WORDS:
+        if sum(fewest) > HOPELESS * size and size >= FEWEST_WORDS:
             raise InputError(
-                f"Even the best hypotheses of {self._name} have {least:.0%} word errors. Check "
-                "that the references have the same casing, punctuation and utterances."
+                f"Even the best hypotheses of {self._name} have {sum(fewest) / size:.0%} word "
+                "errors. Check that the references have the same utterances and punctuation."
             )
-        return list(truth.values()), errors
+        return counts, unheard
 
 
 def _rounded(weight: float) -> float:

@@ -1,18 +1,15 @@
 """Computes word error rates. The words are a reader's, whatever tokens a model cuts them into."""
 
-import collections
 import dataclasses
 import re
-from collections.abc import Sequence
 
 import numpy as np
-from rapidfuzz.distance import Levenshtein
 
 from loglin_jax.formats.reading import clean
 from loglin_jax.inference import significance
 from loglin_jax.text.tokenizers import Tokenizer
 
-_CHINESE_OR_JAPANESE = re.compile("[\u3040-\u30ff\u3400-\u9fff]")
+_CHINESE_OR_JAPANESE = re.compile(r"\([\u3040-\u30ff\u3400-\u9fff]\)|[\u3040-\u30ff\u3400-\u9fff]")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,29 +31,22 @@ class ErrorRates:
     p_value: float | None
 
     @classmethod
-    def of(
-        cls, sizes: np.ndarray, before: np.ndarray, after: np.ndarray, fewest: int
-    ) -> "ErrorRates":
-        """Returns the rates, from each utterance's words and its [utterances, 3] edits."""
-        by_utterance = np.array([sizes, before.sum(axis=1), after.sum(axis=1)])
-        words = int(sizes.sum())
+    def of(cls, before: np.ndarray, after: np.ndarray, best: np.ndarray) -> "ErrorRates":
+        """Returns the rates, from each choice's [utterances, 4] `alignment.counts`."""
+        sizes, words = after[:, 0], int(after[:, 0].sum())
+        by_utterance = np.array([sizes, before[:, 1:].sum(axis=1), after[:, 1:].sum(axis=1)])
         gain = significance.difference(*significance.in_blocks(by_utterance))
-        rates = (errors / words for errors in (int(before.sum()), int(after.sum()), fewest))
-        edits = *after.sum(axis=0).tolist(), *before.sum(axis=0).tolist()
+        rates = (float(x[:, 1:].sum() / max(x[:, 0].sum(), 1)) for x in (before, after, best))
+        edits = *after[:, 1:].sum(axis=0).tolist(), *before[:, 1:].sum(axis=0).tolist()
         is_told = len(sizes) >= significance.FEWEST_BLOCKS
         noise = ([gain.low, gain.high], gain.p_value) if is_told else (None, None)
         return cls(*rates, words, *edits, *noise)  # type: ignore[arg-type, call-arg]
 
 
-def words_in(text: str, tokenizer: Tokenizer) -> list[str]:
+def words_in(text: str, tokenizer: Tokenizer, cased: bool) -> list[str]:
     """Returns what the spaces separate. In a script that has none, each character is a word."""
     text = tokenizer.lower(clean(text))
+    text = text if cased else text.lower()
     if tokenizer.name != "whitespace":
         text = _CHINESE_OR_JAPANESE.sub(r" \g<0> ", text)
     return re.sub(r"^<s>|</s>$", "", text.strip()).split()
-
-
-def edits(truth: Sequence[str], heard: Sequence[str]) -> tuple[int, int, int]:
-    """Returns the substitutions, deletions and insertions of one shortest alignment."""
-    counts = collections.Counter(edit.tag for edit in Levenshtein.editops(truth, heard))
-    return counts["replace"], counts["delete"], counts["insert"]

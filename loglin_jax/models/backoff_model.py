@@ -40,9 +40,9 @@ class BackoffModel(NgramModel):
     knows_tokenizer = False
 
     @classmethod
-    def read(cls, path: PathLike) -> Self:
-        vocabulary, listed = _listed(*read_arpa(path), path)
-        index, tree, log_probs, log_backoffs = _indexed(listed, len(vocabulary), path)
+    def read(cls, path: PathLike, encoding: str) -> Self:
+        vocabulary, listed = _listed(*read_arpa(path, encoding), path)
+        index, tree, log_probs, log_backoffs = _indexed(listed, len(vocabulary))
         weights, log_normalisers, masses = _as_weights(index, tree, log_probs, log_backoffs)
         if abs((worst := masses[np.abs(masses - 1).argmax()]) - 1) > NORMALISED_WITHIN:
             warn(
@@ -86,7 +86,7 @@ def _listed(
     if unknown == UNK and "<UNK>" in words:
         warn(f"{path} has both <unk> and <UNK>. Unlike KenLM, we take the second for a word.")
     likeliest = (words[k] for k in np.argsort(-sections[0].log10_probs, kind="stable").tolist())
-    kept = (word for word in likeliest if word not in (BOS, EOS, unknown))
+    kept = dict.fromkeys(word for word in likeliest if word not in (BOS, EOS, unknown))
     vocabulary = Vocabulary(
         (EOS, UNK, *kept), unknown if unknown in words else None, spellings=spellings
     )
@@ -106,18 +106,16 @@ def _cleaned(written: list[str]) -> tuple[list[str], dict[str, str]]:
 
     A word stays as it is if cleaning would split it, or would make it another of the file's.
     """
-    taken, words, spellings, spell = set(written), [], {}, Tokenizer().spelling
+    taken, spellings, spell = set(written), {}, Tokenizer().spelling
     for word in written:
         if not word.isascii() and (cleaned := spell(word)) not in taken:
             taken.add(cleaned)
-            spellings[cleaned], word = word, cleaned
-        words.append(word)
-    return words, spellings
+            spellings[cleaned] = word
+    respelt = {word: cleaned for cleaned, word in spellings.items()}
+    return [respelt.get(word, word) for word in written], spellings
 
 
-def _indexed(
-    listed: Section, num_words: int, path: PathLike
-) -> tuple[NgramIndex, "Tree", np.ndarray, np.ndarray]:
+def _indexed(listed: Section, num_words: int) -> tuple[NgramIndex, "Tree", np.ndarray, np.ndarray]:
     """Returns the index, its tree, each n-gram's ln p (NaN if unlisted) and each history's ln γ."""
     rows = listed.words.T
     # No text has anything before <s> or after </s>, and <s> is never predicted.
@@ -128,13 +126,14 @@ def _indexed(
     # As a history, an n-gram is one place further back, and its padding is the predicted word.
     both = rows.compress(predicts, axis=1), np.roll(rows.compress(backs_off, axis=1), 1, axis=0)
     index, tree, (numbers, histories) = index_listed([NgramList(x.T) for x in both], num_words)
-    for twice in np.flatnonzero(np.bincount(numbers) > 1)[:1]:
-        first, second = listed.lines[predicts][numbers == twice][:2]
-        raise InputError(f"{path}, line {second} repeats the n-gram of line {first}. Drop one.")
+    if np.bincount(numbers).max() > 1:  # of two entries for one n-gram, the first counts
+        kept = ~predicts
+        kept[np.flatnonzero(predicts)[np.unique(numbers, return_index=True)[1]]] = True
+        return _indexed(Section(*(column[kept] for column in listed)), num_words)
     log_probs, log_backoffs = np.full(sum(index.sizes), np.nan), np.zeros(len(tree.history_count))
     log_probs[UNK_ID] = MISSING_UNK * LN_10
     log_probs[numbers] = listed.log10_probs[predicts] * LN_10
-    log_backoffs[histories] = listed.log10_backoffs[backs_off] * LN_10
+    log_backoffs[histories[::-1]] = listed.log10_backoffs[backs_off][::-1] * LN_10  # so for <s> too
     return index, tree, log_probs, log_backoffs
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from loglin_jax.formats import arpa_file
@@ -11,35 +12,44 @@ from loglin_jax.models import model_file
 from loglin_jax.models.backoff_model import BackoffModel
 from loglin_jax.models.function_record import FunctionRecord
 from loglin_jax.models.model import Model, Part
+from loglin_jax.runtime.errors import InputError
 from loglin_jax.runtime.files import PathLike
 from loglin_jax.settings import kinds
 from loglin_jax.settings.config import Config
 from loglin_jax.settings.templates import Features
 
 
-def load(path: PathLike) -> Model:
-    """Reads a model file or an ARPA file. No code from the file is run."""
-    source = os.path.abspath(path)
+def load(path: PathLike, encoding: str = "utf-8") -> Model:
+    """Reads a model file, or an ARPA file in UTF-8 or the encoding. No code from it is run."""
+    source = None if _is_pipe(path) else os.path.abspath(path)
     with model_file.making_sense_of(path):
         if not _is_arpa(path):
             stored = model_file.read(path)
             made_from = tuple(stored.get("made_from", ()))
             return dataclasses.replace(_restore(stored, path), source=source, made_from=made_from)
-    lm = BackoffModel.read(path)
+    lm = BackoffModel.read(path, encoding)
     config = Config(features=Features(lm.lookback + 1))
     return Model(config, lm, FunctionRecord({}, {}), source=source)
 
 
 def read_outline(path: PathLike) -> tuple[str, Config]:
     """Returns a model's kind and its config, without reading its weights."""
+    if _is_pipe(path):
+        raise InputError("A run must be able to read its old model again. Save that to a file.")
     with model_file.making_sense_of(path):
         if not _is_arpa(path):
             return model_file.read_kind(path), model_file.read_config(path)
     return BackoffModel.kind, Config(features=Features(len(arpa_file.read_counts(path))))
 
 
+def _is_pipe(path: PathLike) -> bool:
+    return path == "-" or Path(path).is_fifo()
+
+
 def _is_arpa(path: PathLike) -> bool:
     """Returns whether to read the file as ARPA text. Our files are zip archives."""
+    if _is_pipe(path):
+        return True
     with open(path, "rb") as file:
         return not os.fspath(path).endswith(".npz") and file.read(4) != b"PK\3\4"
 

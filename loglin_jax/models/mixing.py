@@ -33,7 +33,7 @@ def mix(
     if (weights is not None) == bool(text or sentences is not None):
         raise InputError("Give either a text to fit the weights on, or the weights themselves.")
     sources = sources_of(text, sentences, Layout(**layout)) if weights is None else []
-    return mix_on(models, sources, weights, allow_unknown)
+    return mix_on(models, sources, weights, allow_unknown, Layout(**layout).encoding)
 
 
 def mix_on(
@@ -41,12 +41,13 @@ def mix_on(
     sources: Sources,
     weights: Sequence[float] | None,
     allow_unknown: bool,
+    encoding: str,
 ) -> Model:
     if isinstance(models, str) or not isinstance(models, Sequence) or len(models) < 2:
         raise InputError("A mixture needs two models or more. Give each one's file.")
     given = None if weights is None else _checked(weights, len(models))
     names = [f"model {k}" if hasattr(x, "config") else str(x) for k, x in enumerate(models, 1)]
-    loaded = [load(x) if isinstance(x, str | os.PathLike) else x for x in models]
+    loaded = [load(x, encoding) if isinstance(x, str | os.PathLike) else x for x in models]
     leader = _with_the_tokenizer(loaded, names)
     loaded = [model.with_lm(model.lm.normalised()) for model in loaded]
     lm = Mixture.of([model.lm for model in loaded], leader.lm.tokenizer)

@@ -39,7 +39,7 @@ from loglin_jax.text import named_corpora
 from loglin_jax.text.vocabulary import UNK_ID, Vocabulary
 from loglin_jax.text.words import checked_lines, sources_of
 
-if TYPE_CHECKING:  # these import JAX, numba and rapidfuzz, which n-gram scoring need not wait for
+if TYPE_CHECKING:  # these import JAX and numba, which n-gram scoring need not wait for
     from loglin_jax.core.params import Params
     from loglin_jax.inference.rescoring import Nbest
     from loglin_jax.models.template_model import TemplateModel
@@ -277,8 +277,7 @@ class Model:
     ) -> list[str]:
         """Returns sampled sentences that go on from the prompt."""
         _check_counts(count=count, top=top, max_words=max_words)
-        sentences = generation.sentences(self.lm, prompt, temperature, top, max_words, seed)
-        return list(itertools.islice(sentences, count))
+        return list(generation.sentences(self.lm, prompt, count, temperature, top, max_words, seed))
 
     def score_nbest(
         self,
@@ -290,6 +289,7 @@ class Model:
         format: str | None = None,
         column: str | None = None,
         allow_unknown: bool = False,
+        cased: bool = False,
     ) -> "Nbest":
         """Scores a file of hypotheses, or rows of (utterance, text, other scores by name)."""
         from loglin_jax.inference.rescoring import Nbest
@@ -298,7 +298,7 @@ class Model:
             rows = read_nbest(nbest, encoding, format, column)
         else:
             rows = NbestList(checked((f"Row {k}", *row) for k, row in enumerate(nbest, 1)))
-        return Nbest(self.lm, rows, score_weights or {}, one_text, allow_unknown)
+        return Nbest(self.lm, rows, score_weights or {}, one_text, allow_unknown, cased)
 
     def inspect(self, top: int = 5) -> Rows[inspection.TemplateSummary]:
         """Returns each template's size, and its `top` weights in each direction."""

@@ -28,6 +28,7 @@ _DAMAGE = (
     ValueError,
     LookupError,
     TypeError,
+    RecursionError,
 )
 
 

@@ -13,23 +13,14 @@ from typing import Any, BinaryIO, TextIO
 from xopen import xopen
 
 from loglin_jax.runtime.errors import InputError
+from loglin_jax.runtime.folders import matches
 
 PathLike = str | os.PathLike[str]
 COMPRESSIONS = "gz", "bz2", "xz", "zst"
+SPREADSHEETS = "xlsx", "xlsm", "xlsb", "xls", "ods"
 _OTHER_COMPRESSIONS = (
-    "7z",
-    "br",
-    "bz",
-    "gzip",
-    "lz4",
-    "lzma",
-    "rar",
-    "tar",
-    "tgz",
-    "z",
-    "zip",
-    "zstd",
-)
+    "7z", "br", "bz", "gzip", "lz4", "lzma", "rar", "tar", "tgz", "z", "zip", "zstd"
+)  # fmt: skip
 
 
 @contextlib.contextmanager
@@ -82,8 +73,8 @@ def refuse_overwriting(output: PathLike | None, inputs: Iterable[PathLike | None
     # Configs and functions are Python files, as is all that they import, and no output is one.
     is_input = target.suffix == ".py"
     for path in (Path("/dev/stdin" if x == "-" else x).expanduser() for x in inputs if x):
-        if path.exists():
-            is_input |= any(map(path.samefile, [target, *target.parents]))
+        if found := matches(str(path)):
+            is_input |= any(x.samefile(each) for x in [target, *target.parents] for each in found)
         else:  # a project that has moved keeps the names of its files
             is_input |= path.name == target.name
     if is_input:
@@ -93,6 +84,10 @@ def refuse_overwriting(output: PathLike | None, inputs: Iterable[PathLike | None
 def check_text_path(path: PathLike) -> None:
     if os.path.isdir(path) or not Path(path).parent.is_dir():
         raise InputError(f"{path} cannot be written. Name a file in a folder that exists.")
+    if Path(path).suffix[1:].lower() in SPREADSHEETS:
+        raise InputError(
+            f"{path} cannot be written. End its name in .csv, which spreadsheets open."
+        )
     if Path(path).suffix[1:].lower() in _OTHER_COMPRESSIONS:
         raise InputError(
             f"{path} cannot be packed so. End its name in .{', .'.join(COMPRESSIONS)}."

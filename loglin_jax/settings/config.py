@@ -33,9 +33,10 @@ LEXICAL_ATTRIBUTES = "tag", "tagset"
 FORMAT_2 = {"data.refit": False, "data.rules": 2, "data.allow_unknown": True}
 
 Paths = tuple[str, ...] | Sequence[str | os.PathLike[str]] | str | os.PathLike[str]
-Format = Literal[
-    "text", "paragraphs", "kaldi", "trn", "jsonl", "conllu", "table", "counts", "cases"
+TextFormat = Literal[
+    "text", "paragraphs", "kaldi", "trn", "jsonl", "conll", "conllu", "chat", "table"
 ]
+Format = Literal[TextFormat, "counts", "cases"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,6 +63,8 @@ class Data(Settings):
     refit: bool = True
     allow_unknown: bool = False
     rules: int = setting(3, at_least=2, at_most=3)  # the format whose way of reading text applies
+    valid_format: TextFormat | None = None
+    test_format: TextFormat | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -255,7 +258,9 @@ class Config(Settings):
             if not _TABLE_KEYS.fullmatch(key) and value != defaults.get(key, of_template):
                 raise InputError(f"{key} is for models of text, and this is of a table. Drop it.")
         if self.data.format not in (None, "table", "cases"):
-            raise InputError("The cases of a table come as CSV or TSV. Drop data.format.")
+            raise InputError(
+                "The cases of a table come as CSV, TSV or a spreadsheet. Drop data.format."
+            )
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any], changes: Mapping[str, Any] | None = None) -> Self:
@@ -429,6 +434,8 @@ _NEEDS: list[tuple[re.Pattern[str], Callable[[Config], object], str]] = [
     (re.compile(keys), has, need)
     for keys, has, need in [
         ("data.valid", lambda c: not c.data.folds, "a run without data.folds"),
+        ("data.valid_format", lambda c: c.data.valid, "a data.valid"),
+        ("data.test_format", lambda c: c.data.test, "a data.test"),
         ("data.grow_vocabulary", lambda c: c.reg.center, "a model to adapt"),
         ("data.lexicon_columns", lambda c: c.data.has_lexicon(), "a data.lexicon"),
         ("data.lexicon", Config.uses_lexicon, "a template with the attribute tag or tagset"),

@@ -10,6 +10,7 @@ from loglin_jax.formats import looks
 from loglin_jax.formats.layouts import Layout
 from loglin_jax.formats.lexicon import read_lexicon
 from loglin_jax.formats.markers import BOS, EOS, UNK
+from loglin_jax.formats.reading import as_files, as_paths
 from loglin_jax.formats.word_lists import WordList, read_word_list
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.settings.config import Data
@@ -141,7 +142,9 @@ def _numbered(
         checksums["old model"] = old.checksum
     valid, test = (vocabulary.encode(texts[x]) if x in texts else None for x in ("valid", "test"))
     is_text = isinstance(train, Words)
-    counted = vocabulary.encode(train, data.weights) if is_text else train.encode(vocabulary)
+    weighted = zip(as_paths(data.train), data.weights, strict=False)
+    weights = [weight for path, weight in weighted for _ in as_files(path)]
+    counted = vocabulary.encode(train, weights) if is_text else train.encode(vocabulary)
     if data.weights:
         if not total_weight(counted):
             raise InputError("All the text that is left to train on has the weight 0. Raise one.")
@@ -200,7 +203,7 @@ def _read_texts(
 
     def numbered(split: str, check_types: Callable[[int], None] | None = None) -> Words:
         checked = [
-            (name, looks.sampled(lines, functools.partial(check, name), ahead=True))
+            (name, looks.sampled(lines, name, functools.partial(check, name), ahead=True))
             for name, lines in sources[split]
         ]
         return number_words(checked, tokenizer, check_types)
@@ -218,8 +221,8 @@ def _read_texts(
 
 def _sources(data: Data, split: str) -> list[tuple[str, Iterator[str]]]:
     """Returns a split's files. Without `data.train`, a named corpus supplies the missing ones."""
-    layout = Layout.of(data)
-    if data.format == "counts":  # only the training files are, and they are read line by line
+    layout = Layout.of(data, split)
+    if layout.format == "counts":  # only the training files are, and they are read line by line
         layout = dataclasses.replace(layout, format="text" if split == "train" else None)
     if paths := getattr(data, split):
         return layout.sources(paths)

@@ -42,9 +42,9 @@ def check_tokenizer(
 
 def check_casing(lines: Sequence[str], tokenizer: Tokenizer, name: str) -> None:
     """Refuses to lower-case a training text in which I may stand for either i or ı."""
-    text = "".join(lines)
+    text = "".join(lines) if tokenizer.lowercase is True else ""
     least = max(FEWEST_DOTLESS, DOTLESS_SHARE * sum(map(str.isalpha, text)))
-    if tokenizer.lowercase is True and text.count("ı") >= least:
+    if text.count("ı") >= least:
         raise InputError(
             f"{name} has many ı, as Turkish does, where the lower case of I is not i. "
             "Set data.lowercase=turkish, or false."

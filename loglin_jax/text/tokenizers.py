@@ -20,6 +20,8 @@ _PATTERNS = {
     "characters": rf"{_MARKER}|\X",
     "characters_and_spaces": rf"{_MARKER}|\X",
 }
+# SentencePiece falls back on these for a character that has no piece.
+_BYTE_PIECES = re.compile("(<0x[0-9A-F]{2}>)+")
 
 Cut = Callable[[str], list[str]]
 
@@ -113,7 +115,8 @@ class Tokenizer:
     def join(self, words: list[str]) -> str:
         """Returns the text that the words spell. Unless spaces are tokens, each word gets one."""
         if self.sentencepiece or self.between_words:
-            return "".join(words).replace(SPACE, " ").strip()
+            text = "".join(words).replace(SPACE, " ")
+            return (_BYTE_PIECES.sub(_from_bytes, text) if self.sentencepiece else text).strip()
         return " ".join(words)
 
     def _ask_user(self, text: str) -> list[str]:
@@ -131,6 +134,10 @@ class Tokenizer:
                 f"them empty or with a space in it. Write a space as {SPACE}."
             )
         return words
+
+
+def _from_bytes(pieces: re.Match[str]) -> str:
+    return bytes.fromhex(re.sub("<0x|>", "", pieces[0])).decode(errors="replace")
 
 
 def _between_markers(cut: Cut, text: str) -> list[str]:

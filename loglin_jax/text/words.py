@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import hashlib
 import itertools
+import math
 import zlib
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 
@@ -14,6 +15,7 @@ import numpy as np
 from loglin_jax.formats.layouts import Layout
 from loglin_jax.formats.reading import as_text
 from loglin_jax.runtime.errors import InputError
+from loglin_jax.runtime.folders import Found
 from loglin_jax.settings.config import Paths
 from loglin_jax.text.numbering import Numbering
 from loglin_jax.text.tokenizers import Tokenizer
@@ -55,9 +57,14 @@ class Words:
         ours, theirs = self._coded(), other._coded()
         files = {theirs[4 * start : 4 * stop] for start, stop in other.file_spans()}
         each = [ours[4 * start : 4 * stop] for start, stop in self.file_spans()]
-        # Each search goes through the whole text, so a few must do.
-        stretches = [file for file in each if len(file) > 4 * LONG_LINE][:10]
-        return not files.isdisjoint(each) or any(file in theirs for file in stretches)
+        long, shared = (
+            [x for x in each if len(x) > 4 * LONG_LINE],
+            [x for x in each if x in files],
+        )
+        # Among many short files, a few may be the same by chance, as "thank you" is.
+        if 10 * sum(map(len, shared)) > len(ours) or not files.isdisjoint(long):
+            return True
+        return any(file in theirs for file in long[:10])  # each search goes through the whole text
 
     def unknown(self, known: Container[str]) -> collections.Counter[str]:
         """Returns how often it has each word that is not among these."""
@@ -103,7 +110,7 @@ class Words:
     def _line_end_near(self, wanted: int, low: float, high: float) -> int:
         """Returns the line end from `low` to `high` that is nearest to `wanted`, or else that."""
         ends = self._line_ends
-        allowed = ends[np.searchsorted(ends, low) : np.searchsorted(ends, high, "right")]
+        allowed = ends[ends.searchsorted(math.ceil(low)) : ends.searchsorted(int(high), "right")]
         return allowed[np.abs(allowed - wanted).argmin()] if len(allowed) else wanted
 
     @functools.cached_property
@@ -144,16 +151,22 @@ def number_words(
             lengths.frombytes(block.lengths[block.lengths > 0].astype(np.intc).tobytes())
             characters.frombytes(block.characters[block.lengths > 0].tobytes())
         if len(lengths) == first_lines[-1]:
-            raise InputError(f"{name} is empty. Give text with one sentence on each line.")
+            refuse_empty(name, is_all=name is sources[-1][0] and not lengths)
     return Words(
         list(numbering.numbers),
         np.frombuffer(ids, np.intc),
         np.frombuffer(lengths, np.intc),
-        np.array(first_lines),
+        np.setdiff1d(first_lines, [len(lengths)]),  # without the empty files
         np.frombuffer(characters, np.int64),
         np.repeat(np.arange(len(first_lines)), np.diff(first_lines, append=len(lengths))),
         numbering.respelt,
     )
+
+
+def refuse_empty(name: str, is_all: bool = False) -> None:
+    """Refuses a text with no words, unless it is one among the files of a folder or a pattern."""
+    if is_all or not isinstance(name, Found):
+        raise InputError(f"{name} is empty. Give text with one sentence on each line.")
 
 
 def checked_lines(lines: Iterable[str]) -> Iterator[str]:

@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 from loglin_jax.formats.markers import UNK
-from loglin_jax.formats.reading import as_paths
+from loglin_jax.formats.reading import as_files, as_paths
 from loglin_jax.inference.unknown_words import unknown_cost
 from loglin_jax.models.backoff_model import BackoffModel
 from loglin_jax.models.cache_model import NOT_LOG_LINEAR
@@ -16,6 +16,7 @@ from loglin_jax.models.model import Model
 from loglin_jax.models.ngram_model import NgramModel
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.runtime.files import PathLike
+from loglin_jax.runtime.folders import matches
 from loglin_jax.settings.config import Config, Data, Softmax
 from loglin_jax.settings.templates import Features
 from loglin_jax.text.corpus import Corpus, Inherited, load_corpus
@@ -64,7 +65,7 @@ def _load_checked(config: Config) -> Model:
                 f"An adapted model keeps the words and features of {config.reg.center}, so {key} "
                 f"must be {there.get(key)}, not {here.get(key)}. Start from its config."
             )
-    old = load(str(config.reg.center))
+    old = load(str(config.reg.center), config.data.encoding)
     old.functions.check_features(config.reg.center)
     if isinstance(old.lm, NgramModel) and config.optim.uses_batches():
         raise InputError(
@@ -103,9 +104,10 @@ def load_corpus_to_adapt(
 
 def _on_seen_text(config: Config, old: Model, sentences: Container[str]) -> tuple[str, ...]:
     """Returns notes on texts that the old model was trained on, and refuses to choose on one."""
-    seen = {os.path.realpath(x) for x in as_paths(old.config.data.train) if x != "-"}
+    still_there = list(filter(matches, as_paths(old.config.data.train)))
+    seen = set(map(os.path.realpath, as_files(still_there)))
     valid = () if "valid" in sentences else config.data.valid or config.data.train
-    texts = {"valid": as_paths(valid), "test": as_paths(config.data.test)}
+    texts = {"valid": as_files(valid), "test": as_files(config.data.test)}
     splits = [split for split, paths in texts.items() if seen & set(map(os.path.realpath, paths))]
     if "valid" in splits and config.reg.l2 is None:
         raise InputError(

@@ -8,7 +8,7 @@ import numpy as np
 
 from loglin_jax.formats.columns import checksum
 from loglin_jax.formats.layouts import Layout
-from loglin_jax.formats.reading import as_paths
+from loglin_jax.formats.reading import as_files
 from loglin_jax.inference.choices import Scored
 from loglin_jax.inference.evaluation import Evaluation
 from loglin_jax.models.table_model import TableModel
@@ -27,7 +27,7 @@ class FurtherTable(FurtherData):
 
     def __init__(self, paths: Paths, layout: Mapping[str, Any]) -> None:
         self._paths, self._layout = paths, layout
-        lines = (Layout(**layout).lines(path) for path in as_paths(paths))
+        lines = (Layout(**layout).lines(path) for path in as_files(paths))
         self.checksum = checksum([line.strip() for each in lines for line in each if line.strip()])
 
     def figures(self, model: TableModel, allow_unknown: bool) -> Evaluation:

@@ -19,6 +19,7 @@ from loglin_jax.runtime.errors import InputError
 from loglin_jax.runtime.processes import ALONE, Processes
 from loglin_jax.settings import registry
 from loglin_jax.settings.config import FORMAT_2, Config, Paths
+from loglin_jax.settings.terms import Table
 from loglin_jax.training import choosing, fitting
 from loglin_jax.training.dataset import Dataset
 from loglin_jax.training.run_log import RunLog
@@ -28,6 +29,7 @@ from loglin_jax.training.tasks.task import Task, TrainingFigures
 # What validation data has chosen, such as a number of epochs. A second fit does not choose again.
 Chosen = Mapping[str, Any]
 RUNAWAYS_NAMED = 8
+_NEW_IN_FORMAT_3 = "table", "reg.sign", "reg.rule", "data.valid_format", "data.test_format"
 
 
 class Trained(NamedTuple):
@@ -227,9 +229,10 @@ def identity_of(config: Config, corpus: Dataset) -> str:
     values = config.with_paths(os.path.basename).to_dict()
     for key in FORMAT_2:  # the checksums say which files they are, and how they were read
         del values["data"][key.removeprefix("data.")]
-    for section, name in (values, "table"), (values["reg"], "sign"), (values["reg"], "rule"):
-        if section[name] in (None, {}, Config().table.to_dict()):  # as format 2 lacked these keys
-            del section[name]
+    for key in _NEW_IN_FORMAT_3:  # so that a checkpoint of format 2 is still found
+        section, _, name = key.rpartition(".")
+        if (held := values[section] if section else values)[name] in (None, {}, Table().to_dict()):
+            del held[name]
     return json.dumps([values, corpus.checksums | registry.checksums(config)])
 
 

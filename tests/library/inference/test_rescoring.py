@@ -115,8 +115,10 @@ def test_error_rates_by_hand(model):
         1,
     )
     assert rates.p_value is None
-    with pytest.raises(ll.InputError, match="same casing"):
-        nbest.error_rates({"u1": "A B C", "u2": "A A"})
+    capitals = {"u1": "A B C", "u2": "A A"}
+    assert nbest.error_rates(capitals, lm_weight=0, word_penalty=1) == rates
+    with pytest.raises(ll.InputError, match="100% word errors"):
+        model.score_nbest(rows, cased=True).error_rates(capitals)
     with pytest.raises(ll.InputError, match="u2 has no reference"):
         nbest.error_rates({"u1": "a"})
 

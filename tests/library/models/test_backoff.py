@@ -2,7 +2,9 @@
 
 import gzip
 import os
+import os
 import re
+import threading
 import warnings
 from pathlib import Path
 
@@ -101,7 +103,7 @@ def test_a_file_reads_the_same_however_it_was_written(tmp_path, saved, any_block
 @pytest.mark.parametrize(
     "old, new, message",
     [
-        ("2=3", "2=4", "line 17: the 2-grams end after 3"),
+        ("2=3", "2=7", "line 17: the 2-grams end after 3"),
         ("ngram 2=3", "ngram 4=3", "line 3: ngram 2=COUNT"),
         ("-0.3\ta b\t-0.0625", "-0.3\ta", "line 16: a 2-gram needs"),
         ("-0.0625", "-0.0625 7", "line 16: a 2-gram needs"),
@@ -109,8 +111,6 @@ def test_a_file_reads_the_same_however_it_was_written(tmp_path, saved, any_block
         ("-0.3", "0.3", "line 16: 0.3 is no log"),
         ("-0.0625", "nan", "line 16: nan is no back-off"),
         ("a b c", "a b d", "line 21: d is not among the unigrams"),
-        ("<unk> a", "a b", "line 17 repeats the n-gram of line 16"),
-        ("-0.8\tb", "-0.8\ta", "line 10: a is listed twice"),
         ("\\3-grams:", "\\4-grams:", r"line 19: \\3-grams: should stand here"),
         ("c\n\n\\end\\\n", "c\n", r"ends at line 21, before \\end"),
         ("</s>", "d", "has no </s>"),
@@ -124,10 +124,40 @@ def test_damage_gets_its_line(tmp_path, old, new, message, any_blocks):
         load(tmp_path, ARPA.replace(old, new))
 
 
+@pytest.mark.filterwarnings("ignore:.*(header says|add up to)")
+@pytest.mark.parametrize(
+    "old, new",
+    [
+        ("2=3", "2=4"),
+        ("1=6", "1=5"),
+        ("\n\n\\2-grams:", "\n-2\t</s>\n-2\ta\t-1\n-99\t<s>\t-3\n\n\\2-grams:"),
+        ("\n\n\\3-grams:", "\n-2\ta b\t-1\n\n\\3-grams:"),
+    ],
+)
+def test_a_wrong_count_or_a_second_entry_changes_nothing(tmp_path, old, new, any_blocks):
+    assert old in ARPA
+    expected = load(tmp_path, ARPA).score_batch(LINES)
+    assert_array_equal(load(tmp_path, ARPA.replace(old, new), "b.lm").score_batch(LINES), expected)
+
+
+def test_an_empty_highest_order_needs_no_heading(tmp_path):
+    bare = re.sub(r"(ngram 3=.*)", r"\1\nngram 4=0", ARPA)
+    headed = bare.replace("\\end\\", "\\4-grams:\n\n\\end\\")
+    assert_array_equal(*(load(tmp_path, x).score_batch(LINES) for x in (bare, headed)))
+
+
+def test_another_encoding_and_a_pipe(tmp_path):
+    expected = load(tmp_path, ARPA).score("a b c")
+    os.mkfifo(pipe := tmp_path / "pipe")
+    saved = gzip.compress(ARPA.replace("c", "功").encode("big5"))  # its second byte is a backslash
+    threading.Thread(target=pipe.write_bytes, args=[saved], daemon=True).start()
+    assert ll.load(pipe, encoding="big5").score("a b 功") == expected
+
+
 def test_what_cannot_be_read_or_held_is_refused(tmp_path, monkeypatch):
     with pytest.raises(ll.InputError, match="Check that it is whole"):
         load(tmp_path, gzip.compress(ARPA.encode())[:-20], "lm.arpa.gz")
-    with pytest.raises(ll.InputError, match="line 11 is not UTF-8"):
+    with pytest.raises(ll.InputError, match="line 11 is not utf-8 text. Set --encoding"):
         load(tmp_path, ARPA.replace("c", "é").encode("latin-1"))
     monkeypatch.setattr(machine, "installed_memory", lambda: 100)
     with pytest.raises(ll.InputError, match="Prune it"):

@@ -36,6 +36,8 @@ SAVED = {
     "trn": "".join(f"{line} (rec_{k})\n" for k, line in enumerate(LINES)),
     "jsonl": "".join(json.dumps({"length": 2, "text": line}) + "\n" for line in LINES),
     "conllu": "".join(treebank()),
+    "conll": "-DOCSTART- O\n" + "".join("\n" * (n == 1) + f"{w} NN O\n" for _, n, w in WORDS),
+    "chat": "@Begin\n" + "".join(f"*CHI:\t{line}\n%com:\tpoints\n" for line in LINES) + "@End\n",
     "table": "item,sentence\n" + "".join(f"{k},{line}\n" for k, line in enumerate(LINES)),
 }
 
@@ -55,7 +57,8 @@ def test_a_layout_is_read_when_named_and_refused_when_not(tmp_path, name):
     as_it_is = [" ".join(line.split()) for line in SAVED[name].splitlines() if line]
     assert read(tmp_path / "file", SAVED[name], format="text") == as_it_is
     if name != "kaldi":
-        assert read(tmp_path / f"a.{name.replace('table', 'CSV')}", SAVED[name]) == LINES
+        ending = {"table": "CSV", "chat": "cha"}.get(name, name)
+        assert read(tmp_path / f"a.{ending}", SAVED[name]) == LINES
 
 
 @pytest.mark.parametrize(
@@ -93,7 +96,7 @@ def test_tables_and_paragraphs_as_people_save_them(tmp_path, content, layout):
         ("a.conllu", SAVED["conllu"].replace("\n\n", "\n"), {}, "blank line between sentences"),
         ("a.csv", "1,we saw\n2,we, too\n", {"column": "2"}, "line 2 has more cells"),
         ("a.tsv", 'item\ttext\n1\t"we\nsaw"\n', {}, "line 3 ends before the column text"),
-        ("a.trn", "we { saw / fed } it (a)", {}, "alternatives in braces"),
+        ("a.trn", "we { saw / fed it (a)", {}, "line 1 has a { without its }"),
     ],
     ids=range(14),
 )
