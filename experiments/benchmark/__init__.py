@@ -39,7 +39,8 @@ def benchmark(
                 for row in race(contenders.calls, repeats) + contenders.gave_up
             ]
             record[name] = {"job": name, "title": JOBS[name].__doc__, "rows": rows}
-            record[name] |= {"notes": contenders.notes, "provenance": provenance.describe()}
+            notes = contenders.conclusions({row["contender"]: row["seconds"] for row in rows})
+            record[name] |= {"notes": notes + contenders.notes, "provenance": provenance.describe()}
             write_json(folder / RECORD, record)
             yield record[name]
 
@@ -56,7 +57,7 @@ def as_text(job: dict[str, Any]) -> str:
                 "seconds": f"{over}{float(format(row['seconds'], '.3g')):,g}",
                 "ratio": f"{over}{row['seconds'] / job['rows'][0]['seconds']:.2f}",
                 "peak MB": f"{row['peak_mb']:,.0f}",
-                "quality": row["quality"] + (f"; {rate:,.0f} words a second" if rate else ""),
+                "quality": row["quality"] + (f"; warm, {rate:,.0f} words a second" if rate else ""),
             }
         )
     shown = [tables.as_text(table, left=["quality"])] if table else []

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import math
 import os
 import sys
 import tempfile
@@ -42,7 +43,9 @@ def export(model: str, arpa: str) -> dict[str, Any]:
 def as_typed(arguments: list[str]) -> dict[str, Any]:
     """Runs a command with its compilation cache switched on, as it is for a user."""
     del os.environ["JAX_ENABLE_COMPILATION_CACHE"]
-    return {"quality": f"log10 p = {_loglin(arguments)['log10_prob']:.4f}"}
+    found = _loglin(arguments)
+    total = found.get("log10_prob") or -found["tokens"] * math.log10(found["perplexity"])
+    return {"quality": f"log10 p = {total:,.0f}"}
 
 
 def into_folder(arguments: list[str], folder: str) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib.util
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ class Contenders:
     calls: dict[str, Call]
     notes: list[str] = dataclasses.field(default_factory=list)
     gave_up: list[dict[str, Any]] = dataclasses.field(default_factory=list)  # rows, timed already
+    conclusions: Callable[[dict[str, float]], list[str]] = lambda seconds: []  # further notes
 
     def has(self, module: str, package: str) -> bool:
         """Returns whether a peer is installed, and adds a note if it is not."""
@@ -49,8 +51,9 @@ class Bench(Lab):
         return Call("commands", "into_folder", arguments)
 
     def held_out(self, words: int) -> Path:
-        path = self.folder / f"{words}.txt"
-        sources = [self.text("ptb", x) for x in ("valid", "test")]
         size = words // 100 if self.miniature else words
-        Call("texts", "repeated", {"sources": sources, "words": size, "path": path}).run()
+        path = self.folder / f"{size}.txt"
+        sources = [self.text("ptb", x) for x in ("valid", "test")]
+        if not path.exists():
+            Call("texts", "repeated", {"sources": sources, "words": size, "path": path}).run()
         return path

@@ -1,57 +1,29 @@
-"""Times the uses of a model, ours or a `peer` in `kenlm`, once it is warmed up."""
+"""Uses a model, ours or a `peer` in `kenlm`, as a user's script would."""
 
-import importlib
 import itertools
-import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-WARM_UP_LINES = 100
 
-
-def load(model: str, peer: bool) -> dict[str, Any]:
-    """Times the reading of a model's file, without the import of its library."""
-    ours = "loglin_jax.core", "loglin_jax.models.loading", "loglin_jax.models.backoff_model"
-    for module in ["kenlm"] if peer else ours:
-        importlib.import_module(module)
-    began = time.perf_counter()
-    loaded = _open(model, peer)
-    seconds = time.perf_counter() - began
-    return {"seconds": seconds, "quality": f"log10 p = {loaded.score('the company said'):.4f}"}
+def evaluate(model: str, peer: bool, text: str) -> dict[str, Any]:
+    """Scores a file line by line, which for `kenlm` stands in for our `eval`."""
+    with open(text, encoding="utf-8") as file:
+        return {"quality": f"log10 p = {sum(map(_open(model, peer).score, file)):,.0f}"}
 
 
 def score(model: str, peer: bool, text: str) -> dict[str, Any]:
-    loaded, lines = _open(model, peer), _lines(text)
-
-    def total() -> float:
-        return sum(map(loaded.score, lines)) if peer else loaded.score_batch(lines).sum()
-
-    total()
-    return _timed(total, text)
-
-
-def evaluate(model: str, peer: bool, first: str, text: str) -> dict[str, Any]:
     loaded = _open(model, peer)
 
-    def total(path: str) -> float:
-        if peer:
-            with open(path, encoding="utf-8") as file:
-                return sum(map(loaded.score, file))
-        found = loaded.evaluate(path)
-        return -found.tokens * math.log10(found.perplexity)
+    def total(lines: list[str]) -> float:
+        return sum(map(loaded.score, lines)) if peer else loaded.score_batch(lines).sum()
 
-    if not peer:
-        from loglin_jax.experiments.process import prepare_process
-
-        prepare_process()  # as the command does
-    total(first)
-    return _timed(lambda: total(text), text)
+    return _in_halves(total, _lines(text), lambda line: line.count(" ") + 2)
 
 
 def advance(model: str, peer: bool, text: str) -> dict[str, Any]:
-    loaded, sentences = _open(model, peer), _sentences(text)
+    loaded = _open(model, peer)
 
     def ours(sentences: list[list[str]]) -> float:
         total, start = 0.0, loaded.begin()
@@ -73,9 +45,7 @@ def advance(model: str, peer: bool, text: str) -> dict[str, Any]:
                 state, after = after, state
         return total
 
-    each = theirs if peer else ours
-    each(sentences[:WARM_UP_LINES])
-    return _timed(lambda: each(sentences), text)
+    return _in_halves(theirs if peer else ours, _sentences(text), len)
 
 
 def advance_batch(model: str, peer: bool, text: str) -> dict[str, Any]:
@@ -83,38 +53,39 @@ def advance_batch(model: str, peer: bool, text: str) -> dict[str, Any]:
     loaded, sentences = _open(model, peer), _sentences(text)
     streams = [list(itertools.chain(*sentences[k::256])) for k in range(min(256, len(sentences)))]
     streams.sort(key=len, reverse=True)
-    steps = [list(filter(None, words)) for words in itertools.zip_longest(*streams)]
+    states = [loaded.begin()] * len(streams)
 
     def each(steps: list[list[str]]) -> Iterator[float]:
-        states = [loaded.begin()] * len(streams)
         for words in steps:
-            log10_probs, states = loaded.advance_batch(states[: len(words)], words)
+            log10_probs, states[:] = loaded.advance_batch(states[: len(words)], words)
             yield log10_probs.sum()
 
-    sum(each(steps[:3]))
-    return _timed(lambda: sum(each(steps)), text)
+    steps = [list(filter(None, words)) for words in itertools.zip_longest(*streams)]
+    return _in_halves(lambda some: sum(each(some)), steps, len)
 
 
 def generate(model: str, peer: bool, text: str) -> dict[str, Any]:
-    """Times the sampling of a tenth as many sentences as the text has."""
+    """Samples a tenth as many sentences as the text has."""
     loaded = _open(model, peer)
     loaded.generate()
     began = time.perf_counter()
     sentences = loaded.generate(count=len(_lines(text)) // 10 + 1)
     seconds, tokens = time.perf_counter() - began, sum(len(x.split()) + 1 for x in sentences)
-    return {
-        "seconds": seconds,
-        "words_per_second": tokens / seconds,
-        "quality": f"{tokens:,} words",
-    }
+    return {"words_per_second": tokens / seconds, "quality": f"{tokens:,} words"}
 
 
-def _timed(total: Callable[[], float], text: str) -> dict[str, Any]:
-    """Returns the time and the speed of one call of `total`. A line's end counts as a word."""
+def _in_halves(
+    total: Callable[[Any], float], items: Sequence[Any], words: Callable[[Any], int]
+) -> dict[str, Any]:
+    """Returns the total of all the items, and the warm rate, which is that of the second half."""
+    found, rest = total(items[: len(items) // 2]), items[len(items) // 2 :]
     began = time.perf_counter()
-    quality = f"log10 p = {total():,.0f}"
-    seconds, tokens = time.perf_counter() - began, sum(x.count(" ") + 2 for x in _lines(text))
-    return {"seconds": seconds, "words_per_second": tokens / seconds, "quality": quality}
+    found += total(rest)
+    seconds = time.perf_counter() - began
+    return {
+        "words_per_second": sum(map(words, rest)) / seconds,
+        "quality": f"log10 p = {found:,.0f}",
+    }
 
 
 def _open(model: str, peer: bool) -> Any:

@@ -1,5 +1,6 @@
 """Defines the jobs that train. Each returns its contenders, and its docstring is its title."""
 
+import json
 from typing import Any
 
 from . import texts
@@ -14,7 +15,25 @@ def train(lab: Bench) -> Contenders:
     call = lab.training("ptb_ngram5")
     again = lab.training("ptb_ngram5", compiled=lab.folder / "compiled")
     again.run()
-    return Contenders({"loglin": call, "loglin, compiled before": again})
+    best = lab.training("ngram_best", {"data.name": "ptb", "features.order": 5})
+    return Contenders({"loglin": call, "loglin, compiled before": again, "with ngram_best": best})
+
+
+def refit(lab: Bench) -> Contenders:
+    """`ngram` on four million words, with a validation text and without one"""
+    corpora = [lab.text(name, "train") for name in ("ptb", "wikitext2", "pd98")]
+    train = [
+        "train",
+        "--config=ngram",
+        f"--config.data.train={json.dumps(list(map(str, corpora)))}",
+    ]
+    valid = f"--config.data.valid={lab.text('ptb', 'valid')}"
+    return Contenders(
+        {
+            name: Call("commands", "into_folder", {"arguments": arguments, "folder": lab.folder})
+            for name, arguments in {"with": [*train, valid], "without": train}.items()
+        }
+    )
 
 
 def fit(lab: Bench) -> Contenders:
@@ -119,4 +138,4 @@ def _large(lab: Bench, name: str, changes: dict[str, Any], sizes: dict[str, str]
     )
 
 
-JOBS = train, fit, general_l2, general_l1, rich, sweep, scale, scale_rich, scale_parts
+JOBS = train, refit, fit, general_l2, general_l1, rich, sweep, scale, scale_rich, scale_parts

@@ -2,8 +2,9 @@
 
 import contextlib
 import os
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from loglin_jax.runtime.errors import InputError
@@ -22,8 +23,10 @@ def joined(given: Given) -> Iterator[int | None]:
         return
     import jax
 
+    # That service would take SIGTERM over, and a job would then not end when it is cancelled.
+    jax.config.update("jax_enable_preemption_service", False)
     try:
-        jax.distributed.initialize(*values[1:])
+        jax.distributed.initialize(*values[1:], local_device_ids=own_devices(os.environ))  # type: ignore[misc]
     except (ValueError, IndexError):
         raise InputError(
             "It is not clear which processes to join. Start them with srun or mpirun, or give each "
@@ -40,3 +43,13 @@ def joined(given: Given) -> Iterator[int | None]:
     finally:
         os.dup2(output, 1)
         os.close(output)
+
+
+def own_devices(environment: Mapping[str, str]) -> list[int] | None:
+    """Returns all of a node's GPUs if it has one task, where JAX would take only the first."""
+    by_slurm = re.fullmatch(r"1(\(x\d+\))?", environment.get("SLURM_STEP_TASKS_PER_NODE", ""))
+    is_alone = by_slurm or environment.get("OMPI_COMM_WORLD_LOCAL_SIZE") == "1"
+    visible = environment.get("CUDA_VISIBLE_DEVICES")
+    if is_alone and visible and "JAX_LOCAL_DEVICE_IDS" not in environment:
+        return list(range(len(visible.split(","))))
+    return None

@@ -47,7 +47,7 @@ def draw(ranking: Ranking, key: str, line: Frame) -> Figure | None:
     runs = [next(run for run in each if text_of(run) == text) for each in line["runs"]]
     files = [ranking.folder.path / run.folder / run_files.MODEL for run in runs]
     try:
-        model = loglin_jax.load(files[0])
+        model = loglin_jax.load(files[0], cache=False)
         sums: Any = sum(map(_weights, files))
     except (ValueError, OSError) as error:
         warn(f"The weight paths are left out. {error}")

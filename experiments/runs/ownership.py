@@ -6,6 +6,7 @@ import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from loglin_jax.runtime import files
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.runtime.files import partial_files, write_json
 from loglin_jax.runtime.folders import MANIFEST
@@ -37,25 +38,21 @@ Manifest = dict[str, str | None]
 @contextlib.contextmanager
 def locked(folder: Path, wait: bool = False) -> Iterator[None]:
     """Makes the folder and keeps other processes out. The lock ends with its process."""
-    import filelock
-
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         message = f"{folder} cannot be made a folder: {error.strerror}. Choose another --workdir."
         raise InputError(message) from None
-    lock = filelock.FileLock(folder / LOCK)
-    try:
-        lock.acquire(blocking=wait)
-    except filelock.Timeout:
-        raise InputError(f"Another process is working in {folder}. Wait for it to end.") from None
-    try:
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(files.locked(folder / LOCK, wait))
+        except TimeoutError:
+            message = f"Another process is working in {folder}. Wait for it to end."
+            raise InputError(message) from None
         for name in MANIFEST, *_read(folder):
             for leftover in partial_files(folder / name):
                 leftover.unlink()
         yield
-    finally:
-        lock.release()
 
 
 @contextlib.contextmanager

@@ -54,7 +54,7 @@ def evaluate(
         for number, entry in enumerate(sorted(todo, key=lambda e: repr(e.config.data)), 1):
             runner.say(f"[{number}/{len(todo)}] {folder.label(entry)}")
             path = folder.path / entry.folder
-            model = loglin_jax.load(path / run_files.MODEL)
+            model = loglin_jax.load(path / run_files.MODEL, cache=False)
             found = dataclasses.asdict(further.figures(model, allow_unknown))
             if (
                 key := (trainer.data_identity(entry.config), model.config.features.order)

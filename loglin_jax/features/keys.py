@@ -47,7 +47,7 @@ def number(keys: np.ndarray) -> tuple[Tally, np.ndarray]:
         seen = np.flatnonzero(counts)
         places = np.append(np.cumsum(counts > 0) - 1, ABSENT).astype(np.int32)
         return Tally(seen, counts[seen].astype(np.int32)), places[keys]
-    ordered, order = _sort(keys)
+    ordered, order = sort(keys)
     absent = np.searchsorted(ordered, 0)
     found = _runs(ordered[absent:])
     numbers = np.full(len(keys), ABSENT, np.int32)
@@ -81,7 +81,7 @@ def hits(table: np.ndarray, keys: np.ndarray, owners: np.ndarray) -> tuple[np.nd
         found = np.flatnonzero((places != ABSENT) & (keys != ABSENT))
         return owners[found], places[found]
     # Searching in order keeps the table in the processor's cache.
-    ordered, order = _sort(keys)
+    ordered, order = sort(keys)
     places = np.searchsorted(table, ordered)
     found = np.flatnonzero(table.take(places, mode="clip") == ordered)
     return owners[order[found]], places[found]
@@ -89,7 +89,7 @@ def hits(table: np.ndarray, keys: np.ndarray, owners: np.ndarray) -> tuple[np.nd
 
 def previous_equal(keys: np.ndarray) -> np.ndarray:
     """Returns where each key last stood before, or ABSENT."""
-    ordered, order = _sort(keys)
+    ordered, order = sort(keys)
     previous = np.full(len(keys), ABSENT, np.int32)
     repeats = (ordered[1:] == ordered[:-1]) & (ordered[1:] != ABSENT)
     previous[order[1:][repeats]] = order[:-1][repeats]
@@ -106,7 +106,7 @@ def _runs(ordered: np.ndarray) -> Tally:
     )
 
 
-def _sort(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def sort(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Returns the sorted keys, and where each came from."""
     bits = len(keys).bit_length()
     if int(keys.max(initial=0)).bit_length() + bits > 63:

@@ -1,4 +1,4 @@
-"""These classes parse the fields of many lines at once, which is what makes ARPA quick to read."""
+"""These classes parse the fields of many lines at once, so that texts are quick to read."""
 
 import contextlib
 from typing import NamedTuple
@@ -32,6 +32,10 @@ class Fields(NamedTuple):
 
     def at(self, place: int | np.integer) -> bytes:
         return self.text[self.starts[place] : self.starts[place] + self.sizes[place]]
+
+    def decoded(self) -> list[str]:
+        spans = zip(self.starts.tolist(), (self.starts + self.sizes).tolist(), strict=True)
+        return [self.text[start:stop].decode(errors="surrogatepass") for start, stop in spans]
 
     def numbers(self) -> np.ndarray:
         """Returns what `float` gives for each field, or NaN if that fails."""

@@ -176,7 +176,8 @@ def _pruned(model: NgramModel, weighted: NgramList, size: int) -> NgramModel:
 
 
 def _backing_off(like: LanguageModel, listed: Listed) -> NgramModel:
-    index, tree, (numbers,) = index_listed([NgramList(listed.words)], len(like.vocabulary))
+    index, counted, (numbers,) = index_listed([NgramList(listed.words)], len(like.vocabulary))
+    tree = counted.tree()
     probabilities = np.zeros(sum(index.sizes))
     probabilities[numbers] = np.exp(listed.log_probs, dtype=float)
     weights = smoothers.backing_off(tree, index.sizes, probabilities)

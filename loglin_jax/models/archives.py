@@ -18,6 +18,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from loglin_jax.runtime import threads
 from loglin_jax.runtime.file_cache import cached_file
 
 MAPPED_FROM = 1 << 24  # bytes
@@ -40,7 +41,7 @@ def write(file: BinaryIO, arrays: Iterable[tuple[str, np.ndarray]]) -> None:
 
 
 def read(
-    file: BinaryIO, archive: Any, check: Callable[[str, np.ndarray], None]
+    file: BinaryIO, archive: Any, check: Callable[[str, np.ndarray], None], uses_cache: bool
 ) -> dict[str, np.ndarray]:
     """Returns the arrays of the archive that `numpy.load` opened in this file.
 
@@ -54,12 +55,40 @@ def read(
             yield name, array
 
     status = os.fstat(file.fileno())
-    if status.st_size >= MAPPED_FROM:
+    if uses_cache and status.st_size >= MAPPED_FROM:
         name = _name_of_copy(status, archive.zip)
         # If the cache is at fault, reading the whole file succeeds. If the file is, that raises.
         with contextlib.suppress(OSError, zipfile.BadZipFile):
             return _mapped(cached_file(name, lambda copy: write(copy, checked_arrays())))
     return dict(checked_arrays())
+
+
+def cached(name: str, make: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    """Returns what `make` does, mapped from the cache. Arrays that are damaged are made again."""
+
+    def write_sealed(file: BinaryIO) -> None:
+        arrays = make()
+        write(file, [*arrays.items(), ("checksums", np.array(checksums(arrays.values())))])
+
+    for _ in range(2):
+        with contextlib.suppress(OSError):  # the cache cannot be written to
+            path = cached_file(name, write_sealed)
+            with contextlib.suppress(zipfile.BadZipFile, ValueError, KeyError, SyntaxError):
+                arrays = _mapped(path)
+                if arrays.pop("checksums").tolist() == checksums(arrays.values()):
+                    return arrays
+            path.unlink()
+    return make()
+
+
+def checksums(arrays: Iterable[np.ndarray]) -> list[int]:
+    """Returns the CRC of each array's bytes. It takes a few hundredths of a second for 100 MB."""
+    return threads.parallel_map(lambda x: zlib.crc32(np.ascontiguousarray(x).data), list(arrays))
+
+
+def name_of(*contents: object) -> str:
+    """Returns the name in the cache of an archive that these values determine."""
+    return hashlib.sha256(repr(contents).encode()).hexdigest()[:32] + ".npz"
 
 
 def checksum(array: np.ndarray) -> int:
@@ -78,8 +107,7 @@ def checksum(array: np.ndarray) -> int:
 def _name_of_copy(status: os.stat_result, archive: zipfile.ZipFile) -> str:
     """Returns a name that changes whenever the file is written to, even if that only damages it."""
     version = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    checksums = [(member.filename, member.CRC) for member in archive.infolist()]
-    return hashlib.sha256(repr((version, checksums)).encode()).hexdigest()[:32] + ".npz"
+    return name_of(version, [(member.filename, member.CRC) for member in archive.infolist()])
 
 
 def _mapped(path: Path) -> dict[str, np.ndarray]:

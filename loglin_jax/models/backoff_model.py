@@ -8,13 +8,13 @@ Those Z are kept, though a file's probabilities need not add up to 1.
 """
 
 import dataclasses
+import itertools
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
-from loglin_jax.features.ngrams.counting import index_listed
-from loglin_jax.features.ngrams.index import NgramIndex
+from loglin_jax.features.ngrams.counting import Counted, index_listed
 from loglin_jax.formats.arpa_file import Section, read_arpa
 from loglin_jax.formats.markers import ABSENT, BOS, EOS, UNK
 from loglin_jax.inference.scoring import LN_10
@@ -24,9 +24,6 @@ from loglin_jax.runtime.files import PathLike
 from loglin_jax.settings.config import Config
 from loglin_jax.text.tokenizers import Tokenizer
 from loglin_jax.text.vocabulary import EOS_ID, UNK_ID, NgramList, Vocabulary
-
-if TYPE_CHECKING:  # it imports JAX
-    from loglin_jax.core.nested import Tree
 
 MISSING_UNK = -100  # the log₁₀ probability that KenLM gives it
 # A listed n-gram has at least this weight, since one of 0 counts as not listed.
@@ -42,14 +39,14 @@ class BackoffModel(NgramModel):
     @classmethod
     def read(cls, path: PathLike, encoding: str) -> Self:
         vocabulary, listed = _listed(*read_arpa(path, encoding), path)
-        index, tree, log_probs, log_backoffs = _indexed(listed, len(vocabulary))
-        weights, log_normalisers, masses = _as_weights(index, tree, log_probs, log_backoffs)
+        counted, log_probs, log_backoffs = _indexed(listed, len(vocabulary))
+        weights, log_normalisers, masses = _as_weights(counted, log_probs, log_backoffs)
         if abs((worst := masses[np.abs(masses - 1).argmax()]) - 1) > NORMALISED_WITHIN:
             warn(
                 f"The probabilities of {path} add up to {worst:.3g} after some history. Its scores "
                 "are the file's own, but mixing, adapting and exporting normalise them."
             )
-        return cls(vocabulary, Tokenizer(), index, weights, log_normalisers)
+        return cls(vocabulary, Tokenizer(), counted.ngrams, weights, log_normalisers)
 
     def check_tokenizer(self, tokenizer: Tokenizer, name: object) -> None:
         """Refuses a tokeniser that could never give most of the file's commonest words."""
@@ -115,8 +112,8 @@ def _cleaned(written: list[str]) -> tuple[list[str], dict[str, str]]:
     return [respelt.get(word, word) for word in written], spellings
 
 
-def _indexed(listed: Section, num_words: int) -> tuple[NgramIndex, "Tree", np.ndarray, np.ndarray]:
-    """Returns the index, its tree, each n-gram's ln p (NaN if unlisted) and each history's ln γ."""
+def _indexed(listed: Section, num_words: int) -> tuple[Counted, np.ndarray, np.ndarray]:
+    """Returns the n-grams, each n-gram's ln p (NaN if unlisted) and each history's ln γ."""
     rows = listed.words.T
     # No text has anything before <s> or after </s>, and <s> is never predicted.
     is_real = ~((rows[:-1] == num_words) & (rows[1:] != ABSENT)).any(axis=0)
@@ -125,36 +122,38 @@ def _indexed(listed: Section, num_words: int) -> tuple[NgramIndex, "Tree", np.nd
     backs_off = is_real & (listed.log10_backoffs != 0) & (rows[0] != EOS_ID) & (rows[-1] == ABSENT)
     # As a history, an n-gram is one place further back, and its padding is the predicted word.
     both = rows.compress(predicts, axis=1), np.roll(rows.compress(backs_off, axis=1), 1, axis=0)
-    index, tree, (numbers, histories) = index_listed([NgramList(x.T) for x in both], num_words)
+    index, counted, (numbers, histories) = index_listed([NgramList(x.T) for x in both], num_words)
     if np.bincount(numbers).max() > 1:  # of two entries for one n-gram, the first counts
         kept = ~predicts
         kept[np.flatnonzero(predicts)[np.unique(numbers, return_index=True)[1]]] = True
         return _indexed(Section(*(column[kept] for column in listed)), num_words)
-    log_probs, log_backoffs = np.full(sum(index.sizes), np.nan), np.zeros(len(tree.history_count))
+    log_probs, log_backoffs = (
+        np.full(sum(index.sizes), np.nan),
+        np.zeros(len(counted.history_count)),
+    )
     log_probs[UNK_ID] = MISSING_UNK * LN_10
     log_probs[numbers] = listed.log10_probs[predicts] * LN_10
     log_backoffs[histories[::-1]] = listed.log10_backoffs[backs_off][::-1] * LN_10  # so for <s> too
-    return index, tree, log_probs, log_backoffs
+    return counted, log_probs, log_backoffs
 
 
 def _as_weights(
-    index: NgramIndex, tree: "Tree", log_probs: np.ndarray, log_backoffs: np.ndarray
+    counted: Counted, log_probs: np.ndarray, log_backoffs: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Returns θ, ln Z, and what each history's probabilities add up to."""
     weights, log_z, masses = log_probs.copy(), -log_backoffs, np.zeros(len(log_backoffs))
-    masses[0] = np.exp(log_probs[: index.sizes[0]]).sum()
-    stops = np.cumsum(list(map(len, index.histories)))
-    for span, start, stop in zip(index.spans[1:], stops, stops[1:], strict=False):
-        here = slice(span.start, span.stop)
-        history = np.asarray(tree.history[span.start : span.stop])
-        backed_off = log_backoffs[history] + log_probs[tree.ngrams.parent[here]]
+    index, words = counted.ngrams, counted.ngrams.sizes[0]
+    masses[0] = np.exp(log_probs[:words]).sum()
+    starts = np.cumsum([0, *map(len, index.histories)])
+    for n, (below, span) in enumerate(itertools.pairwise(index.spans), 1):
+        here, start, stop = slice(span.start, span.stop), starts[n], starts[n + 1]
+        history = index.ngrams[n] // words
+        backed_off = log_backoffs[start:][history] + log_probs[below.start :][counted.suffixes[n]]
         is_listed = ~np.isnan(log_probs[here])
         log_probs[here] = np.where(is_listed, log_probs[here], backed_off)
         weights[here] = log_probs[here] - backed_off + LISTED * is_listed
-        shorter = tree.histories.parent[start:stop]
+        shorter = index.histories[n] // (words + 1) + starts[n - 1]
         log_z[start:stop] += log_z[shorter]
-        gains = np.bincount(
-            history - start, np.exp(log_probs[here]) - np.exp(backed_off), stop - start
-        )
+        gains = np.bincount(history, np.exp(log_probs[here]) - np.exp(backed_off), stop - start)
         masses[start:stop] = np.exp(log_backoffs[start:stop]) * masses[shorter] + gains
     return weights, log_z, masses

@@ -19,15 +19,18 @@ from loglin_jax.settings.config import Config
 from loglin_jax.settings.templates import Features
 
 
-def load(path: PathLike, encoding: str = "utf-8") -> Model:
-    """Reads a model file, or an ARPA file in UTF-8 or the encoding. No code from it is run."""
+def load(path: PathLike, encoding: str = "utf-8", *, cache: bool = True) -> Model:
+    """Reads a model file, or an ARPA file in UTF-8 or the encoding. No code from it is run.
+
+    Without the `cache`, a large model is read whole, and leaves nothing in the cache folder.
+    """
     source = None if _is_pipe(path) else os.path.abspath(path)
     with model_file.making_sense_of(path):
         if not _is_arpa(path):
-            stored = model_file.read(path)
+            stored: dict[str, Any] = model_file.read(path, cache) | {"uses_cache": cache}
             made_from = tuple(stored.get("made_from", ()))
             return dataclasses.replace(_restore(stored, path), source=source, made_from=made_from)
-    lm = BackoffModel.read(path, encoding)
+    lm = dataclasses.replace(BackoffModel.read(path, encoding), shares_table=cache)
     config = Config(features=Features(lm.lookback + 1))
     return Model(config, lm, FunctionRecord({}, {}), source=source)
 
@@ -72,4 +75,5 @@ def _restore(stored: Mapping[str, Any], path: PathLike) -> Model:
 
 def _stored_part(stored: Mapping[str, Any], number: int) -> dict[str, Any]:
     prefix = f"part{number}/"
-    return {name.removeprefix(prefix): x for name, x in stored.items() if name.startswith(prefix)}
+    part = {name.removeprefix(prefix): x for name, x in stored.items() if name.startswith(prefix)}
+    return part | {"uses_cache": stored["uses_cache"]}

@@ -82,10 +82,10 @@ def _opened(path: PathLike) -> Iterator[tuple[dict[str, Any], Any, BinaryIO]]:
             yield header, archive, file
 
 
-def read(path: PathLike) -> dict[str, Any]:
+def read(path: PathLike, uses_cache: bool = True) -> dict[str, Any]:
     """Returns all that the file stores, with each array's checksum under `NAME.crc`."""
     with _opened(path) as (header, archive, file):
-        stored = header | archives.read(file, archive, _require_finite_weights)
+        stored = header | archives.read(file, archive, _require_finite_weights, uses_cache)
         stored |= {x.filename.removesuffix("npy") + "crc": x.CRC for x in archive.zip.infolist()}
         del stored["header"]
         if any(list(stored[name].shape) != x for name, x in header.get("shapes", {}).items()):

@@ -104,7 +104,9 @@ def _with_made_up_params(encoder: Encoder, size: int) -> Callable[..., np.ndarra
 
     @jax.jit
     def apply(params: object, vectors: jax.Array, depth: jax.Array) -> jax.Array:
-        return encoder.apply(params, History(vectors, encoder.window, depth, lambda x: x))
+        # A GPU's usual products keep only three digits, which would pass for a fault or an edit.
+        with jax.default_matmul_precision("highest"):
+            return encoder.apply(params, History(vectors, encoder.window, depth, lambda x: x))
 
     return lambda *inputs: np.asarray(apply(params, *inputs))
 

@@ -9,25 +9,26 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from loglin_jax.features.interface import OutputFeatures
+from loglin_jax.features.ngrams import hashed
 from loglin_jax.features.ngrams.counting import index_listed
 from loglin_jax.features.ngrams.index import NgramIndex
 from loglin_jax.formats.markers import ABSENT
 from loglin_jax.inference.language_model import Factor
 from loglin_jax.inference.log_linear import LogLinearModel
-from loglin_jax.models.archives import checksum
+from loglin_jax.models import archives
 from loglin_jax.models.model_file import require
+from loglin_jax.runtime import file_cache
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.settings.config import Config
 from loglin_jax.text.corpus import Corpus
 from loglin_jax.text.tokenizers import Tokenizer
 from loglin_jax.text.vocabulary import UNK_ID, NgramList, Tokens, Vocabulary
 
-if TYPE_CHECKING:  # scoring a few lines should wait for neither JAX nor numba
+if TYPE_CHECKING:  # scoring should not wait for JAX
     from loglin_jax.core.nested import Tree
-    from loglin_jax.features.ngrams.hashed import HashedNgrams
 
 # The hash table repays its making after so many tokens, and one more for every so many weights.
-# Without it, the benchmark's `score` takes 3.5 times as long, and `advance` 12 times.
+# One that is in the cache repays its opening ten times as soon.
 HASHED_FROM, WEIGHTS_PER_TOKEN = 400_000, 5
 COST_OF_CALL = 500  # in tokens, without that table
 # Z(h) is a correction to the Z below it. If it is this much smaller, in nats, rounding shows.
@@ -41,6 +42,7 @@ class NgramModel(LogLinearModel):
 
     index: NgramIndex
     log_normalisers: np.ndarray  # ln Z of every history, order by order
+    shares_table: bool = False  # whether to keep its hash table in the cache, for other processes
 
     kind = "ngrams"
 
@@ -117,16 +119,29 @@ class NgramModel(LogLinearModel):
     def _repays_hashing(self, tokens: int) -> bool:
         """Returns whether these tokens, with all that it has scored before, are enough."""
         enough = HASHED_FROM + len(self.weights) // WEIGHTS_PER_TOKEN
-        return "_hashed" in vars(self) or vars(self).get("scored", 0) + tokens >= enough
+        scored = vars(self).get("scored", 0) + tokens
+        if "_hashed" in vars(self) or scored >= enough:
+            return True
+        return 10 * scored >= enough and bool(self._table_name and file_cache.has(self._table_name))
 
     @functools.cached_property
-    def _hashed(self) -> "HashedNgrams":
-        from loglin_jax.features.ngrams.hashed import HashedNgrams
+    def _table_name(self) -> str | None:
+        """Returns a name that follows from all that its table holds, if that is worth keeping."""
+        arrays = [self.weights, self.log_normalisers, *self.index.stored().values()]
+        if not self.shares_table or sum(x.nbytes for x in arrays) < archives.MAPPED_FROM:
+            return None
+        return archives.name_of(hashed.VERSION, archives.checksums(arrays))
+
+    @functools.cached_property
+    def _hashed(self) -> hashed.HashedNgrams:
+        def arrays() -> dict[str, np.ndarray]:
+            return hashed.HashedNgrams.of(self.index, self.weights, self.log_normalisers).arrays
 
         with _HASHING:  # another thread may have been making it
-            made = vars(self).get("_hashed")
-            made = made or HashedNgrams(self.index, self.weights, self.log_normalisers)
-            return vars(self).setdefault("_hashed", made)
+            if "_hashed" not in vars(self):
+                made = archives.cached(self._table_name, arrays) if self._table_name else arrays()
+                vars(self)["_hashed"] = hashed.HashedNgrams(made)
+            return vars(self)["_hashed"]
 
     def next_log_probs(self, tokens: Tokens) -> np.ndarray:
         return self._after(self.index.history_numbers(tokens)[-1:], np.float64)[0]
@@ -180,7 +195,7 @@ class NgramModel(LogLinearModel):
     def stored(self) -> dict[str, Any]:
         stored = {"kind": self.kind, "weights": self.weights, **self.index.stored()}
         stored["log_normalisers"] = self.log_normalisers
-        return stored | {"weights_crc": checksum(self.weights)}
+        return stored | {"weights_crc": archives.checksum(self.weights)}
 
     @classmethod
     def restore(
@@ -192,14 +207,14 @@ class NgramModel(LogLinearModel):
         require(stored["log_normalisers"].shape == (sum(map(len, index.histories)),))
         fields = vocabulary, tokenizer, index, weights
         if stored.get("weights_crc") == stored["weights.crc"]:
-            return cls(*fields, stored["log_normalisers"])
-        return cls.of(*fields)
+            return cls(*fields, stored["log_normalisers"], stored["uses_cache"])
+        return dataclasses.replace(cls.of(*fields), shares_table=stored["uses_cache"])
 
 
 def listing(
     vocabulary: Vocabulary, tokenizer: Tokenizer, ngrams: NgramList, weights: np.ndarray
 ) -> NgramModel:
     """Returns the model in which these n-grams have these weights, and their suffixes have 0."""
-    index, tree, (numbers,) = index_listed([ngrams], len(vocabulary))
+    index, counted, (numbers,) = index_listed([ngrams], len(vocabulary))
     placed = np.bincount(numbers, weights, sum(index.sizes))
-    return NgramModel.of(vocabulary, tokenizer, index, placed, tree)
+    return NgramModel.of(vocabulary, tokenizer, index, placed, counted.tree())

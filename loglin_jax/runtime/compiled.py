@@ -1,7 +1,9 @@
 """Compiles the host's loops with numba."""
 
 import functools
+import zlib
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -18,10 +20,23 @@ _intrinsic: Callable[[Any], Any] = intrinsic
 
 def compiled(function: Callable[..., Any], **options: Any) -> Any:
     """Compiles a function with numba, releasing the GIL and caching the machine code if it can."""
+    function.__qualname__ += f"_{_checksum_of_callees(function):08x}"  # which names its cache
     try:
         return numba.njit(function, cache=True, nogil=True, **options)
     except RuntimeError:  # as in a container whose install and home are both read-only
         return numba.njit(function, nogil=True, **options)
+
+
+def _checksum_of_callees(function: Callable[..., Any]) -> int:
+    """Returns a checksum of this file, and of the others whose loops the function's file imports.
+
+    numba compiles those into the function, but watches only the function's own file for changes.
+    """
+    loops = [x.py_func for x in function.__globals__.values() if numba.extending.is_jitted(x)]
+    foreign = [x for x in loops if x.__module__ != function.__module__]
+    files = sorted({__file__, *(x.__code__.co_filename for x in foreign)})
+    names = repr([x.__qualname__ for x in foreign]).encode()  # which cover what those call in turn
+    return zlib.crc32(b"".join(Path(file).read_bytes() for file in files) + names)
 
 
 def inlined(function: Callable[..., Any]) -> Any:

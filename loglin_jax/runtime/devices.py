@@ -39,6 +39,12 @@ def block_size(on_cpu: int, growth: int = 16) -> int:
     return on_cpu if jax.default_backend() == "cpu" else on_cpu * growth
 
 
+def memory() -> float:
+    """Returns the bytes that the smallest accelerator may use, or infinity on a CPU."""
+    each = (device.memory_stats() or {} for device in jax.local_devices())
+    return min(stats.get("bytes_limit", np.inf) for stats in each)
+
+
 def has_float64() -> bool:
     return jax.default_backend() != "tpu"
 

@@ -1,6 +1,7 @@
 """Writes files so that a crash never leaves half of one under its final name."""
 
 import contextlib
+import errno
 import glob
 import json
 import os
@@ -42,6 +43,26 @@ def atomic_writer(path: PathLike) -> Iterator[BinaryIO]:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def locked(path: PathLike, wait: bool = True) -> Iterator[None]:
+    """Holds a lock that ends with its process. With no `wait`, it may raise TimeoutError."""
+    import filelock  # it is slow to import
+
+    # A soft lock is a file, which would outlive a kill and keep out the command that carries on.
+    lock = filelock.FileLock(path, fallback_to_soft=False)
+    try:
+        lock.acquire(blocking=wait)
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP):
+            raise
+        remedy = "Choose a folder on another, or have it mounted with the option flock"
+        raise OSError(f"{Path(path).parent} is on a file system without locks. {remedy}.") from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def partial_files(path: Path) -> list[Path]:

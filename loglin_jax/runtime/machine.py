@@ -27,9 +27,10 @@ def installed_memory(root: Path = Path("/")) -> float:
     return min(limits)
 
 
-def check_memory(needed: float, task: str, remedy: str) -> None:
-    if needed > installed_memory():
+def check_memory(needed: float, task: str, remedy: str, room: float | None = None) -> None:
+    """Refuses a task that needs more bytes than the `room`, which is by default the machine's."""
+    if needed > (room := room or installed_memory()):
         raise InputError(
             f"{task} needs about {needed / 1e9:.1f} GB of memory, and there is "
-            f"{installed_memory() / 1e9:.1f} GB. {remedy}."
+            f"{room / 1e9:.1f} GB. {remedy}."
         )

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from loglin_jax.runtime.errors import warn
-from loglin_jax.runtime.files import atomic_writer, partial_files
+from loglin_jax.runtime.files import atomic_writer, locked, partial_files
 
 Value = TypeVar("Value")
 
@@ -77,13 +77,11 @@ class Store:
     @contextlib.contextmanager
     def locked(self, name: str, identity: str) -> Iterator[None]:
         """Waits for any other process that is working on this entry, and then keeps it out."""
-        import filelock
-
         if not (path := self.path(name, identity)):
             yield
             return
         path.parent.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(f"{path}.lock"):
+        with locked(f"{path}.lock"):
             for leftover in partial_files(path):
                 leftover.unlink()
             yield

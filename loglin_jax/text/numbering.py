@@ -4,27 +4,26 @@ import array
 import collections
 import itertools
 import re
-import sys
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from loglin_jax.formats.fields import Fields
 from loglin_jax.formats.markers import BOS, EOS
 from loglin_jax.formats.reading import ASCII_SPACES, clean
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.settings.config import MAX_WORD_LENGTH
 from loglin_jax.text.tokenizers import Tokenizer
 
-if TYPE_CHECKING:
-    from loglin_jax.text.splitting import Splitter
-
 # Longer lines are tokenised piece by piece, so that their words are never all strings at once.
 _PIECE = 1 << 16
 _PIECES = re.compile(f"(?s).{{1,{_PIECE}}}[^{ASCII_SPACES}]*")
 CHARACTERS_IN_BLOCK = 1 << 18
-REPAYS_NUMBA = 1 << 23  # after so many characters, the compiled loop is worth that import
+FEWEST_AT_ONCE = 1 << 12  # characters, below which NumPy costs more than it saves
+REMEMBERED_BITS = 19  # so that about half a million words are found by their hashes alone
 _MARKER_END = re.compile(">(?<=s>)")  # quicker than looking for "s>", since s is so common
+_ODD_SPACES = "\x1c\x1d\x1e\x1f"  # to Python, but not to `Fields`
 _WIDE_SPACES = re.compile("[\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]")
 
 
@@ -41,20 +40,18 @@ class Numbering:
         self.numbers: dict[str, int] = collections.defaultdict(itertools.count().__next__)
         self._tokenizer = tokenizer
         self._check = check or (lambda _: None)
-        self._splitter: Splitter | None = None
+        # In each slot, the last word whose hash led there: that hash, its number and its length.
+        self._remembered = np.zeros((1 << REMEMBERED_BITS, 2), np.int64)
         self.respelt = collections.Counter[str]()  # the words that cleaning changed, as written
 
     def blocks(self, lines: Iterable[str], name: str) -> Iterator[NumberedLines]:
         first = 1  # the number of the block's first line
-        read = 0  # characters so far
         for block, size in _in_blocks(lines):
             # A long line goes piece by piece, so that one which is past a limit is soon refused.
-            is_plain = self._tokenizer.name == "whitespace" and size < 8 * CHARACTERS_IN_BLOCK
-            repays = read >= (CHARACTERS_IN_BLOCK if "numba" in sys.modules else REPAYS_NUMBA)
-            quick = self._all_at_once(block) if is_plain and repays else None
+            suits = FEWEST_AT_ONCE <= size < 8 * CHARACTERS_IN_BLOCK
+            quick = suits and self._tokenizer.name == "whitespace" and self._all_at_once(block)
             yield quick or self._word_by_word(block, name, first)
             first += len(block)
-            read += size
 
     def since(self, count: int) -> list[str]:
         """Returns the distinct words that came after the first `count`."""
@@ -81,30 +78,39 @@ class Numbering:
         self.respelt.update(word for word in written if clean(word) != word)
 
     def _all_at_once(self, lines: list[str]) -> NumberedLines | None:
-        """Numbers the lines in a compiled loop, or returns None if any needs a closer look."""
-        from loglin_jax.text.splitting import NO_BREAKS, Splitter
-
-        text = "\0".join([*lines, ""])
+        """Numbers the lines with NumPy, or returns None if any needs a closer look."""
+        text = "\0".join(["", *lines])
         if not text.isascii():
             text = _WIDE_SPACES.sub(" ", text)
             if self._tokenizer.verbatim or clean(text) != text:
                 return None
         size = len(text)
         text = self._tokenizer.lower(text)
-        if len(text) != size or _MARKER_END.search(text) or text.count("\0") > len(lines):
+        if len(text) != size or _MARKER_END.search(text) or any(x in text for x in _ODD_SPACES):
             return None
-        splitter = self._splitter = self._splitter or Splitter()
-        splitter.split(_encoded(" ".join([*self.since(splitter.count), ""])), NO_BREAKS)
-        ids, sizes, new = splitter.split(_encoded(text), 0)
-        if max(map(len, new), default=0) > MAX_WORD_LENGTH:
+        written = text.encode(errors="surrogatepass").replace(b"\n", b" ").replace(b"\0", b"\n")
+        fields, lengths = Fields.split(written)
+        if len(lengths) > len(lines) or fields.sizes.max(initial=0) > MAX_WORD_LENGTH:
             return None  # so that it is refused, with its line's number
-        collections.deque(map(self.numbers.__getitem__, new), 0)  # a look-up numbers a new word
-        self._check(len(self.numbers))
-        return NumberedLines(ids, *sizes.T)
+        ids, sizes = self._numbered(fields)
+        characters = np.append(0, np.cumsum(sizes + 1))[np.cumsum(lengths)]
+        return NumberedLines(ids, lengths, np.diff(characters, prepend=0))
 
-
-def _encoded(text: str) -> bytes:
-    return text.encode(errors="surrogatepass")
+    def _numbered(self, fields: Fields) -> np.ndarray:
+        """Returns [2, words] their numbers and their lengths. Few have to be decoded for that."""
+        hashes = fields.hashes()
+        slots = (hashes >> np.uint64(64 - REMEMBERED_BITS)).view(np.int64)
+        found = self._remembered.take(slots, axis=0)
+        if len(missed := np.flatnonzero(found[:, 0] != hashes.view(np.int64))):
+            _, firsts, places = np.unique(hashes[missed], return_index=True, return_inverse=True)
+            rows, order = found[missed[firsts]], np.argsort(firsts)
+            words = fields.take(missed[firsts[order]]).decoded()
+            rows[:, 0] = hashes[missed[firsts]].view(np.int64)
+            rows.view(np.int32)[order, 2] = list(map(self.numbers.__getitem__, words))
+            rows.view(np.int32)[order, 3] = list(map(len, words))
+            self._remembered[slots[missed[firsts]]], found[missed] = rows, rows[places]
+            self._check(len(self.numbers))
+        return found.view(np.int32)[:, 2:].T
 
 
 def _in_blocks(lines: Iterable[str]) -> Iterator[tuple[list[str], int]]:

@@ -6,7 +6,7 @@ The figures are bytes, rounded from the measured peaks in `docs/speed.md`.
 from typing import NamedTuple
 
 from loglin_jax.features.ngrams.index import TOKENS_IN_SHARD
-from loglin_jax.runtime import machine, threads
+from loglin_jax.runtime import devices, machine, threads
 from loglin_jax.settings.config import BUILT_IN_OPTIMIZERS, Config
 
 LIBRARIES = 400e6
@@ -38,15 +38,23 @@ class Estimate(NamedTuple):
     per_weight: float
 
     def check(self, weights: int) -> None:
-        cap = max(int(0.8 * (machine.installed_memory() - self.fixed) / self.per_weight), 1)
+        room = min(machine.installed_memory() - self.fixed, devices.memory())
+        cap = max(int(0.8 * room / self.per_weight), 1)
         remedy = f"Set features.max_weights to {cap} or less, or lower features.order"
-        needed = self.fixed + weights * self.per_weight
-        machine.check_memory(needed, f"Fitting {weights:,} weights", remedy)
+        task, needed = f"Fitting {weights:,} weights", weights * self.per_weight
+        machine.check_memory(self.fixed + needed, task, remedy)
+        machine.check_memory(
+            needed - weights * INDEX, f"{task} on a device", remedy, devices.memory()
+        )
 
     def most_together(self, weights: int) -> int:
-        """Returns how many such fits, on one index, there is room for."""
-        spare = USED_SHARE * machine.installed_memory() - self.fixed - weights * self.per_weight
-        further = spare // (SCRATCH + weights * (self.per_weight - INDEX))
+        """Returns how many such fits, on one index, the host and its accelerator have room for."""
+        room = min(
+            USED_SHARE * machine.installed_memory() - self.fixed, USED_SHARE * devices.memory()
+        )
+        further = (room - weights * self.per_weight) // (
+            SCRATCH + weights * (self.per_weight - INDEX)
+        )
         return int(min(max(1 + further, 1), MOST_TOGETHER))
 
 

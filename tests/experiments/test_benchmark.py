@@ -26,7 +26,7 @@ def test_the_command_skips_a_peer_that_is_not_installed(loglin, monkeypatch):
     status, output, _ = loglin("benchmark", "--jobs=score", *flags)
     assert status == 0 and "pip install kenlm" in output
     (row,) = json.loads(Path("b/benchmark.json").read_text())["score"]["rows"]
-    total = ll.load("b/ptb_ngram5.npz").score_batch(Path("b/1000000.txt").read_text().splitlines())
+    total = ll.load("b/ptb_ngram5.npz").score_batch(Path("b/10000.txt").read_text().splitlines())
     assert f"log10 p = {total.sum():,.0f}" == row["quality"] and 20 < row["peak_mb"] < 200
     assert "Did you mean score" in loglin("benchmark", "--jobs=scor", *flags)[2]
 

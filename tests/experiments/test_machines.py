@@ -1,5 +1,6 @@
 """What differs on other machines: paths, read-only folders, caches, limits and downloads."""
 
+import errno
 import functools
 import hashlib
 import http.server
@@ -13,6 +14,7 @@ import numba
 import pooch
 import pytest
 from loglin_jax.experiments import load_config, process
+from loglin_jax.experiments.cli import joining
 
 import loglin_jax as ll
 from loglin_jax.runtime import machine
@@ -114,3 +116,28 @@ def test_ctrl_c_during_an_import_gives_one_line(tmp_path):
     command = [sys.executable, "-c", code, "train", "--workdir=run"]
     ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (ended.returncode, ended.stderr) == (130, "loglin: Interrupted.\n")
+
+
+def test_a_loop_is_compiled_again_when_one_that_it_inlines_changes(tmp_path):
+    start = "from loglin_jax.runtime.compiled import compiled, inlined\n"
+    (tmp_path / "outer.py").write_text(f"{start}from inner import f\ng = compiled(lambda: f())")
+    for value in 1, 22:
+        (tmp_path / "inner.py").write_text(f"{start}@inlined\ndef f(): return {value}")
+        code = f"import outer; assert outer.g() == {value}"
+        subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+    assert list(tmp_path.glob("__pycache__/outer*.nbi"))
+
+
+def test_a_file_system_without_locks_is_refused_and_gets_no_soft_lock(loglin, monkeypatch):
+    def flock(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr("fcntl.flock", flock)
+    status, _, errors = loglin("train", "--workdir=run")
+    assert status == 1 and "without locks. Choose a folder on another" in errors
+
+
+def test_a_nodes_only_task_takes_all_its_gpus():
+    job = {"CUDA_VISIBLE_DEVICES": "2,3,5", "SLURM_STEP_TASKS_PER_NODE": "1(x4)"}
+    assert joining.own_devices(job) == [0, 1, 2]
+    assert joining.own_devices(job | {"SLURM_STEP_TASKS_PER_NODE": "3(x4)"}) is None

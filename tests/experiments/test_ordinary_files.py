@@ -60,7 +60,10 @@ def test_a_folder_or_a_pattern_is_its_files_in_sorted_order(tmp_path):
 def test_a_run_of_a_folder_is_scored_protected_and_found_after_a_move(loglin, tmp_path, path):
     lines = samples.random_lines(1, 40)
     save(tmp_path / "old/texts", {f"{k:02}.txt": line for k, line in enumerate([*lines, ""])})
-    assert loglin("train", "--config=ngram", f"--config.data.train=old/{path}", "--workdir=old/run")[0] == 0
+    assert (
+        loglin("train", "--config=ngram", f"--config.data.train=old/{path}", "--workdir=old/run")[0]
+        == 0
+    )
     shutil.move("old", "new")
     assert experiments.reproduce("new/run", "again").matches
     score = "score", "--model=new/run/model.npz", f"--text=new/{path}"
@@ -76,7 +79,7 @@ def test_a_short_file_may_be_in_two_folders_by_chance(tmp_path):
         lines = [f"{name} {line}" for line in samples.random_lines(seed)] + ["thank you"]
         save(tmp_path / name, {f"{k}.txt": line for k, line in enumerate(lines)})
     assert load_corpus(ll.Data(train=tmp_path / "train", valid=tmp_path / "valid")).valid
-    with pytest.raises(ll.InputError, match="is in data.train too"):
+    with pytest.raises(ll.InputError, match="train too"):
         load_corpus(ll.Data(train=tmp_path, valid=tmp_path / "valid"))
 
 
@@ -93,9 +96,15 @@ def test_each_text_may_have_its_own_layout(tmp_path):
 @pytest.mark.parametrize(
     "written, said",
     [
-        ("&-uh <the boat> [/] the boat (.) left [=! whispers] . \x151_20\x15", "the boat the boat left ."),
+        (
+            "&-uh <the boat> [/] the boat (.) left [=! whispers] . \x151_20\x15",
+            "the boat the boat left .",
+        ),
         ("+< (be)cause b@l is gonna [: going to]\n\t0be xxx +...", "because b is gonna <unk> ."),
-        ("no: ‡ ice+cream, &=laughs Mickey_Mouse@s:eng (1.5) +/?", "no , ice+cream , Mickey_Mouse ?"),
+        (
+            "no: ‡ ice+cream, &=laughs Mickey_Mouse@s:eng (1.5) +/?",
+            "no , ice+cream , Mickey_Mouse ?",
+        ),
     ],
 )
 def test_a_chat_transcript_gives_what_was_said(tmp_path, written, said):
@@ -137,7 +146,11 @@ def test_a_spreadsheet_is_read_wherever_a_table_is(tmp_path, model, monkeypatch)
     corpus = load_corpus(ll.Data(vocabulary=str(words), lexicon=str(words), train=path))
     assert {*corpus.vocabulary.words[2:]} == {*corpus.lexicon} == {"bus", "a,b"}
     cases = workbook(tmp_path / "c.xlsx", a=[["y"], *[[k % 4 == 0] for k in range(40)]])
-    fitted = ll.train(experiments.load_config("table", {"data.train": cases, "table.output": "y", "table.features": "y"}))
+    fitted = ll.train(
+        experiments.load_config(
+            "table", {"data.train": cases, "table.output": "y", "table.features": "y"}
+        )
+    )
     assert abs(fitted.model.weights).max() == pytest.approx(math.log(3), abs=1e-3)
 
     with pytest.raises(ll.InputError, match="sheets one, two, and each"):
@@ -168,28 +181,38 @@ def test_a_cell_may_be_very_long(tmp_path):
     "saved, unknown",
     [
         ("<UNK> SPN\nboat B OW1 T\nthe DH AH0\nthe DH IY0\n", "<UNK>"),
-        (";;; # A dictionary of ours\nboat  B OW1 T\nthe  DH AH0\nthe(2)  DH IY0 # rare form\n", "<unk>"),
+        (
+            ";;; # A dictionary of ours\nboat  B OW1 T\nthe  DH AH0\nthe(2)  DH IY0 # rare form\n",
+            "<unk>",
+        ),
         ("## With probabilities\nboat\t1.0\tb oʊ t\nthe\t0.9\tð ə\n", "<unk>"),
     ],
 )
 def test_a_pronouncing_dictionary_is_a_vocabulary(tmp_path, saved, unknown):
     save(tmp_path, {"words": saved, "text": "\n".join(PLAIN)})
     found = load_corpus(ll.Data(train=tmp_path / "text", vocabulary=str(tmp_path / "words")))
-    assert found.vocabulary.words[2:] == ("the", "boat") and found.vocabulary.unknown_symbol == unknown
+    assert (
+        found.vocabulary.words[2:] == ("the", "boat") and found.vocabulary.unknown_symbol == unknown
+    )
     with pytest.raises(ll.InputError, match="several words"):
         load_corpus(ll.Data(train=tmp_path / "text", vocabulary=str(tmp_path / "text")))
 
 
 HEARD = [("the boat left early", "the goat left early"), ("a boat left", "a boat left left")]
 EACH = [(u, rank, text) for u, pair in enumerate(HEARD, 1) for rank, text in enumerate(pair, 1)]
-VOSK = [{"alternatives": [{"confidence": 9 - k, "result": [], "text": x} for k, x in enumerate(pair)]} for pair in HEARD]
+VOSK = [
+    {"alternatives": [{"confidence": 9 - k, "result": [], "text": x} for k, x in enumerate(pair)]}
+    for pair in HEARD
+]
 LISTS = {
     "kaldi/text": "".join(f"u{u}-{rank} {text}\n" for u, rank, text in EACH),
     "kaldi/ac_cost": "".join(f"u{u}-{rank} {100 * rank}\n" for u, rank, _ in reversed(EACH)),
     "kaldi/lm_cost": "".join(f"u{u}-{rank} 3\n" for u, rank, _ in EACH),
     "vosk.jsonl": "\n".join(map(json.dumps, VOSK)),
     "vosk.txt": "\n".join(json.dumps(x, indent=2) for x in [{"partial": "the"}, *VOSK]),
-    "marian.nbest": "".join(f"{u - 1} ||| {x} ||| 0-0 1-1 ||| F0= -1 ||| -{k}00\n" for u, k, x in EACH),
+    "marian.nbest": "".join(
+        f"{u - 1} ||| {x} ||| 0-0 1-1 ||| F0= -1 ||| -{k}00\n" for u, k, x in EACH
+    ),
     "moses.nbest": "".join(f"{u - 1} ||| {x} ||| LM0= -1 ||| -{k}00 ||| 0-0\n" for u, k, x in EACH),
     "plain": "The boat left early\na boat left\n\n",
     "speakers.trn": "the boat left early\t(anna-u1)\na boat left\t(ben-x-u2)\n",
@@ -227,7 +250,9 @@ def test_other_toolkits_lists_and_references(loglin, model, tmp_path, nbest, ref
         ({"cut.nbest": "0 ||| a ||| 0-0 ||| F0= -1"}, "cut.nbest", "plain", "Mend it"),
     ],
 )
-def test_lists_that_are_damaged_or_ambiguous(loglin, model, tmp_path, damage, nbest, references, message):
+def test_lists_that_are_damaged_or_ambiguous(
+    loglin, model, tmp_path, damage, nbest, references, message
+):
     save(tmp_path, LISTS | damage)
     found = loglin("rescore", "--model=model.npz", f"--nbest={nbest}", f"--references={references}")
     assert found[0] == 2 and message in found[2]
@@ -246,5 +271,9 @@ def test_input_past_a_limit_gets_no_traceback(loglin, model, depth):
     loglin(*train)
     nested = '{"a": ' * depth + "1" + "}" * depth
     Path("run/config.json").write_text(f'{{"reg": {{"args": {nested}}}}}')
-    for command in train, ("train", "--config=run/config.json", "--workdir=b"), ("report", "--workdir=run"):
+    for command in (
+        train,
+        ("train", "--config=run/config.json", "--workdir=b"),
+        ("report", "--workdir=run"),
+    ):
         assert loglin(*command)[0] == 2

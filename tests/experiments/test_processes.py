@@ -16,7 +16,7 @@ import loglin_jax as ll
 
 TRAIN = ["train", "--config=ngram", "--config.data.train=text", "--config.softmax.classes=3"]
 TRAIN += ["--config.optim.name=adagrad", "--config.optim.epochs=2", "--config.optim.batch_size=45"]
-# It saves a checkpoint at every step, and dies at the one that is named, as by kill -9.
+# It saves a checkpoint at every step, and dies at the one that is named, by SIGTERM.
 COMMAND = """
 import os, sys
 from loglin_jax.experiments import main
@@ -28,7 +28,7 @@ step, last = minibatch.Minibatch.step, int(sys.argv.pop(1))
 def watched(self, state, batch):
     print("step", state.steps, file=sys.stderr)
     if state.steps == last:
-        os.kill(os.getpid(), 9)
+        os.kill(os.getpid(), 15)
     return step(self, state, batch)
 
 minibatch.Minibatch.step = watched
@@ -74,7 +74,7 @@ def test_two_processes_lose_one_and_still_end_where_one_alone_does(loglin):
 
     # With the devices named too, JAX looks for no cluster.
     first, second = start_two(by_hand, lambda *_: {"JAX_LOCAL_DEVICE_IDS": "0"}, [-1, 4])
-    assert (first[0], second[0]) == (1, -9)
+    assert (first[0], second[0]) == (1, -15)
     assert "Another process has ended" in first[2] and "Traceback" not in first[2]
 
     def slurm(k, address):

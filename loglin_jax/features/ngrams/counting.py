@@ -29,10 +29,30 @@ class _Level(NamedTuple):
     history: np.ndarray  # each one's number
 
 
+class Counted(NamedTuple):
+    """Holds what a tree is made of. Unlike a tree, it needs no JAX, which is slow to import."""
+
+    ngrams: NgramIndex
+    suffixes: list[np.ndarray]  # as `NgramIndex.suffixes` gives them
+    ngram_count: np.ndarray
+    history_count: np.ndarray
+
+    def tree(self) -> "Tree":
+        return link(*self)
+
+
 def index_ngrams(
-    tokens: Tokens | NgramList, num_words: int, order: int, note: Note | None = None
+    tokens: Tokens | NgramList, num_words: int, order: int
 ) -> tuple[NgramIndex, "Tree"]:
     """Indexes every word and every n-gram of the text, and links them for the nested path."""
+    counted = _count(tokens, num_words, order)
+    index, tree = counted.ngrams, counted.tree()
+    return index, tree if tokens.weights is None else index.counted(tree, tokens)
+
+
+def _count(
+    tokens: Tokens | NgramList, num_words: int, order: int, note: Note | None = None
+) -> Counted:
     histories = [keys.Tally(np.zeros(1, np.int64), np.array([len(tokens)]))]
     counts = np.bincount(tokens.ids + 1, minlength=num_words + 1)[1:]  # without ABSENT
     ngrams, suffixes = [keys.Tally(np.arange(num_words), counts)], [np.zeros(num_words, np.int32)]
@@ -58,8 +78,7 @@ def index_ngrams(
         np.concatenate([seen.counts for seen in tallies], dtype=np.int32)
         for tallies in (ngrams, histories)
     )
-    tree = link(index, suffixes, ngram_count, history_count)
-    return index, tree if tokens.weights is None else index.counted(tree, tokens)
+    return Counted(index, suffixes, ngram_count, history_count)
 
 
 def _levels(tokens: Tokens | NgramList, num_words: int, order: int) -> Iterator[_Level]:
@@ -75,7 +94,7 @@ def _levels(tokens: Tokens | NgramList, num_words: int, order: int) -> Iterator[
 
 def index_listed(
     lists: Sequence[NgramList], num_words: int
-) -> tuple[NgramIndex, "Tree", list[np.ndarray]]:
+) -> tuple[NgramIndex, Counted, list[np.ndarray]]:
     """Indexes every word, and these n-grams with their suffixes. Also gives each list's numbers.
 
     A row whose word is ABSENT stands for its history alone, and gets that history's number.
@@ -86,5 +105,5 @@ def index_listed(
     def note(rows: Rows, histories: np.ndarray, ngrams: np.ndarray) -> None:
         numbers[rows] = np.where(joined.ids[rows] == ABSENT, histories, ngrams)
 
-    index, tree = index_ngrams(joined, num_words, joined.words.shape[1], note)
-    return index, tree, np.split(numbers, np.cumsum([len(listed) for listed in lists])[:-1])
+    counted = _count(joined, num_words, joined.words.shape[1], note)
+    return counted.ngrams, counted, np.split(numbers, np.cumsum(list(map(len, lists)))[:-1])

@@ -53,8 +53,8 @@ class NestedTask(Task):
             lists, start = [index.spell(np.flatnonzero(wanted))], start[wanted]
             if old:
                 lists, start = [*lists, old.index.spell(np.arange(len(old.weights)))], old.weights
-            index, tree, numbers = index_listed(lists, index.sizes[0])
-            tree, size = index.counted(tree, corpus.counted), sum(index.sizes)
+            index, listed, numbers = index_listed(lists, index.sizes[0])
+            tree, size = index.counted(listed.tree(), corpus.counted), sum(index.sizes)
             start = np.bincount(numbers[-1], start, size)
             # An n-gram that is cut off keeps its place, if a longer one needs it as its suffix.
             gaps = np.flatnonzero(np.bincount(np.concatenate(numbers), minlength=size) == 0)

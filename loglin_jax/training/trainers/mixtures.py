@@ -72,7 +72,7 @@ class MixtureTrainer(TextTrainer):
         path = log.store.path("model", identity)
         with contextlib.suppress(InputError):  # a model that is lost is trained again
             if path and (entry := log.store.load("part", identity)):
-                model = dataclasses.replace(load(path), source=None)
+                model = dataclasses.replace(load(path, cache=False), source=None)
                 log.add([Step(*step) for step in entry["curve"]])
                 return Trained(model, *entry["found"])
         inner = RunLog(log.watch, log.store, shared)

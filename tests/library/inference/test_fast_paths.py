@@ -1,4 +1,4 @@
-"""The compiled ways of numbering and scoring give what the plain ones do."""
+"""The quick ways of numbering and scoring give what the plain ones do."""
 
 import dataclasses
 import itertools
@@ -18,14 +18,14 @@ from loglin_jax.features.ngrams.hashed import HashedNgrams
 from loglin_jax.formats.markers import ABSENT
 from loglin_jax.models import ngram_model, template_model
 from loglin_jax.runtime import threads
-from loglin_jax.text import numbering, splitting
+from loglin_jax.text import numbering
 from loglin_jax.text.tokenizers import Tokenizer
 from loglin_jax.text.vocabulary import NgramList, Tokens
 from loglin_jax.text.words import number_words
 
 STORED = Path(__file__).parents[2] / "stored"
 NGRAMS, RICH = STORED / "format1/reg.l2=0.3", STORED / "format1_factored/optim.name=adagrad"
-SPACES = [chr(code) for code in range(0x3001) if chr(code).isspace()]
+SPACES = [x for x in map(chr, range(0x3001)) if x.isspace() and not "\x1c" <= x <= "\x1f"]
 
 
 def odd_lines(seed):
@@ -37,7 +37,7 @@ def odd_lines(seed):
         "".join(f"{rng.choice(words)}{rng.choice(SPACES)}" for _ in range(rng.integers(9)))
         for _ in range(300)
     ]
-    rare = ["<s> a b </s>", "İ ab", "a\0b a", "x" * 900]
+    rare = ["<s> a b </s>", "İ ab", "a\0b a", "x" * 900, "a\x1cb\x1fa"]
     return [
         line for k, line in enumerate(lines) for line in [line, *rare[k // 60 :][: k % 60 == 0]]
     ]
@@ -46,8 +46,8 @@ def odd_lines(seed):
 @pytest.fixture
 def small_blocks(monkeypatch):
     monkeypatch.setattr(numbering, "CHARACTERS_IN_BLOCK", 200)
-    monkeypatch.setattr(numbering, "REPAYS_NUMBA", 0)
-    monkeypatch.setattr(splitting, "FIRST_WORDS", 1)
+    monkeypatch.setattr(numbering, "FEWEST_AT_ONCE", 0)
+    monkeypatch.setattr(numbering, "REMEMBERED_BITS", 6)
 
 
 @pytest.mark.parametrize("lowercase", [False, True])
@@ -94,20 +94,19 @@ def test_the_hash_table_scores_as_the_sorted_keys_do(order, bos):
     tokens = Tokens.of(ids, np.array([5, 1, len(ids) - 6]), len(model.vocabulary), bos)
     expected = model.log_probs(tokens, np.arange(len(ids)))
     assert "_hashed" not in vars(model)
-    hashed = HashedNgrams(model.index, model.weights, model.log_normalisers)
+    hashed = HashedNgrams.of(model.index, model.weights, model.log_normalisers)
     assert_array_equal(hashed.log_probs(tokens), expected)
     for k, (place, depth) in enumerate(zip(tokens.place, tokens.depth, strict=True)):
         line = tuple(ids[k - place : k].tolist())
         assert hashed.log_prob_after(line, bool(bos or depth > place), int(ids[k])) == expected[k]
 
 
-def test_a_table_grows_if_histories_are_no_ngrams():
+def test_a_table_has_the_histories_that_are_no_ngrams():
     vocabulary, _ = samples.encode(LINES)
     rows = np.random.default_rng(0).integers(2, len(vocabulary), (300, 6)).astype(np.int32)
     model = ngram_model.listing(vocabulary, Tokenizer(), NgramList(rows), np.full(300, 0.3))
     tokens = Tokens.of(rows[:, ::-1].ravel(), np.full(300, 6), len(vocabulary))
-    hashed = HashedNgrams(model.index, model.weights, model.log_normalisers)
-    assert len(hashed._keys) > 2 * len(model.weights)
+    hashed = HashedNgrams.of(model.index, model.weights, model.log_normalisers)
     assert_array_equal(hashed.log_probs(tokens), model.log_probs(tokens, np.arange(1800)))
 
 
@@ -184,3 +183,13 @@ def test_scoring_a_line_imports_nothing_heavy_that_it_can_do_without(tmp_path, r
     code += f"sys.exit(status or len({heavy} & set(sys.modules)))"
     command = [sys.executable, "-c", code, "score", f"--model={tmp_path}/model.npz", "--text=-"]
     assert b"w1 w2" in subprocess.check_output(command, input=b"w1 w2\n")
+
+
+def test_ngrams_need_neither_jax_nor_numba_for_any_amount_of_scoring(tmp_path):
+    ll.load(NGRAMS / "model.npz").export_arpa(tmp_path / "lm.arpa")
+    code = """if True:
+        import sys, loglin_jax
+        model = loglin_jax.load(sys.argv[1])
+        model.evaluate(sentences=["w1 w2 w3"] * 200_000), model.advance(model.begin(), "w1")
+        assert not {"jax", "numba"} & set(sys.modules)"""
+    subprocess.run([sys.executable, "-c", code, tmp_path / "lm.arpa"], check=True)

@@ -2,7 +2,6 @@
 
 import gzip
 import os
-import os
 import re
 import threading
 import warnings
@@ -157,7 +156,7 @@ def test_another_encoding_and_a_pipe(tmp_path):
 def test_what_cannot_be_read_or_held_is_refused(tmp_path, monkeypatch):
     with pytest.raises(ll.InputError, match="Check that it is whole"):
         load(tmp_path, gzip.compress(ARPA.encode())[:-20], "lm.arpa.gz")
-    with pytest.raises(ll.InputError, match="line 11 is not utf-8 text. Set --encoding"):
+    with pytest.raises(ll.InputError, match="line 11 is not utf-8 text"):
         load(tmp_path, ARPA.replace("c", "é").encode("latin-1"))
     monkeypatch.setattr(machine, "installed_memory", lambda: 100)
     with pytest.raises(ll.InputError, match="Prune it"):

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import loglin_jax as ll
+from loglin_jax.models import archives
 from loglin_jax.runtime import file_cache
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc to see mappings")
@@ -123,8 +124,8 @@ def test_the_least_recently_used_files_make_room():
         return file_cache.cached_file(name, lambda file: file.truncate(size))  # a sparse file
 
     first, second = keep("first", 0.4), keep("second", 0.4)
-    os.utime(first, (1, 1))
-    os.utime(second, (2, 2))
+    os.utime(first, (1, 0))
+    os.utime(second, (2, 0))
     keep("first", 0.4)
     keep("third", 0.4)
     assert sorted(os.listdir(first.parent)) == ["first", "third"]
@@ -144,3 +145,41 @@ def test_a_file_that_two_ask_for_at_once_is_built_once():
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
         list(pool.map(file_cache.cached_file, ["name"] * 2, [write] * 2))
     assert len(writers) == 1
+
+
+def test_a_hash_table_is_made_once_and_never_used_when_stale_or_damaged(
+    tmp_path, cache, monkeypatch
+):
+    monkeypatch.setattr(archives, "MAPPED_FROM", 0)
+    model, path = ll.load(NGRAMS / "model.npz", cache=False), tmp_path / "a.npz"
+
+    def advanced(**options):
+        loaded = ll.load(path, **options)
+        return loaded.advance(loaded.begin("w1"), "w2")[0], loaded
+
+    def tables():
+        return [x for x in cache.rglob("*.npz") if "seeds.npy" in zipfile.ZipFile(x).namelist()]
+
+    model.save(path)
+    expected = model.full_scores(LINE)[1].log10_prob
+    assert advanced(cache=False)[0] == pytest.approx(expected) and not cache.exists()
+    (found, _first), (table,) = advanced(), tables()
+    inode, (again, _second) = table.stat().st_ino, advanced()
+    assert found == again == pytest.approx(expected) and mapped_inodes(cache).count(inode) == 2
+
+    with np.load(table) as arrays:  # as a failing disk might change it, leaving its times alone
+        values = arrays["values"].tobytes()
+    table.write_bytes(table.read_bytes().replace(values, bytes(len(values))))
+    os.utime(table, (1, 0))
+    assert advanced()[0] == found and tables()[0].stat().st_ino != inode
+
+    (other := model.with_weights(model.weights / 2)).save(path)
+    assert advanced()[0] == pytest.approx(other.full_scores(LINE)[1].log10_prob) != found
+
+
+def test_a_copy_that_was_written_to_is_made_again(small, path, cache):
+    ll.load(path)
+    (copy,) = cache.rglob("*.npz")
+    weights = small.weights.tobytes()
+    copy.write_bytes(copy.read_bytes().replace(weights, bytes(len(weights))))
+    assert ll.load(path).score(LINE) == small.score(LINE)

@@ -98,3 +98,13 @@ def test_a_model_too_large_to_fit_is_refused_with_a_cap_that_works(tmp_path, mon
     with pytest.raises(ll.InputError, match=r"Fitting .* features\.max_weights to 200 "):
         ll.train(config)
     assert ll.train(config.replace({"features.max_weights": 200})).result.num_features == 200
+
+
+def test_runs_are_grouped_and_refused_by_an_accelerators_memory(monkeypatch):
+    monkeypatch.setattr(machine, "installed_memory", lambda: 1e12)
+    estimate = memory.Estimate(fixed=1e9, per_weight=112)
+    assert estimate.most_together(10**7) == memory.MOST_TOGETHER
+    monkeypatch.setattr(memory.devices, "memory", lambda: 8e9)
+    assert estimate.most_together(10**7) == 4  # 1.12 GB, and 1.3 for each further one, in 5.6
+    with pytest.raises(ll.InputError, match=r"on a device needs about 10\.0 GB.*there is 8\.0"):
+        estimate.check(10**8)
