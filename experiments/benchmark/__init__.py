@@ -39,7 +39,7 @@ def benchmark(
                 for row in race(contenders.calls, repeats) + contenders.gave_up
             ]
             record[name] = {"job": name, "title": JOBS[name].__doc__, "rows": rows}
-            notes = contenders.conclusions({row["contender"]: row["seconds"] for row in rows})
+            notes = contenders.conclusions({str(row["contender"]): row["seconds"] for row in rows})
             record[name] |= {"notes": notes + contenders.notes, "provenance": provenance.describe()}
             write_json(folder / RECORD, record)
             yield record[name]
