@@ -76,7 +76,8 @@ def _dispatch(arguments: list[str]) -> int:
             raise InputError(f"--{flag} is given twice, and {name} takes one. Drop the other.")
     for flag in command.required:
         if not given[flag].value:
-            raise InputError(f"{name} needs --{flag}. {example}")
+            needed = "a folder or a study's name" if flag == "what" else f"--{flag}"
+            raise InputError(f"{name} needs {needed}. {example}")
     check_outputs(given, flag_files)
     if "functions" in given:
         for module in given.functions or ():

@@ -109,7 +109,9 @@ def _features_text(found: "Explanation", top: int | None) -> str:
 
 def _feature_row(feature: "Feature", factored: bool) -> dict[str, str]:
     softmax = {"softmax": feature.softmax} if factored else {}
-    named = {"feature": feature.name, "weight": f"{feature.weight:+.4f}"}
+    # A tiny weight on a large value, such as an income, may still add much.
+    form = "+.2e" if 0 < abs(feature.weight) < 1e-3 and abs(feature.value) > 1 else "+z.4f"
+    named = {"feature": feature.name, "weight": format(feature.weight, form)}
     return {"template": feature.template} | softmax | named
 
 

@@ -4,13 +4,14 @@ import shlex
 import sys
 from typing import TYPE_CHECKING, Any
 
-from loglin_jax.formats.nbest import is_numbered, read_references
+from loglin_jax.formats.nbest import read_references
 from loglin_jax.runtime.errors import InputError
 
 from .. import tables
 from .base import Changes, Given, as_json, command, listed, model_of, show
 
 if TYPE_CHECKING:
+    from loglin_jax.inference.rescoring import Nbest
     from loglin_jax.inference.word_errors import ErrorRates
 
 WEIGHTS = "lm_weight", "word_penalty", "unknown_penalty"
@@ -36,16 +37,10 @@ def rescore(given: Given, changes: Changes) -> int:
     options["score_weights"] = _score_weights(listed(given.score_weights) or [])
     model = model_of(given)
     nbest, rates = model.score_nbest(given.nbest, **options), {}
-    plain = is_numbered(hypothesis.utterance for hypothesis in nbest.hypotheses)
-    truth, dev_truth = (
-        path
-        and read_references(
-            path, given.encoding, format=given.references_format, may_be_plain=plain
-        )
-        for path in (given.references, given.dev_references)
-    )
-    if dev_truth:
+    truth = given.references and _references(given, given.references, nbest)
+    if given.dev_nbest:
         dev = model.score_nbest(given.dev_nbest, **options)
+        dev_truth = _references(given, given.dev_references, dev)
         if dev.hypotheses[0].scores.keys() != nbest.hypotheses[0].scores.keys():
             raise InputError("--nbest and --dev_nbest have different scores. Give them the same.")
         weights = dev.fit_weights(dev_truth, **held)
@@ -79,6 +74,11 @@ def rescore(given: Given, changes: Changes) -> int:
         text = f"{tables.as_text(table, left=['text'])}\n\n{summary}"
         show(given, report | {"rows": rows}, text)
     return 0
+
+
+def _references(given: Given, path: str, nbest: "Nbest") -> dict[str, str]:
+    names = [hypothesis.utterance for hypothesis in nbest.hypotheses]
+    return read_references(path, given.encoding, format=given.references_format, utterances=names)
 
 
 def _formula(weights: dict[str, Any]) -> str:

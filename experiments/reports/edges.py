@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from .. import tables
-from .frames import KIND, Frame, Row, label_of, split_by, values_of
+from .frames import KIND, SIZE, Frame, Row, label_of, split_by, values_of
 from .views import View, is_ordered, strengths_and_others
 
 # More text is always better, and more folds are no better.
-_NO_BEST = KIND, "data.max_words", "data.folds"
+_NO_BEST = KIND, SIZE, "data.folds"
 MOST_NAMED = 4
 OVERALL = "overall"
 
@@ -35,8 +35,8 @@ def edge_warnings(view: View, group: Frame) -> Iterator[str]:
                 scopes[advice].append(OVERALL if cell is group else f"for {label_of(best, fixed)}")
         for advice, each in scopes.items():
             more = [f"{len(each) - MOST_NAMED} more"] if len(each) > MOST_NAMED else []
-            where = "" if each == [OVERALL] else f" {' and '.join(each[:MOST_NAMED] + more)}"
-            yield f"The best {key}{where} is at the edge of the grid. Try values {advice}."
+            where = "" if each == [OVERALL] else f" ({'; '.join(each[:MOST_NAMED] + more)})"
+            yield f"Try {key} {advice}, since the best is at the edge of the grid{where}."
 
 
 def _are_alike(a: Row, b: Row, keys: list[str], fixed: list[str]) -> bool:

@@ -1,6 +1,8 @@
 """Says what a sweep shows: the answer, a small table of its rivals, and any cautions."""
 
+import functools
 import math
+import textwrap
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,6 +11,7 @@ from ..runs import run_files
 from . import labels
 from .edges import edge_warnings
 from .frames import (
+    SIZE,
     Frame,
     Setting,
     best_of_each,
@@ -16,13 +19,13 @@ from .frames import (
     label_of,
     mean_and_sd,
     plain,
-    through_best,
+    split_by,
 )
 from .margins import margin
 from .metrics import BITS, MAIN, VALID, VALID_BITS, WITH_CACHE
 from .ranking import Ranking
 from .summaries import STOP_REASONS
-from .views import FEW, View, strengths_and_others
+from .views import FEW, View, strengths_and_others, varied
 
 INTERVAL, VERDICT = "95% interval", "that is"
 
@@ -34,28 +37,37 @@ class Findings(NamedTuple):
 
     def as_text(self) -> str:
         table = tables.as_text(self.table, [VERDICT], tables.TERMINAL) if self.table else ""
-        sections = "\n".join(self.answers), table, "\n".join(self.cautions)
-        return "\n\n".join(filter(None, sections))
+        wrap = functools.partial(textwrap.fill, width=tables.TERMINAL, subsequent_indent="  ")
+        answers, cautions = ("\n".join(map(wrap, x)) for x in (self.answers, self.cautions))
+        return "\n\n".join(filter(None, [answers, table, cautions]))
 
 
 def findings(view: View) -> Findings:
-    """Returns the findings of all the sweep's groups."""
-    ranking = view.ranking
-    answers = [line for group in ranking.groups for line in _answer(ranking, group)]
-    rows = [row for group in ranking.groups for row in _rivals(ranking, group)]
+    """Returns the findings for each of the sweep's groups, and within it for each size of text."""
+    ranking, scope = view.ranking, _scope(view.ranking)
+    contests = [each for group in ranking.groups for each in split_by(group, scope)]
+    answers = [line for contest in contests for line in _answer(ranking, contest)]
+    rows = [row for contest in contests for row in _rivals(ranking, contest)]
     table = [{k: x for k, x in row.items() if any(each[k] for each in rows)} for row in rows]
     return Findings([*answers, *_whole_sweep(ranking)], table, list(_cautions(view)))
 
 
-def _answer(ranking: Ranking, group: Frame) -> Iterator[str]:
-    best, baseline = group.iloc[0], ranking.baseline
-    scope = f" in group {best['group']}" if len(ranking.groups) > 1 else ""
+def _scope(ranking: Ranking) -> list[str]:
+    """Returns the size of the text as a key, if it varies and so does something else."""
+    return [SIZE] if {SIZE} < set(varied(ranking)) else []
+
+
+def _answer(ranking: Ranking, contest: Frame) -> Iterator[str]:
+    best, baseline, scope = contest.iloc[0], ranking.baseline, _scope(ranking)
+    where = f" in group {best['group']}" if len(ranking.groups) > 1 else ""
+    where += f" for {label_of(best, scope)}" if scope else ""
     figure = f"{labels.of_key(VALID)} {mean_and_sd(best, VALID)}"
     change = best[VALID] / best[baseline.column(VALID)] - 1
     beside = f"{abs(change):.2%} {'below' if change < 0 else 'above'} {baseline.label}"
-    yield f"Best{scope}: {label_of(best, ranking.keys)}, with {figure}, {beside}."
-    if strongest := list(_within_one_standard_error(ranking, group)):
-        yield f"The strongest within one standard error of it: {'; '.join(strongest)}."
+    name = label_of(best, [key for key in ranking.keys if key not in scope])
+    yield f"Best{where}: {name}, with {figure}, {beside}."
+    if strongest := list(_within_one_standard_error(ranking, contest)):
+        yield f"The strongest within one standard error of it: {'; or '.join(strongest)}."
 
 
 def _whole_sweep(ranking: Ranking) -> Iterator[str]:
@@ -74,10 +86,12 @@ def _rivals(ranking: Ranking, group: Frame) -> Iterator[dict[str, str]]:
     """Yields rows for the best, the next, each other choice at its best, and the baselines."""
     best, others = group.iloc[0], strengths_and_others(ranking)[1]
     each_at_its_best = best_of_each(group, others).head(FEW)
-    shown = group[(group["rank"] <= 2) | group.index.isin(each_at_its_best.index)]
+    shown = group[group.index.isin([*group.index[:2], *each_at_its_best.index])]
+    scope = _scope(ranking)
 
     def row(name: str, setting: Setting, prefix: str = "") -> dict[str, str]:
-        cells = {"setting": name, "group": str(best["group"]) if len(ranking.groups) > 1 else ""}
+        cells = {labels.of_key(key): best[key] for key in scope}
+        cells |= {"setting": name, "group": str(best["group"]) if len(ranking.groups) > 1 else ""}
         for text in "valid", *ranking.texts:
             column = prefix + MAIN.column(text)
             cells[f"{text} {MAIN.label}"] = (
@@ -92,7 +106,8 @@ def _rivals(ranking: Ranking, group: Frame) -> Iterator[dict[str, str]]:
                 cells[VERDICT] = "more than noise" if found.is_clear else "within noise"
         return cells
 
-    yield from (row(label_of(setting, ranking.keys), setting) for setting in each_of(shown))
+    keys = [key for key in ranking.keys if key not in scope]
+    yield from (row(label_of(setting, keys), setting) for setting in each_of(shown))
     name = ranking.baseline.label
     yield row(name, best, ranking.baseline.column(""))
     if plain(best[WITH_CACHE.column(VALID)]):
@@ -107,10 +122,11 @@ def _within_one_standard_error(ranking: Ranking, group: Frame) -> Iterator[str]:
     error = best[f"{VALID}_sd"] / math.sqrt(folds)
     for key in strengths_and_others(ranking)[0]:
         if best["point"][key] is not None:
-            line = through_best(group, [other for other in ranking.keys if other != key])
+            line = split_by(group, [other for other in ranking.keys if other != key])[0]
             near = each_of(line[line[VALID] <= best[VALID] + error])
             strongest = max(near, key=lambda setting: setting["point"][key] or 0)
-            yield f"{label_of(strongest, [key])}, with {strongest[VALID]:{MAIN.form}}"
+            if strongest.name != best.name:
+                yield f"{label_of(strongest, [key])}, with {strongest[VALID]:{MAIN.form}}"
 
 
 def _cautions(view: View) -> Iterator[str]:

@@ -29,6 +29,7 @@ Setting: TypeAlias = "pd.Series"  # a row of the frame of settings
 Row = dict[str, Any]
 
 KIND = "penalty"  # Every sweep has this key, which says which penalties are above zero.
+SIZE = "data.max_words"  # More text is always better, so settings are compared within each size.
 NO_KEY = ""  # This key has one value, so splitting by it changes nothing.
 
 

@@ -28,7 +28,12 @@ def plots_of_best(ranking: Ranking) -> Iterator[tuple[str, str, Figure]]:
     if (path / run_files.COEFFICIENTS).exists():
         try:
             model: Any = loglin_jax.load(path / run_files.MODEL)
-            caption = "Weights of the best setting, with any 95% intervals"
+            which = (
+                f"The {MOST_SHOWN} largest weights"
+                if len(model.weights) > MOST_SHOWN
+                else "Weights"
+            )
+            caption = f"{which} of the best setting, with any 95% intervals"
             yield "coefficients", caption, _coefficients(model)
         except (ValueError, OSError) as error:
             warn(f"The plot of the weights is left out. {error}")

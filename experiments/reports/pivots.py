@@ -34,14 +34,14 @@ def pivot(view: View) -> Pivot:
         names = {"group": view.group_name(panel)} if has_groups else {}
         if view.facet:
             names[labels.of_key(view.facet)] = panel[view.facet].iloc[0]
-        names[labels.of_key(view.hue) or "model"] = name
+        names[view.choice.legend or labels.of_key(view.hue) or "model"] = name
         numbers, shown = names | dict.fromkeys(columns), names | dict.fromkeys(columns, "")
         for cell in each_of(cells[cells.index.isin(line.index)]):
             column = cell["column"]
             numbers[column], shown[column] = plain(cell[y]), mean_and_sd(cell, y)
             if y == view.y and cell["shortfall"]:
                 shown[column] += SHORT_MARK
-            used = [key for key in hidden if key not in cell["ignored"]]
+            used = [key for key in hidden if key not in cell["ignored"] and cell["point"][key] != 0]
             if y == view.y and view.choice.strengths and used:
                 shown[column] += f" ({titled(cell, used)})"
             if y == view.y and cell["wins"]:
@@ -64,7 +64,8 @@ def _in_columns(view: View) -> tuple[list[str], Frame]:
     A cell that ignores x, as a smoother does a penalty, stands in each free column of its row.
     """
     affected = view.affected_by_x(view.frame)[view.x].sort_values()
-    headings = {k: f"{labels.of_key(view.x or view.y)} {x}".strip() for k, x in affected.items()}
+    name = view.choice.xlabel or labels.of_key(view.x or view.y)
+    headings = {k: f"{name} {x}".strip() for k, x in affected.items()}
     columns = list(dict.fromkeys(headings.values()))
     cells = view.frame.assign(column=[headings.get(k, columns) for k in view.frame.index])
     cells = cells.sort_index(key=lambda index: index.isin(affected.index)).explode("column")

@@ -16,7 +16,7 @@ from ..runs.sweep_folder import Entry, SweepFolder
 from . import summaries
 from .figure_choice import FigureChoice
 from .findings import findings
-from .frames import Frame, Row, Setting, each_of
+from .frames import Frame, Row, each_of, plain
 from .metrics import VALID
 from .pages import render
 from .pivots import SHORT_MARK, SHORT_NOTE, pivot
@@ -40,9 +40,7 @@ class Report(Rows[Row]):
         """Returns a frame with a row for each mark of the figure."""
         import pandas as pd
 
-        view, drawn = self.view.pooled, ["height", "low", "high", "baseline"]
-        marks = (mark for panel in view.panels for mark in each_of(view.heights(panel)))
-        return pd.DataFrame(_best_row(view, mark) | dict(mark[drawn]) for mark in marks)
+        return pd.DataFrame(_marks(self.view.pooled))
 
     @functools.cached_property
     def figure(self) -> "Figure":
@@ -88,7 +86,7 @@ def write_report(folder: SweepFolder, choice: FigureChoice | None = None) -> Rep
         note, foot = (SHORT_NOTE, f"\n{SHORT_NOTE}\n") if marked else ("", "")
         files |= {
             "summary.csv": tables.as_csv(list(map(ranking.summary, each_of(ranking.settings)))),
-            "best.csv": tables.as_csv([_best_row(view.pooled, x) for x in view.pooled.cells]),
+            "best.csv": tables.as_csv(_marks(view.pooled)),
             "table.csv": tables.as_csv(pivoted.numbers),
             "table.md": tables.as_markdown(pivoted.shown, pivoted.bold) + foot,
             "table.tex": tables.as_booktabs(pivoted.shown, pivoted.bold, pivoted.names, note),
@@ -102,9 +100,15 @@ def write_report(folder: SweepFolder, choice: FigureChoice | None = None) -> Rep
     return rows
 
 
-def _best_row(view: View, cell: Setting) -> Row:
-    """Returns a row of `best.csv`: a cell's keys, and then its setting's columns."""
-    return {key: cell["point"][key] for key in view.keys} | view.ranking.merged(cell)
+def _marks(view: View) -> list[Row]:
+    """Returns the rows of `best.csv`: each mark's keys, its setting's columns, and its place."""
+    return [
+        {key: mark["point"][key] for key in view.keys}
+        | view.ranking.merged(mark)
+        | {name: plain(mark[name]) for name in ("height", "low", "high", "baseline")}
+        for panel in view.panels
+        for mark in each_of(view.heights(panel))
+    ]
 
 
 def _page(view: View, plots: dict[str, Path]) -> str:

@@ -10,6 +10,7 @@ from .. import tables
 from .metrics import ACCURACY, BASELINES, BITS, KNESER_NEY, MAIN, TRAIN, WITH_CACHE, Baseline
 
 MOST_OUTPUTS_SHOWN = 20
+UNSEEN_CHOICES = "An output that training never saw has no weights of its own. Check its spelling."
 UNSEEN_OUTPUTS = (
     "Training never saw the output of some cases. They count as wrong in the accuracy, and are "
     "left out of the perplexity."
@@ -48,7 +49,7 @@ def how_to_read(figures: Evaluation) -> list[str]:
         if figures.bits_per_character:
             advice += " Otherwise compare bits per character."
         return [advice, *filter(None, [figures.bits_caveat])]
-    lines = [UNSEEN_OUTPUTS] if figures.oovs else []
+    lines = [UNSEEN_OUTPUTS if figures.confusion else UNSEEN_CHOICES] if figures.oovs else []
     if figures.confusion and len(figures.confusion) <= MOST_OUTPUTS_SHOWN:
         outputs, counts = confusion_matrix([figures])
         rows = [

@@ -14,7 +14,7 @@ from .. import tables
 from ..runs.sweep_folder import REPLICATE_KEYS
 from . import labels
 from .figure_choice import FigureChoice
-from .frames import KIND, NO_KEY, Frame, Setting, best_of_each, each_of, split_by, values_of
+from .frames import KIND, NO_KEY, SIZE, Frame, Setting, best_of_each, each_of, split_by, values_of
 from .margins import margin
 from .metrics import BITS, MAIN, TRAIN, VALID, VALID_BITS
 from .ranking import Ranking
@@ -155,10 +155,13 @@ class View:
         if self.relative_to == "nothing" or panel.empty:
             low, high = height - panel[sd], height + panel[sd]
             return panel.assign(height=height, low=low, high=high, baseline=baseline)
-        cells, best = each_of(panel), panel.loc[panel["rank"].idxmin()]
+        cells = each_of(panel)
         if self.relative_to == "best":
-            margins = [margin(self.ranking, cell, best, (self.y, self.y)) for cell in cells]
-            baseline = 100 * (baseline / best[self.y] - 1)
+            size = SIZE if SIZE in self.keys else NO_KEY
+            best = panel.loc[panel.groupby(size, observed=True)["rank"].transform("idxmin")]
+            pairs = zip(cells, each_of(best), strict=True)
+            margins = [margin(self.ranking, *pair, (self.y, self.y)) for pair in pairs]
+            baseline = 100 * (baseline / best[self.y].to_numpy() - 1)
         else:
             margins = [margin(self.ranking, x, x, (self.y, self.baseline_y)) for x in cells]
             baseline = 0 * baseline
@@ -167,7 +170,7 @@ class View:
 
     @property
     def y_label(self) -> str:
-        reference = {"best": "the best", "baseline": self.ranking.baseline.label}.get(
+        reference = {"best": "the best setting", "baseline": self.ranking.baseline.label}.get(
             self.relative_to
         )
         return labels.of_key(self.y) + (f",\n% above {reference}" if reference else "")

@@ -37,8 +37,9 @@ CASES = [
     Case("pd98", 100_000, 3, 1),
     Case("ptb", 100_000, 2, 1),
     Case("ptb", 20_000, 5, 1),
-    Case("wikitext2", 20_000, 5, 3, own_vocabulary=True),
-    Case("ptb", 20_000, 3, 2, own_vocabulary=True),
+    Case("pd98", 20_000, 5, 1.5),
+    Case("wikitext2", 20_000, 5, 2, own_vocabulary=True),
+    Case("ptb", 20_000, 3, 1.5, own_vocabulary=True),
     Case("pd98", 20_000, 3, 0.03, own_vocabulary=True),  # where <unk> is unseen, and decides all
 ]
 LEVELS = rule.LEVELS[:-1]  # flat n-grams have no other templates

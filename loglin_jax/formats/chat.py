@@ -14,12 +14,13 @@ _CODES = [
     for code, replacement in [
         (r"\x15[^\x15]*\x15|•\d+_\d+•|\[[^]]*\]", " "),  # times; comments, corrections and scopes
         (r"(?<!\S)\+\S*([.?!])(?!\S)", r"\1"),  # a special end of an utterance, as in +...
-        (r"(?<!\S)\+\S*|[<>]|\([\d:.]*\.\d*\)", " "),  # links; the ends of a scope; pauses
+        (r"(?<!\S)\+\S*|[<>‹›]|\([\d:.]*\.\d*\)", " "),  # links; the ends of a scope; pauses
         (r"(?<!\S)[&0]\S*", " "),  # noises, fillers and fragments; words that were left out
         (r"[@$][\w:&+$-]+|↫[^↫]*↫", ""),  # the kind of a word; a stutter
         (r"[():^ˈˌ“”↑↓⇗↗→↘⇘∞≋≡≈∆∇⁎⁇°◉▁▔☺∬Ϋ∮§∾↻⌈⌉⌊⌋∙≠]", ""),  # how it was spoken
-        (r"[,‡„]", " , "),
-        (r"(?<!\S)(xxx|yyy|www)(?!\w)", UNK),  # speech that was not made out
+        (r"([,‡„]\s*)+", " , "),
+        (r"^\s*,", ""),  # after a filler
+        (r"(?<!\S)(xxx?|yyy?|www)(?!\w)", UNK),  # speech that was not made out
         (r"(?<=\S)([.?!])\s*$", r" \1"),
     ]
 ]
@@ -27,16 +28,21 @@ _CODES = [
 
 def read(lines: Iterable[str], path: str) -> Iterator[Record]:
     """Yields each utterance that has words, with its `speaker`."""
-    tier = ""
+    is_open = False  # whether there has been speech since the last @End
     for number, tier in _tiers(lines, path):
+        if is_open and tier == "@Begin":
+            break
+        is_open = tier != "@End" and (is_open or tier.startswith("*"))
         speaker, _, text = tier.partition(":")
         if speaker.startswith("*"):
             for code, replacement in _CODES:
                 text = code.sub(replacement, text)
+            if re.search("[][]", text):
+                raise InputError(f"{path}, line {number} has a lone square bracket. Mend it.")
             if re.search(r"\w", text):
                 yield Record(number, " ".join(text.split()), {"speaker": speaker[1:]})
-    if tier and tier.strip() != "@End":
-        raise InputError(f"{path} does not end with @End, so it may be cut short. Copy it again.")
+    if is_open:
+        raise InputError(f"{path} lacks an @End, so it may be cut short. Copy it again.")
 
 
 def _tiers(lines: Iterable[str], path: str) -> Iterator[tuple[int, str]]:

@@ -22,8 +22,12 @@ LARGEST = 1e15
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "<na>", "."}
 TRUTHS = {"true": 1.0, "false": 0.0}
 COUNT_WORDS = TRUTHS | {"t": 1.0, "f": 0.0, "yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0}
-# A cell like this was meant as a number, even if a currency or a separator is in the way.
-_LIKE_NUMBER = re.compile(r"(?i)[-+−(]?[$€£¥]?\s?\d*[\d.,'\s]*\d\.?(e[-+]?\d+)?\s?[%$€)]?|-?inf")
+# A cell like this was meant as a quantity, even if a unit or a separator is in the way.
+_LIKE_NUMBER = re.compile(
+    r"(?i)[-+−(]?[$€£¥]?\s?\d*[\d.,'\s]*\d\.?(e[-+]?\d+)?(\s?[%$€)]| [a-z/]{1,4})?|-?inf"
+    r"|\d{4}-\d\d-\d\d.*|\d\d?/\d\d?/\d{2,4}.*"
+)
+_THOUSANDS_OR_DECIMALS = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -57,10 +61,9 @@ class Columns:
         if frame.empty or not frame.columns.is_unique:
             raise InputError("The frame is empty, or has two columns of one name. Mend it.")
         for name, column in frame.items():
-            texts = [clean(str(x).strip()) for x in column.astype(object).fillna("")]
-            # pandas makes floats of whole numbers, if their column has a gap.
-            is_float = column.dtype.kind == "f"
-            cells[clean(str(name))] = [x.removesuffix(".0") for x in texts] if is_float else texts
+            cells[clean(str(name))] = [
+                clean(str(x).strip()) for x in column.astype(object).fillna("")
+            ]
         return cls("The frame", cells, [("The frame, row", range(1, len(frame) + 1))])
 
     @classmethod
@@ -121,12 +124,25 @@ class Columns:
             except ValueError:
                 return words.get(cell.lower(), np.nan)
 
+        if self.has_decimal_commas:
+            self._refuse_thousands(name)
         found = np.fromiter(map(number, self[name]), float, len(self))
         for row in np.flatnonzero(~(np.abs(found) <= LARGEST))[:1]:
             cell = f"{self[name][row]!r:.40}" if self[name][row] else "empty"
             wanted = f"a number up to {LARGEST:g}" if np.isfinite(found[row]) else "a plain number"
             self.refuse(row, f"{name} is {cell}, and must be {wanted}. {remedy}")
         return found
+
+    def _refuse_thousands(self, name: str) -> None:
+        """Refuses a cell such as 50.400, unless other cells show that to be the decimal mark."""
+        some = (x for column in self.cells.values() for x in column[:: len(self) // 1000 + 1])
+        clear = (x for x in some if not _THOUSANDS_OR_DECIMALS.fullmatch(x))
+        marks = {found[1] for x in clear if (found := re.fullmatch(r"-?\d+([.,])\d+", x))} or {","}
+        for row, cell in enumerate(self[name]):
+            if (found := _THOUSANDS_OR_DECIMALS.fullmatch(cell)) and marks != {found[1]}:
+                self.refuse(
+                    row, f"{name} is {cell}, which may mark thousands. Save it without that"
+                )
 
 
 def checksum(*parts: np.ndarray | Iterable[str]) -> str:
@@ -140,4 +156,7 @@ def checksum(*parts: np.ndarray | Iterable[str]) -> str:
 
 def _require_column(table: str, header: list[str], name: str) -> None:
     if clean(name) not in header:
-        raise InputError(f"{table} has no column {name}. {suggest(name, header):.300}")
+        advice = f"{suggest(name, header):.300}"
+        if re.search("[+*(~]", name):
+            advice = "Put commas between terms and : in a product. Add any other as a column."
+        raise InputError(f"{table} has no column {name}. {advice}")

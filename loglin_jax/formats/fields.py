@@ -71,11 +71,18 @@ class Fields(NamedTuple):
             some = longer if done else slice(None)  # a slice needs no copy
             left = self.sizes[some] - done
             next_bytes = eights[done:][self.starts[some]] & _MASKS[np.minimum(left, 8)]
-            mixed = (found[some] ^ next_bytes) * _ODD
-            found[some] = mixed ^ (mixed >> np.uint64(32))
+            # One round is enough for the last bytes. Others must reach every bit before more come,
+            # or those could cancel them, as they would among ids that differ in two places.
+            earlier = _stirred(_stirred(found[some])) if done else found[some]
+            found[some] = _stirred(earlier ^ next_bytes)
             longer = longer[left > 8]
             done += 8
         return found
+
+
+def _stirred(hashes: np.ndarray) -> np.ndarray:
+    product = hashes * _ODD
+    return product ^ (product >> np.uint64(29))
 
 
 class WordTable:

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from loglin_jax.formats.layouts import Layout
@@ -98,12 +98,13 @@ def read_references(
     encoding: str = "utf-8-sig",
     *,
     format: str | None = None,
-    may_be_plain: bool = False,
+    utterances: Collection[str] = (),
 ) -> dict[str, str]:
-    """Returns the true text of each utterance. For a numbered list, the file `may_be_plain`."""
+    """Returns the true text of each utterance. It may be plain if `utterances` are numbers."""
+    numbers = set(utterances) if _is_numbered(utterances) else set()
     references: dict[str, str] = {}
     layout = Layout(format, encoding=encoding, prefix="--references_")
-    for where, record in read_entries(os.fspath(path), layout, REFERENCE, may_be_plain)[1]:
+    for where, record in read_entries(os.fspath(path), layout, REFERENCE, numbers)[1]:
         utterance, text = _take_text(record, where, REFERENCE)
         if "score1" in record:
             raise InputError(f"{where} has over two cells. Give an utterance, a tab and its text.")
@@ -112,7 +113,7 @@ def read_references(
     return references
 
 
-def is_numbered(utterances: Iterable[str]) -> bool:
+def _is_numbered(utterances: Iterable[str]) -> bool:
     """Returns whether a list has numbers for names, as those of Moses and Vosk do."""
     return all(str(name).isdecimal() for name in utterances)
 
@@ -135,28 +136,27 @@ def matched(references: Mapping[str, str], utterances: Sequence[str]) -> dict[st
             )
         found[name] = text
     is_plain = all(str(key).startswith(LINE) for key in references)
-    if heard.isdisjoint(found) and (is_plain or is_numbered(utterances)):
+    if heard.isdisjoint(found) and (is_plain or _is_numbered(utterances)):
         return _in_order(list(references.values()), utterances)
-    for name in (name for name in utterances if name not in found):
-        raise InputError(f"The utterance {name} has no reference. Add one.")
+    if missing := [name for name in utterances if name not in found]:
+        raise InputError(f"The utterance {missing[0]} has no reference. Add one.")
     return found
 
 
 def _in_order(texts: list[str], utterances: Sequence[str]) -> dict[str, str]:
-    """Pairs texts with utterances. Moses counts from 0, and a number that it skips was unheard."""
-    from_zero = is_numbered(utterances) and "0" in utterances
-    last = min(max(map(int, utterances)), len(texts)) if from_zero else 0
-    names = [str(k) for k in range(last + 1)] if from_zero else utterances
+    """Pairs the texts with the utterances, in the order of their numbers if they have any."""
+    names = sorted(utterances, key=int) if _is_numbered(utterances) else list(utterances)
     filled = list(filter(None, texts))
     if len(filled) == len(names):
-        texts = filled
-    if len(texts) < len(names) or (any(texts[len(names) :]) and not from_zero):
+        return dict(zip(names, filled, strict=True))
+    if names[0] == "0" and _is_numbered(names):  # as in Moses, which may skip one that it failed on
+        names = [str(k) for k in range(max(len(texts), len(names)))]
+    if set(utterances) - set(names[: len(texts)]) or any(texts[len(names) :]):
         raise InputError(
-            f"There are {len(filled):,} references for {len(names):,} utterances, and no names to "
-            "match them by. Give one for each, in the same order."
+            f"The {len(filled):,} references do not fit the {len(utterances):,} utterances, and "
+            "have no names to match them by. Give one for each, in the same order."
         )
-    unheard = {f"{LINE}{k}": text for k, text in enumerate(texts, 1) if k > len(names) and text}
-    return dict(zip(names, texts, strict=False)) | unheard
+    return dict(zip(names, texts, strict=False))
 
 
 def _take_text(record: dict[str, Any], where: str, text_heading: str) -> tuple[str, str]:

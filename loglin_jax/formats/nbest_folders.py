@@ -8,11 +8,11 @@ from typing import Any
 from loglin_jax.formats import layouts
 from loglin_jax.formats.layouts import Layout
 from loglin_jax.runtime.errors import InputError
+from loglin_jax.runtime.files import COMPRESSIONS
 
 # An entry has its place in the file, for messages, and its cells under their headings.
 Entry = tuple[str, dict[str, Any]]
 
-ESPNET_RANKS = "[0-9]*best_recog"
 RANKED_NAME = re.compile(r"(.+)-([1-9]\d*)")
 # The names that Kaldi's scripts give these files.
 _KALDI_FILES = {
@@ -23,16 +23,30 @@ _KALDI_FILES = {
 
 
 def layout_of(path: str) -> str:
-    return "espnet" if any(Path(path).rglob(ESPNET_RANKS)) else "kaldi"
+    return "espnet" if _ranks_of_espnet(path) else "kaldi"
+
+
+def _ranks_of_espnet(path: str) -> dict[Path, int]:
+    named = {x: x.name.removesuffix("best_recog") for x in sorted(Path(path).rglob("*best_recog"))}
+    return {folder: int(rank) for folder, rank in named.items() if rank.isdecimal()}
+
+
+def _find(folder: Path, *names: str) -> Path | None:
+    """Returns the first of these files that the folder has, compressed or not."""
+    paths = (
+        folder / f"{name}{x}" for name in names for x in ("", *(f".{k}" for k in COMPRESSIONS))
+    )
+    return next(filter(Path.is_file, paths), None)
 
 
 def espnet(path: str, layout: Layout) -> list[Entry]:
     """Reads `text` and `score` from the folder of each rank, of which each job may have a set."""
     entries = []
-    for folder in sorted(Path(path).rglob(ESPNET_RANKS)):
-        for where, row in _joined({name: folder / name for name in ("text", "score")}, layout):
+    for folder, rank in _ranks_of_espnet(path).items():
+        files = {name: _find(folder, name) or folder / name for name in ("text", "score")}
+        for where, row in _joined(files, layout):
             score = re.sub(r"^tensor\(([^,]*)(,.*)?\)$", r"\1", row["score"])
-            entries.append((where, row | {"score": score, "rank": int(folder.name.split("b")[0])}))
+            entries.append((where, row | {"score": score, "rank": rank}))
     return _by_rank(entries, path)
 
 
@@ -40,14 +54,11 @@ def kaldi(path: str, layout: Layout) -> list[Entry]:
     """Reads the texts and the costs that `nbest-to-linear` writes, from each job's folder."""
     entries: list[Entry] = []
     for folder in [Path(path), *sorted(x for x in Path(path).rglob("*") if x.is_dir())]:
-        files = {
-            meant: folder / name
-            for meant, names in _KALDI_FILES.items()
-            for name in reversed(names)
-            if (folder / name).is_file()
-        }
-        if "text" in files:
+        files = {k: file for k, names in _KALDI_FILES.items() if (file := _find(folder, *names))}
+        if "text" in files and len(files) > 1:  # a folder of data has a text too, but no costs
             entries += (with_rank(*entry) for entry in _joined(files, layout))
+    if "".join(row["text"] for _, row in entries).replace(" ", "").isdecimal():
+        raise InputError(f"{path} has the numbers of words. Spell them with Kaldi's int2sym.pl.")
     return _by_rank(entries, path)
 
 
@@ -68,8 +79,8 @@ def _joined(files: Mapping[str, Path], layout: Layout) -> Iterator[Entry]:
         for name, file in files.items()
     }
     ids = {name: sorted(x.fields["id"] for x in records) for name, records in columns.items()}
-    for name in (name for name in files if ids[name] != ids["text"]):
-        raise InputError(f"{files['text']} and {files[name]} differ in utterances. Mend them.")
+    if unlike := [files[name] for name in files if ids[name] != ids["text"]]:
+        raise InputError(f"{files['text']} and {unlike[0]} differ in utterances. Mend them.")
     cells = {name: {x.fields["id"]: x.text for x in records} for name, records in columns.items()}
     for record in columns["text"]:
         name = record.fields["id"]
@@ -89,6 +100,8 @@ def _by_rank(entries: list[Entry], path: str) -> list[Entry]:
         found[row["utterance"]][row["rank"]] = where, row
     if not found:
         raise InputError(
-            f"{path} has no lists in it. Give ESPnet's or Kaldi's folder, or one file."
+            f"{path} has no lists in it. Give ESPnet's folder, Kaldi's with its costs, or a file."
         )
+    if gaps := [name for name, ranked in found.items() if max(ranked) > len(ranked)]:
+        raise InputError(f"{path} lacks some ranks of {gaps[0]}. Copy or decode it again.")
     return [ranked[rank] for ranked in found.values() for rank in sorted(ranked)]

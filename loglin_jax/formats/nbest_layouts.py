@@ -4,7 +4,7 @@ import itertools
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any
 
 from loglin_jax.formats import layouts, looks, nbest_folders, tables, trn
@@ -13,7 +13,7 @@ from loglin_jax.formats.nbest_folders import Entry
 from loglin_jax.formats.reading import ending_of, numbered_lines
 from loglin_jax.formats.tables import ANY_SPACE, Row, matching
 from loglin_jax.formats.text_tables import Record
-from loglin_jax.runtime.errors import InputError, suggest
+from loglin_jax.runtime.errors import InputError, suggest, warn
 
 # These are the patterns of the columns' headings.
 UTTERANCE = r"(utt|utterance|segment|audio)([ _-]?id)?|id|key|audio_filepath"
@@ -24,13 +24,16 @@ HYPOTHESIS = f"{_TEXT}|{PREDICTED}"
 REFERENCE = f"{_TEXT}|{TRUE}"
 
 LINE = "line "  # and its number is the name of a reference that has none
-_NUMBER = re.compile(r"[-+]?(\d[\d.]*(e[-+]?\d+)?|inf|nan)")
+_NUMBER = re.compile(r"(?i)[-+]?(\d[\d.]*(e[-+]?\d+)?|inf|nan)")
 
 
 def read_entries(
-    path: str, layout: Layout, heading: str, may_be_plain: bool = False
+    path: str, layout: Layout, heading: str, numbers: Container[str] = ()
 ) -> tuple[str, list[Entry]]:
-    """Returns the layout's name and the entries. `heading` is the pattern of the text's column."""
+    """Returns the layout's name and the entries. `heading` is the pattern of the text's column.
+
+    If these are the references of a list whose names are `numbers`, they may be plain lines.
+    """
     if layout.format and layout.format not in READERS:
         advice = suggest(layout.format, READERS)
         raise InputError(f"{layout.prefix}format cannot be {layout.format}. {advice}")
@@ -38,14 +41,16 @@ def read_entries(
         name = layout.format or nbest_folders.layout_of(path)
         return name, FOLDERS[name](path, layout)
     lines = [line.rstrip("\n") for line in layout.lines(path, columns=[UTTERANCE, heading])]
-    name = layout.format or _name_for(path, lines, layout, heading, may_be_plain)
+    name = layout.format or _name_for(path, lines, layout, heading, numbers)
     entries = list(READERS[name](lines, path, layout, heading))
     if not entries:
         raise InputError(f"{path} is empty. Give an utterance, a tab and a text on each line.")
     return name, entries
 
 
-def _name_for(path: str, lines: list[str], layout: Layout, heading: str, may_be_plain: bool) -> str:
+def _name_for(
+    path: str, lines: list[str], layout: Layout, heading: str, numbers: Container[str]
+) -> str:
     filled = [line for line in lines if line.strip()]
     ending, start = ending_of(path), "".join(filled[:9])
     if re.match(r'\s*{\s*"(alternatives|partial)"', start):
@@ -57,7 +62,12 @@ def _name_for(path: str, lines: list[str], layout: Layout, heading: str, may_be_
         like = "moses"
     elif ending == "trn" or (look and look.format == "trn"):
         like = "trn"
-    elif may_be_plain and not _has_names(filled, ending):
+    elif numbers and not _has_names(filled, ending, numbers):
+        if look and look.format == "kaldi":
+            raise InputError(
+                f"The lines of {path} may start with ids, though with none of the list's. "
+                f"Set {layout.prefix}format=kaldi if they do, and =text if they do not."
+            )
         return "text"
     else:
         return "kaldi" if heading == REFERENCE and _separator(lines) == ANY_SPACE else "table"
@@ -66,10 +76,10 @@ def _name_for(path: str, lines: list[str], layout: Layout, heading: str, may_be_
     return like
 
 
-def _has_names(lines: list[str], ending: str) -> bool:
-    """Returns whether the file is a table, or each line starts with what may be a number's name."""
-    is_table = layouts.ENDINGS.get(ending) == "table"
-    return is_table or all("\t" in x or re.match(r"\s*[^\s,;]*\d", x) for x in lines)
+def _has_names(lines: list[str], ending: str, names: Container[str]) -> bool:
+    """Returns whether the file is a table, or most lines start with one of these names."""
+    named = sum("\t" in x or re.split("[ ,;]", x.strip())[0] in names for x in lines)
+    return layouts.ENDINGS.get(ending) == "table" or 2 * named > len(lines)
 
 
 def _separator(lines: list[str]) -> str:
@@ -117,7 +127,7 @@ def _vosk(lines: list[str], path: str, layout: Layout, heading: str) -> Iterator
         joined[start] += line
     results = (x for x in _jsonl(joined, path, layout, heading) if "partial" not in x[1])
     for number, (where, result) in enumerate(results, 1):
-        held = result.get("alternatives")
+        held = result.get("alternatives", {"confidence": 0, "text": result.get("text")})
         for rank, each in enumerate(held if isinstance(held, list) else [held], 1):
             row = _json_entry(where, each, {"utterance": str(number), "rank": str(rank)})[1]
             yield (
@@ -161,9 +171,10 @@ def _moses(lines: list[str], path: str, layout: Layout, heading: str) -> Iterato
         # Marian writes an alignment before the scores, and Moses after the total.
         if not (totals := list(filter(_NUMBER.fullmatch, fields[3:]))):
             raise InputError(f"{where} is not: number ||| text ||| scores ||| total. Mend it.")
+        text = re.sub(r"\|\d+-\d+\|", "", fields[1])  # the marks of a segmentation
         yield (
             where,
-            {"utterance": fields[0], "text": fields[1], "score": totals[-1], "rank": number},
+            {"utterance": fields[0], "text": text, "score": totals[-1], "rank": number},
         )
 
 
@@ -171,7 +182,7 @@ def _table(lines: list[str], path: str, layout: Layout, heading: str) -> Iterato
     if (separator := _separator(lines)) == ANY_SPACE:
         raise InputError(f"{path} has no tabs. Put them between utterance, text and scores.")
     table = tables.read(lines, path, [UTTERANCE, heading], separator)
-    rows = list(table.rows) if table.header else _below_title(list(table.rows))
+    rows = list(table.rows) if table.header else _below_title(list(table.rows), path)
     like_headers = [k for k, row in enumerate(rows[:5]) if matching(row.cells, UTTERANCE)]
     if not table.header and like_headers == [0]:
         raise InputError(
@@ -187,20 +198,21 @@ def _table(lines: list[str], path: str, layout: Layout, heading: str) -> Iterato
         yield f"{path}, line {line}", {name: x for name, x in row.items() if x or name in texts}
 
 
-def _below_title(rows: list[Row]) -> list[Row]:
-    """Returns the rows without any first ones that have one cell, and are no damaged entries."""
-    names = {cells[0] for _, cells in rows if any(cells[1:])}
+def _below_title(rows: list[Row], path: str) -> list[Row]:
+    """Returns the rows without any first ones that are short, and are no damaged entries."""
     has_scores = any(any(cells[2:]) for _, cells in rows)
+    full = 2 if has_scores else 1  # the place of the first cell that a title lacks
+    names = {cells[0] for _, cells in rows if any(cells[full:])}
 
     def is_title(row: Row) -> bool:
         first, *rest = " ".join(row.cells).split()
-        is_entry = first in names or (
-            has_scores and bool(rest) and re.match(r"-\d|\d+\.", rest[-1])
-        )
-        return not any(row.cells[1:]) and not is_entry and bool(rest or has_scores)
+        is_entry = first in names or (rest and re.fullmatch(r"-[\d.]+", rest[-1]))
+        return not (any(row.cells[full:]) or is_entry) and bool(rest or has_scores)
 
-    titles = len(list(itertools.takewhile(is_title, rows[: tables.MOST_TITLE_LINES])))
-    return rows[titles:] if names else rows
+    titles = list(itertools.takewhile(is_title, rows[: tables.MOST_TITLE_LINES])) if names else []
+    for line, cells in titles:
+        warn(f"{path}, line {line} is skipped as a title: {' '.join(cells).strip():.80}")
+    return rows[len(titles) :]
 
 
 def _no_folder(lines: list[str], path: str, layout: Layout, heading: str) -> Iterator[Entry]:

@@ -19,7 +19,7 @@ def read_lines(path: str, columns: Sequence[str] | None) -> Iterator[str]:
         with calamine.load_workbook(path) as book:
             shown = calamine.SheetVisibleEnum.Visible
             names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == shown]
-            rows = {x: book.get_sheet_by_name(x).to_python(skip_empty_area=False) for x in names}
+            rows = {x: _rows(book.get_sheet_by_name(x)) for x in names}
     except (OSError, calamine.CalamineError) as error:
         raise InputError(f"{path} cannot be read: {error}. Check that it is whole.") from None
     sheets = {name: list(map(_line, each)) for name, each in rows.items() if any(map(any, each))}
@@ -33,6 +33,15 @@ def read_lines(path: str, columns: Sequence[str] | None) -> Iterator[str]:
             )
         sheets = headed
     return itertools.chain.from_iterable(sheets.values())
+
+
+def _rows(sheet: Any) -> list[list[Any]]:
+    """Returns a sheet's cells. One that was merged down a column stands in each of its rows."""
+    rows = sheet.to_python(skip_empty_area=False)
+    for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
+        for row in rows[top + 1 : bottom + 1]:
+            row[column : column + 1] = rows[top][column : column + 1]
+    return rows
 
 
 def _line(row: list[Any]) -> str:

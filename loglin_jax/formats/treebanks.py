@@ -10,7 +10,9 @@ from loglin_jax.runtime.errors import InputError, suggest
 
 CONLLU_FIELDS = "id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"
 # In the older layouts # is a word too, so only these are comments.
-_NO_WORD = re.compile(r"-DOCSTART-|#(begin|end) document|# *[\w. -]+ = |# (id|newdoc|newpar)\b")
+_NO_WORD = re.compile(r"-DOCSTART-|#(begin|end) document|# *[\w. -]+ = |# +\S*[a-z][^\t]*$")
+_HEADER = re.compile(r"(?i)(word|token|form)s?\s+\w*(tag|pos|label|ner)")
+WORDS_CHECKED = 40
 
 
 def read_conllu(
@@ -50,31 +52,36 @@ def read_conll(
 ) -> Iterator[Record]:
     """Yields the sentences of a file with any columns. By default, the words are in the first."""
     place = int(column) if column and column.isdecimal() else 0 if column else 1
-    width, is_checked = None, bool(column)
+    firsts: list[str] = []  # the first words, if the user has not said where they are
     for block in blocks(lines):
-        words = []
-        for number, line in block:
-            if _NO_WORD.match(line):
-                continue
-            cells = re.split(r"\s*\t\s*", line) if "\t" in line else line.split()
-            if len(cells) != (width := width or len(cells)):
+        rows = [
+            (number, re.split(r"\s*\t\s*", line) if "\t" in line else line.split())
+            for number, line in block
+            if not (_NO_WORD.match(line) or (number == 1 and _HEADER.match(line)))
+        ]
+        for number, cells in rows:
+            if len(cells) != len(rows[0][1]):  # which may differ between sentences
                 raise InputError(
-                    f"{path}, line {number} has {len(cells)} columns, and the first word has "
-                    f"{width}. Mend it, or name the file's real layout."
+                    f"{path}, line {number} has {len(cells)} columns, and line {rows[0][0]} has "
+                    f"{len(rows[0][1])}. Mend one, or name the file's real layout."
                 )
-            if not 1 <= place <= width:
-                raise InputError(f"{path} has no column {column}. Give a number from 1 to {width}.")
-            words.append(Record(number, SPACE.join(cells[place - 1].split())))
-        if not is_checked and len(words) > 2:
-            is_checked = True
-            _refuse_ids([word.text for word in words], path, prefix)
+            if not 1 <= place <= len(cells):
+                raise InputError(f"{path}, line {number} has no column {column}. Give its number.")
+        if place > 1 and any(cells[0] == "1" for _, cells in rows[:2]):
+            # Where the words are numbered, a range or an empty node is no word.
+            rows = [row for row in rows if not re.fullmatch(r"\d+[-.]\d+", row[1][0])]
+        words = [Record(number, SPACE.join(cells[place - 1].split())) for number, cells in rows]
+        if not column and len(firsts) < WORDS_CHECKED:
+            firsts += (word.text for word in words)
+            _refuse_ids(firsts, WORDS_CHECKED, path, prefix)
         if words:
             yield sentence_of(words)
+    _refuse_ids(firsts, 2, path, prefix)
 
 
-def _refuse_ids(cells: list[str], path: str, prefix: str) -> None:
-    """Refuses a sentence's first column if it numbers the words, or names their document."""
-    if len(set(cells)) == 1 or all(re.fullmatch(r"\d+([-.]\d+)?", cell) for cell in cells):
+def _refuse_ids(cells: list[str], least: int, path: str, prefix: str) -> None:
+    """Refuses a first column of at `least` so many cells that number words or name a document."""
+    if len(cells) >= least and (len(set(cells)) == 1 or re.fullmatch(r"[\d_.-]+", "".join(cells))):
         raise InputError(
             f"The first column of {path} has ids. Set {prefix}column to the number of the one with "
             "the words, which is mostly 2, or 4 in OntoNotes."

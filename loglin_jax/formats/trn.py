@@ -12,7 +12,7 @@ from loglin_jax.formats.text_tables import Record
 from loglin_jax.runtime.errors import InputError
 
 NOTHING = "@"
-_ALTERNATIVES = re.compile(r"(?<!\S)\{[^}]*/")
+_ALTERNATIVES = re.compile(r"(?<!\S)\{([^}]*/| [^}]* \})")
 
 
 class Readings(NamedTuple):

@@ -14,10 +14,14 @@ from loglin_jax.settings.config import MAX_VOCABULARY
 
 EPSILON = "<eps>"
 UNKNOWN_SPELLINGS = UNK, "<UNK>", "[unk]", "[UNK]"
-_HEADINGS = "word|token", r"[^\W\d_]+"  # as in "word count"
+_HEADINGS = "word|token", r"[^\W\d_]{2,}|n"  # as in "word count"
 _NUMBER = re.compile(r"[-+.,]*\d[-+\d.,eE]*")
-# A few letters of an alphabet, or any with a tone or a stress; or HTK's output symbol.
-_PHONE = re.compile(r"[^\u2e80-\ud7af]{1,3}(_\w+)?|\S*\d|\[.*\]")
+# A few letters of an alphabet, or any with a tone or a stress; a whole word in IPA or in kana; or
+# HTK's output symbol.
+_PHONE = re.compile(
+    r"(?![A-Za-z][a-z]{2}$)[^\u2e80-\ud7af]{1,3}(_\w+)?|\S*\d|sil|spn|[aeiou]ng|"
+    r"/.*/|.*[\u0250-\u02ff].*|[\u3040-\u30ff]+|\[.*\]"
+)
 
 
 class WordList(NamedTuple):
@@ -47,9 +51,9 @@ def read_word_list(path: str, layout: Layout, is_table: bool = False) -> WordLis
             raise InputError(f"{path} lists over {MAX_VOCABULARY:,} words, the limit. Shorten it.")
     if not rows:
         raise InputError(f"{path} is empty. List one word on each line.")
-    if not (headwords := _headwords([(word, rest) for _, word, rest in rows])):
-        for number in (number for number, word, rest in rows if " " in word or rest):
-            raise InputError(f"{path}, line {number}: several words. List one on each line.")
+    headwords = _headwords([(word, rest) for _, word, rest in rows])
+    if not headwords and (bad := [number for number, word, rest in rows if " " in word or rest]):
+        raise InputError(f"{path}, line {bad[0]}: several words. List one on each line.")
     words = headwords or [word for _, word, _ in rows]
     is_table = is_table or EPSILON in words
     if not (is_table or headwords):
@@ -62,11 +66,10 @@ def read_word_list(path: str, layout: Layout, is_table: bool = False) -> WordLis
 
 def _headwords(entries: list[tuple[str, list[str]]]) -> list[str]:
     """Returns the words of a pronouncing dictionary, or none if the rest are not mostly phones."""
-    words, phones, fitting = [], 0, 0
+    words, are_phones = [], []
     for word, rest in entries:
-        spoken = list(itertools.takewhile("#".__ne__, rest))
-        fits = sum(bool(_PHONE.fullmatch(x) or x in word) for x in spoken)
-        if word.strip("#;") or fits == len(spoken):  # and so it is no comment
+        if word.strip("#;"):  # and so the line is no comment
             words.append(re.sub(r"(?<=.)\(\d+\)$", "", word))
-            phones, fitting = phones + max(len(spoken), 1), fitting + fits
-    return words if fitting > 0.9 * phones and " " not in "".join(words) else []
+            spoken = itertools.takewhile("#".__ne__, rest)
+            are_phones += [bool(_PHONE.fullmatch(x) or x in word) for x in spoken] or [False]
+    return words if sum(are_phones) > 0.9 * len(are_phones) and " " not in "".join(words) else []

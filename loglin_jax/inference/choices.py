@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from loglin_jax.core import cases
-from loglin_jax.features.columns.case_table import CaseTable
+from loglin_jax.features.columns.case_table import CaseTable, places_among
 from loglin_jax.features.columns.index import ColumnIndex
 from loglin_jax.inference import significance
 from loglin_jax.inference.comparison import Comparison
@@ -60,6 +60,14 @@ class Scored:
         )
 
     @functools.cached_property
+    def is_unseen(self) -> np.ndarray:
+        """[cells] whether a term asks which output this is, and training never saw that one."""
+        settings = self.index.settings
+        asks = any(settings.is_output(x) for term in settings.terms.values() for x in term.sides)
+        codes, names = self.index.cell_outputs(self.table)
+        return asks & (places_among(self.index.outputs, names)[codes] < 0)
+
+    @functools.cached_property
     def predicted(self) -> np.ndarray:
         """[cases] the first of each one's likeliest cells."""
         cells = np.flatnonzero(self.is_likeliest)
@@ -77,13 +85,14 @@ class Scored:
                 f"No case of {self.table.columns.name} has an output that training saw, such as "
                 f"{self.index.outputs[0]}. Check table.output and table.count, or give more cases."
             )
+        has_unseen = design.by_cases(np.logical_or, self.is_unseen)
         ties = design.by_cases(np.add, self.is_likeliest.astype(float))
         right = design.by_cases(np.add, design.counts * self.is_likeliest) / ties
         perplexity = float(np.exp(self.nats.sum() / design.totals.sum()))
         return Evaluation(
             perplexity,
             tokens=as_count(total),
-            oovs=as_count(self.table.weights[design.totals == 0].sum()),
+            oovs=as_count(self.table.weights[(design.totals == 0) | has_unseen].sum()),
             perplexity_without_oovs=perplexity,
             accuracy=float(right.sum() / total),
             confusion=None if self.index.settings.case else self._confusion(),

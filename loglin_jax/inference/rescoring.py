@@ -152,7 +152,7 @@ class Nbest:
             # Only the weights' ratios matter, so one of them is ±1.
             scores = np.column_stack([columns[name] for name in free])
             place, sign = fewest_errors.most_telling(self._lists, errors, scores)
-            held[free[place]] = sign
+            held[free[place]] = self._weight or sign
         first_pass = self._fitted(errors, columns, held)
         others = self._weighted(first_pass)
 

@@ -60,6 +60,8 @@ def scored_rows(
 
 
 def _context_of(record: Record, column: str, path: str) -> str:
+    if not record.text.strip():
+        raise InputError(f"{path}, line {record.line} has no target. Add one, or drop the row.")
     names = tables.matching(record.fields, tables.named(column))
     if not (names and isinstance(text := record.fields[names[-1]], str)):
         raise InputError(

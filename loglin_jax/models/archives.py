@@ -6,13 +6,14 @@ The user's file is never mapped, because writing into it would change or crash a
 """
 
 import contextlib
+import functools
 import hashlib
 import mmap
 import os
 import struct
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -66,24 +67,30 @@ def read(
 def cached(name: str, make: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
     """Returns what `make` does, mapped from the cache. Arrays that are damaged are made again."""
 
-    def write_sealed(file: BinaryIO) -> None:
-        arrays = make()
-        write(file, [*arrays.items(), ("checksums", np.array(checksums(arrays.values())))])
+    make = functools.cache(make)
 
-    for _ in range(2):
-        with contextlib.suppress(OSError):  # the cache cannot be written to
+    def write_sealed(file: BinaryIO) -> None:
+        write(file, [*make().items(), ("checksums", np.array(checksums(make())))])
+
+    with contextlib.suppress(OSError):  # the cache cannot be written to
+        for _ in range(2):
             path = cached_file(name, write_sealed)
-            with contextlib.suppress(zipfile.BadZipFile, ValueError, KeyError, SyntaxError):
+            with contextlib.suppress(Exception):  # a damaged archive has many ways to fail
                 arrays = _mapped(path)
-                if arrays.pop("checksums").tolist() == checksums(arrays.values()):
+                if arrays.pop("checksums").tolist() == checksums(arrays):
                     return arrays
-            path.unlink()
+            path.unlink(missing_ok=True)
     return make()
 
 
-def checksums(arrays: Iterable[np.ndarray]) -> list[int]:
-    """Returns the CRC of each array's bytes. It takes a few hundredths of a second for 100 MB."""
-    return threads.parallel_map(lambda x: zlib.crc32(np.ascontiguousarray(x).data), list(arrays))
+def checksums(arrays: Mapping[str, np.ndarray]) -> list[int]:
+    """Returns a CRC of each array's name, type, shape and numbers."""
+
+    def of(name: str) -> int:
+        array = np.ascontiguousarray(arrays[name])
+        return zlib.crc32(array.data, zlib.crc32(f"{name} {array.dtype} {array.shape}".encode()))
+
+    return threads.parallel_map(of, list(arrays))
 
 
 def name_of(*contents: object) -> str:

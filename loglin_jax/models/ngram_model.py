@@ -107,7 +107,7 @@ class NgramModel(LogLinearModel):
             return self._hashed.log_probs(tokens)[positions]
         vars(self)["scored"] = vars(self).get("scored", 0) + len(tokens) + COST_OF_CALL
         histories = self.index.history_numbers(tokens)[positions]
-        scores = np.zeros(len(positions))  # added up as the compiled loop does, to the last bit
+        scores = np.zeros(len(positions))  # added up as in the hash table, to the last bit
         for numbers in self.index.features(histories, tokens.ids[positions]).T:
             scores += np.where(numbers == ABSENT, 0, self.weights[numbers])
         return scores - self.log_normalisers[histories.max(axis=1)]
@@ -127,8 +127,8 @@ class NgramModel(LogLinearModel):
     @functools.cached_property
     def _table_name(self) -> str | None:
         """Returns a name that follows from all that its table holds, if that is worth keeping."""
-        arrays = [self.weights, self.log_normalisers, *self.index.stored().values()]
-        if not self.shares_table or sum(x.nbytes for x in arrays) < archives.MAPPED_FROM:
+        arrays = {"weights": self.weights, "log_z": self.log_normalisers, **self.index.stored()}
+        if not self.shares_table or sum(x.nbytes for x in arrays.values()) < archives.MAPPED_FROM:
             return None
         return archives.name_of(hashed.VERSION, archives.checksums(arrays))
 

@@ -166,7 +166,9 @@ class TableModel:
         scored = self.scored(cases)
         p = np.exp(scored.log_probs)
         if self.config.table.case:
-            return {"probability": p[np.argsort(cases.rows)].tolist()}
+            unseen = {"unseen_output": scored.is_unseen} if scored.is_unseen.any() else {}
+            columns = {"probability": p} | unseen
+            return {name: x[np.argsort(cases.rows)].tolist() for name, x in columns.items()}
         p, seen = p.reshape(len(cases), -1), cases.output_codes(self.outputs)
         is_given = np.diff(cases.outputs.matrix.indptr) > 0
         of_given = np.where(seen >= 0, p[np.arange(len(p)), seen], 0)

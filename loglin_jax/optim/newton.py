@@ -24,6 +24,7 @@ CELLS_AT_ONCE = 1 << 15
 MOST_STEPS = 12
 # A curvature that has fallen to this share is only rounding.
 SINGULAR = 1e-11
+EXACT = 1e-10  # and so is this share of a feature's values
 # A weight of ordinary size runs away if Newton's step would still move it so far.
 RUNS_AWAY = 0.01
 
@@ -60,6 +61,20 @@ def redundant(design: Design, gram: np.ndarray, order: np.ndarray) -> np.ndarray
         if column[k] > SINGULAR * sizes[k]:
             factor[kept], is_redundant[k], kept = column / np.sqrt(column[k]), False, kept + 1
     return np.flatnonzero(is_redundant)
+
+
+def is_combination(design: Design, gram: np.ndarray, weight: int, of: np.ndarray) -> bool:
+    """Returns whether a weight's feature is exactly a combination of some others', in each case.
+
+    The Hessian squares the features, and so cannot tell that from nearly being one.
+    """
+    combination, counts = np.zeros(len(gram)), design.even_counts
+    combination[weight] = -1
+    size = counts @ _scores(design, combination) ** 2
+    combination[of] = np.linalg.solve(gram[np.ix_(of, of)], gram[of, weight])
+    rest = _scores(design, combination)
+    rest -= design.spread(rest[design.starts[:-1]])
+    return bool(counts @ rest**2 <= EXACT**2 * size)
 
 
 def concluded(
@@ -133,7 +148,7 @@ def _newton_step(
     shifts -= design.spread(design.by_cases(np.add, p * shifts))
     least = float(shifts[p > 0].min())
     runaway = flat > RUNS_AWAY
-    if least < -0.5:
+    if least < -0.5:  # so that q would be far from p, or below zero
         runaway |= np.abs(change) * design.typical_values() > RUNS_AWAY
         return _NewtonStep(change, least, bool(is_flat.any()), runaway, 0)
     expected = counts * p * (1 + shifts)

@@ -31,6 +31,7 @@ def _checksum_of_callees(function: Callable[..., Any]) -> int:
     """Returns a checksum of this file, and of the others whose loops the function's file imports.
 
     numba compiles those into the function, but watches only the function's own file for changes.
+    So a loop of another file must be imported by its name.
     """
     loops = [x.py_func for x in function.__globals__.values() if numba.extending.is_jitted(x)]
     foreign = [x for x in loops if x.__module__ != function.__module__]

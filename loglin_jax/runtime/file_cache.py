@@ -57,14 +57,18 @@ def _build(path: Path, write: Callable[[BinaryIO], None]) -> None:
             with atomic_writer(path) as file:
                 write(file)
             os.utime(path, (time.time(), 0))
+            path.chmod(0o444)  # a write would reach every process that has it mapped
             _make_room(path)
 
 
 def _make_room(newest: Path) -> None:
-    """Unlinks the least recently used of the other files until the folder fits in `MAX_BYTES`."""
+    """Unlinks the least recently used files until the folder fits in `MAX_BYTES`.
+
+    The last two always stay, or a very large model's copy and its table would evict each other.
+    """
     others = [path for path in newest.parent.iterdir() if path != newest]
     total = newest.stat().st_size
-    for path in sorted(others, key=os.path.getatime, reverse=True):
+    for number, path in enumerate(sorted(others, key=os.path.getatime, reverse=True)):
         total += path.stat().st_size
-        if total > MAX_BYTES:
+        if number and total > MAX_BYTES:
             path.unlink()

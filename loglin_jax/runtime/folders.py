@@ -1,5 +1,6 @@
 """Finds the files that a folder or a pattern stands for."""
 
+import collections
 import glob
 import os
 from collections.abc import Iterator
@@ -16,8 +17,8 @@ FILES_CHECKED, BYTES_CHECKED = 10, 1 << 14
 class Found(str):
     """The path of a file that the user named only through a folder or a pattern.
 
-    It may be empty. Only the first few and the large ones are checked for signs of a wrong setting,
-    since among thousands of short texts some would show such signs by chance.
+    It may be empty. Only the large ones, and the first few of each ending, are checked for signs of
+    a wrong setting, since among thousands of short texts some would show such signs by chance.
     """
 
     is_checked = True
@@ -31,8 +32,11 @@ def files_of(path: str) -> list[str]:
     files = [Found(file) for each in matches(path) for file in _files_under(each, seen)]
     if not any(map(os.path.getsize, files)):
         raise InputError(f"{path} has no files, or only empty ones. Check the path.")
-    for file in files[FILES_CHECKED:]:
-        file.is_checked = os.path.getsize(file) > BYTES_CHECKED
+    of_ending = collections.Counter[str]()
+    for file in files:
+        of_ending[ending := os.path.splitext(file)[1]] += 1
+        is_early = of_ending[ending] <= FILES_CHECKED
+        file.is_checked = is_early or os.path.getsize(file) > BYTES_CHECKED
     return [*files]
 
 
@@ -46,7 +50,10 @@ def matches(path: str) -> list[str]:
         return [path] if os.path.exists(path) else []
     root = next(parent for parent in Path(path).parents if parent.exists())  # its [ is no pattern
     found = glob.glob(str(Path(path).relative_to(root)), root_dir=root, recursive=True)
-    return [str(root / name) for name in sorted(found) if not _is_litter(root / name)]
+    steps = {name: [Path(name), *Path(name).parents[:-1]] for name in sorted(found)}
+    return [
+        str(root / k) for k, each in steps.items() if not any(_is_litter(root / x) for x in each)
+    ]
 
 
 def _files_under(path: str, seen: set[str]) -> Iterator[str]:
@@ -70,4 +77,8 @@ def _files_under(path: str, seen: set[str]) -> Iterator[str]:
 
 def _is_litter(path: str | Path) -> bool:
     is_of_runs = os.path.exists(os.path.join(path, MANIFEST))
-    return is_of_runs or os.path.basename(path).startswith(_LITTER)
+    return (
+        is_of_runs
+        or os.path.basename(path).startswith(_LITTER)
+        or str(path).endswith(("~", ".bak"))
+    )

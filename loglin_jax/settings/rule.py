@@ -7,7 +7,7 @@ LEVELS = "unigrams", "bigrams", "middle", "highest", "other"
 # `training/tasks/count_rule.py` computes these, and `docs/penalties.md` explains them.
 STATISTICS = (
     "constant", "unseen", "once", "twice", "count", "history", "successors", "suffix",
-    "suffix_history", "extensions", "novelty", "scarcity",
+    "suffix_history", "extensions", "novelty", "scarcity", "unseen_share",
 )  # fmt: skip
 KEYS = [
     ".".join(("reg.rule", *names)) for names in itertools.product(("l1", "l2"), LEVELS, STATISTICS)

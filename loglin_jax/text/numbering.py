@@ -23,6 +23,7 @@ CHARACTERS_IN_BLOCK = 1 << 18
 FEWEST_AT_ONCE = 1 << 12  # characters, below which NumPy costs more than it saves
 REMEMBERED_BITS = 19  # so that about half a million words are found by their hashes alone
 _MARKER_END = re.compile(">(?<=s>)")  # quicker than looking for "s>", since s is so common
+_WORD = np.dtype([("hash", np.uint64), ("number", np.int32), ("length", np.int32)])
 _ODD_SPACES = "\x1c\x1d\x1e\x1f"  # to Python, but not to `Fields`
 _WIDE_SPACES = re.compile("[\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]")
 
@@ -40,8 +41,7 @@ class Numbering:
         self.numbers: dict[str, int] = collections.defaultdict(itertools.count().__next__)
         self._tokenizer = tokenizer
         self._check = check or (lambda _: None)
-        # In each slot, the last word whose hash led there: that hash, its number and its length.
-        self._remembered = np.zeros((1 << REMEMBERED_BITS, 2), np.int64)
+        self._remembered = np.zeros(1 << REMEMBERED_BITS, _WORD)  # the last word in each slot
         self.respelt = collections.Counter[str]()  # the words that cleaning changed, as written
 
     def blocks(self, lines: Iterable[str], name: str) -> Iterator[NumberedLines]:
@@ -92,25 +92,25 @@ class Numbering:
         fields, lengths = Fields.split(written)
         if len(lengths) > len(lines) or fields.sizes.max(initial=0) > MAX_WORD_LENGTH:
             return None  # so that it is refused, with its line's number
-        ids, sizes = self._numbered(fields)
-        characters = np.append(0, np.cumsum(sizes + 1))[np.cumsum(lengths)]
-        return NumberedLines(ids, lengths, np.diff(characters, prepend=0))
+        found = self._look_up(fields)
+        characters = np.append(0, np.cumsum(found["length"] + 1))[np.cumsum(lengths)]
+        return NumberedLines(found["number"].copy(), lengths, np.diff(characters, prepend=0))
 
-    def _numbered(self, fields: Fields) -> np.ndarray:
-        """Returns [2, words] their numbers and their lengths. Few have to be decoded for that."""
+    def _look_up(self, fields: Fields) -> np.ndarray:
+        """Returns a `_WORD` for each field. Only those that are not remembered are decoded."""
         hashes = fields.hashes()
         slots = (hashes >> np.uint64(64 - REMEMBERED_BITS)).view(np.int64)
-        found = self._remembered.take(slots, axis=0)
-        if len(missed := np.flatnonzero(found[:, 0] != hashes.view(np.int64))):
+        found = self._remembered.take(slots)
+        if len(missed := np.flatnonzero(found["hash"] != hashes)):
             _, firsts, places = np.unique(hashes[missed], return_index=True, return_inverse=True)
-            rows, order = found[missed[firsts]], np.argsort(firsts)
-            words = fields.take(missed[firsts[order]]).decoded()
-            rows[:, 0] = hashes[missed[firsts]].view(np.int64)
-            rows.view(np.int32)[order, 2] = list(map(self.numbers.__getitem__, words))
-            rows.view(np.int32)[order, 3] = list(map(len, words))
-            self._remembered[slots[missed[firsts]]], found[missed] = rows, rows[places]
+            new, order = np.zeros(len(firsts), _WORD), np.argsort(firsts)
+            words = fields.take(missed[firsts[order]]).decoded()  # in order of appearance
+            new["hash"] = hashes[missed[firsts]]
+            new["number"][order] = list(map(self.numbers.__getitem__, words))
+            new["length"][order] = list(map(len, words))
+            self._remembered[slots[missed[firsts]]], found[missed] = new, new[places]
             self._check(len(self.numbers))
-        return found.view(np.int32)[:, 2:].T
+        return found
 
 
 def _in_blocks(lines: Iterable[str]) -> Iterator[tuple[list[str], int]]:

@@ -65,7 +65,7 @@ def _load_checked(config: Config) -> Model:
                 f"An adapted model keeps the words and features of {config.reg.center}, so {key} "
                 f"must be {there.get(key)}, not {here.get(key)}. Start from its config."
             )
-    old = load(str(config.reg.center), config.data.encoding)
+    old = load(str(config.reg.center), config.data.encoding, cache=False)
     old.functions.check_features(config.reg.center)
     if isinstance(old.lm, NgramModel) and config.optim.uses_batches():
         raise InputError(

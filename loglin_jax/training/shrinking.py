@@ -23,6 +23,7 @@ TOL = 1e-6
 
 def shrink(task: Task, limit: int, on_step: OnStep | None, epochs: int | None) -> tuple[Task, Fit]:
     """Returns the task with the L1 that was found, and its fit."""
+    task = task.with_changes({"reg.rule": {}})  # its uneven L1 would prune the wrong weights
     config, spans, starts = task.config, task.features.spans, list[Params | None]([None])
 
     def fit(l1: float) -> Fit:

@@ -43,6 +43,7 @@ class Search(NamedTuple):
     start: np.ndarray
     groups: list[list[str]]  # the keys that each of the user's names stands for
     method: str
+    longest_step: float  # of the first that follows the slopes
 
     @classmethod
     def of(cls, config: Config, names: Sequence[str]) -> "Search":
@@ -55,7 +56,8 @@ class Search(NamedTuple):
             method = "a trust region"
         else:
             method = "implicit differentiation"
-        return cls(keys, np.array([numbers[key] for key in keys], float), groups, method)
+        longest_step = np.inf if config.data.has_old_rules() else 1.0  # so that old trials recur
+        return cls(keys, np.array([numbers[x] for x in keys], float), groups, method, longest_step)
 
     @property
     def moving(self) -> list[str]:
@@ -128,6 +130,7 @@ def _follow_slopes(search: Search, attempt: Attempt) -> None:
     )
     is_argument = np.char.startswith(keys, ARGUMENTS)
     by_factors, unit = is_l2 | is_argument, np.where(is_argument, start, 1)
+    scales: list[float] = []
 
     def slopes_of(task: Task) -> tuple[float, np.ndarray]:
         slopes = np.zeros(len(moving))
@@ -138,8 +141,10 @@ def _follow_slopes(search: Search, attempt: Attempt) -> None:
         values = search.start.copy()
         values[moving] = np.where(by_factors, unit * np.exp(point * by_factors), point)
         loss, slopes = attempt(values, slopes_of)
-        # In hundredths of a nat, where slopes are about as large as a good first step.
-        return 100 * loss, 100 * (slopes[moving] * np.where(by_factors, values[moving], 1))
+        slopes = slopes[moving] * np.where(by_factors, values[moving], 1)
+        # In hundredths of a nat, slopes are about as large as a good first step, unless it is long.
+        scales.append(min(100, search.longest_step / max(np.abs(slopes).max(), 1e-9)))
+        return scales[0] * loss, scales[0] * slopes
 
     reach, kinds = np.log(LARGEST_FACTOR), [is_l1, is_l2, is_argument]
     scipy.optimize.minimize(

@@ -55,7 +55,7 @@ def test_the_chosen_figure_is_drawn_again_by_later_commands(folder, tmp_path):
     experiments.evaluate(folder, text)
     experiments.reproduce(folder, tmp_path / "again")
     for each in folder, tmp_path / "again":
-        assert "order 1,order 2" in (each / "table.csv").read_text()
+        assert "n 1,n 2" in (each / "table.csv").read_text()
         figure = experiments.report(each).figure
         drawn = figure.get_suptitle(), figure.axes[0].get_xlabel(), figure.axes[0].get_ylabel()
         assert drawn == tuple(labels.values())

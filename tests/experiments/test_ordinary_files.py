@@ -40,7 +40,13 @@ def model(tmp_path):
 def test_a_folder_or_a_pattern_is_its_files_in_sorted_order(tmp_path):
     root = tmp_path / "texts [1]"
     files = {"b/c.txt": "three", "a.txt": "one\ntwo", "d.csv": "text\nfour", "e.txt": "\n"}
-    litter = {".DS_Store": "\0", ".git/x": "no", "runs/.loglin.json": "{}", "runs/x.txt": "no"}
+    litter = {
+        ".DS_Store": "\0",
+        ".git/x": "no",
+        "a.txt~": "one",
+        "runs/.loglin.json": "{}",
+        "runs/x.txt": "no",
+    }
     save(root, files | litter)
     assert sentences(root) == ["one", "two", "three", "four"]
     assert sentences(root / "*.txt") == ["one", "two"]
@@ -116,8 +122,11 @@ def test_a_chat_transcript_gives_what_was_said(tmp_path, written, said):
 
 
 def test_conll_files_with_other_columns(tmp_path):
-    numbered = "# text = a # c\n1\ta\tX\n2\t#\tX\n3\t10 000\tX\n"
-    save(tmp_path, {"a.conll": numbered, "b.conll": "# # O\n#a X O\n", "c.conll": "a X O\nb X"})
+    numbered = "# text = a # c\n1-2\ta#\t_\n1\ta\tX\n2\t#\tX\n3\t10 000\tX\n"
+    save(
+        tmp_path,
+        {"a.conll": numbered, "b.conll": "# Sentence 1\n# # O\n#a X O\n", "c.conll": "a X O\nb X"},
+    )
     assert sentences(tmp_path / "a.conll", column="2") == ["a # 10▁000"]
     assert sentences(tmp_path / "b.conll") == ["# #a"]
     for name, message in ("a", "has ids. Set --column"), ("c", "line 2 has 2 columns"):
@@ -244,9 +253,16 @@ def test_other_toolkits_lists_and_references(loglin, model, tmp_path, nbest, ref
     "damage, nbest, references, message",
     [
         ({"kaldi/lm_cost": "u1-1 3"}, "kaldi", "sclite.trn", "differ in utterances"),
-        ({"kaldi/old/text": "u1-1 a"}, "kaldi", "sclite.trn", "output of earlier jobs"),
+        (
+            {"kaldi/old/text": "u1-1 a", "kaldi/old/acwt": "u1-1 3"},
+            "kaldi",
+            "sclite.trn",
+            "output of earlier jobs",
+        ),
         ({"a.trn": "a (x-u1)\nb (y-u1)\nc (u2)"}, "kaldi", "a.trn", "matches two references"),
-        ({"plain": "a boat left"}, "moses.nbest", "plain", "1 references for 2"),
+        ({"plain": "a boat left"}, "moses.nbest", "plain", "1 references do not fit the 2"),
+        ({"plain": "COVID-19 a b\nA4_x b c"}, "moses.nbest", "plain", "may start with ids"),
+        ({"kaldi/text": "u1-1 12 4\nu1-2 3\nu2-1 7\nu2-2 7"}, "kaldi", "sclite.trn", "int2sym"),
         ({"cut.nbest": "0 ||| a ||| 0-0 ||| F0= -1"}, "cut.nbest", "plain", "Mend it"),
     ],
 )
@@ -277,3 +293,11 @@ def test_input_past_a_limit_gets_no_traceback(loglin, model, depth):
         ("report", "--workdir=run"),
     ):
         assert loglin(*command)[0] == 2
+
+
+def test_a_merged_cell_holds_for_each_of_its_rows(tmp_path):
+    rows = [["context", "text"], ["the boat", "left"], [None, "came"]]
+    book = openpyxl.load_workbook(path := workbook(tmp_path / "a.xlsx", list=rows))
+    book["list"].merge_cells("A2:A3")
+    book.save(path)
+    assert [x.fields["context"] for x in Layout().records(str(path))] == ["the boat"] * 2

@@ -158,8 +158,8 @@ def test_the_first_words_keep_the_vocabulary_and_validation_text_of_the_whole(te
 def test_each_cell_is_at_its_own_best_and_is_warned_of_alone(loglin):
     grids = "--grid=reg.l2=0.01,0.03,0.1", "--grid=features.order=1,3", "--config.reg.l1=0"
     _, output, _ = loglin(*SWEEP, *grids)
-    assert re.search("best reg.l2 .*for features.order=3.* is at the edge", output)
-    assert "best features.order" not in output
+    assert re.search(r"(?s)Try reg.l2 above 0.1, .*for\s+features.order=3", output)
+    assert "Try features.order" not in output
     _, output, _ = loglin("sweep", "--workdir=out", "--grid=reg.l2=1,1000", "--json")
     rows = json.loads(output)
     assert "for features.order=3" not in loglin("report", "--workdir=out")[1]

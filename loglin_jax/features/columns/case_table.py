@@ -74,6 +74,11 @@ class CaseTable:
         rows, sizes = np.arange(len(columns)), np.ones(len(columns), int)
         if settings.case:
             rows, sizes = _grouped(columns, settings.case, outputs)
+            if seen and sizes.max() == 1:
+                raise InputError(
+                    f"Each case of {columns.name} has one row, so it has no choice. If a row is a "
+                    "whole case, drop table.case."
+                )
         return cls(columns, settings, tokenizer, rows, sizes, outputs, counts)
 
     def __len__(self) -> int:
@@ -116,7 +121,7 @@ class CaseTable:
     def names(self) -> list[str]:
         """Returns each case's name: its cells in `table.case`, or else its row's number."""
         rows, cells = self.rows[self.firsts].tolist(), [self.columns[x] for x in self.settings.case]
-        return [",".join(column[row] for column in cells) or str(row + 1) for row in rows]
+        return [",".join(_label(column[row]) for column in cells) or str(row + 1) for row in rows]
 
     def labelled(self, side: Side, is_numeric: bool) -> Labelled:
         """Returns what a side of a term gives for each row of the whole table."""
@@ -127,7 +132,7 @@ class CaseTable:
                 numbers = self.columns.numbers(side.column, remedy)
                 self._read[key] = Labelled([""], sparse.csr_array(numbers[:, None]))
             else:
-                cut = self.tokenizer if side.function == "words" else lambda cell: [clean(cell)]
+                cut = self.tokenizer if side.function == "words" else lambda cell: [_label(cell)]
                 self._read[key] = Labelled.of(map(cut, cells))
         return self._read[key]
 
@@ -146,7 +151,7 @@ class CaseTable:
 
 def in_order(labels: Iterable[str]) -> list[str]:
     """Returns the labels as R sorts them: numbers by their size, and text whatever its case."""
-    labels = sorted(labels, key=lambda label: (label.casefold(), label.swapcase()))
+    labels = sorted(labels, key=lambda label: (not label, label.casefold(), label.swapcase()))
     try:
         return sorted(labels, key=float)
     except ValueError:
@@ -159,13 +164,21 @@ def places_among(known: Sequence[str], labels: Sequence[str]) -> np.ndarray:
     return np.array([places.get(label, -1) for label in labels], np.int32)
 
 
+def _label(cell: str) -> str:
+    """Returns a cell as a category. pandas writes 1 as 1.0, if its column has a gap."""
+    is_whole = cell.endswith(".0") and cell[:-2].removeprefix("-").isdecimal()
+    return cell[:-2] if is_whole else clean(cell)
+
+
 def _names(columns: Columns, name: str, may_be_empty: bool = False) -> Labelled:
     """Returns a column whose cells name an output or a case, and so cannot be missing."""
-    cells, missing = columns[name], ("", "NA")
+    cells, missing = columns[name], ("", "NA", "NaN", "#N/A", "<NA>")
     for row in () if may_be_empty else (k for k, cell in enumerate(cells) if cell in missing):
-        state = "NA, which means missing. Rename it" if cells[row] else "empty. Fill it in"
+        state = (
+            f"{cells[row]}, which means missing. Rename it" if cells[row] else "empty. Fill it in"
+        )
         columns.refuse(row, f"{name} is {state}, or drop the row")
-    return Labelled.of(() if cell in missing else [clean(cell)] for cell in cells)
+    return Labelled.of(() if cell in missing else [_label(cell)] for cell in cells)
 
 
 def _grouped(
@@ -183,9 +196,4 @@ def _grouped(
             f"the output {outputs.labels[outputs.matrix.indices[row]]} stands twice in one case. "
             "Drop one row, or name more columns in table.case",
         )
-    if (sizes := np.bincount(case)).max() == 1:
-        raise InputError(
-            f"Each case of {columns.name} has one row, so it has no choice. If a row is a whole "
-            "case, drop table.case."
-        )
-    return np.argsort(case, kind="stable"), sizes
+    return np.argsort(case, kind="stable"), np.bincount(case)

@@ -62,7 +62,9 @@ class HashedNgrams:
             distinct, places = keys.unite([of_ngrams, of_histories])
             found, slots, size = _placed(distinct)
             below = levels[-1]
-            level = Level(below.first_bucket + below.buckets, len(found), sum(below[2:]), size)
+            level = Level(
+                below.first_bucket + below.buckets, len(found), below.first_slot + below.slots, size
+            )
             here, held = np.full(size, -1, np.int64), np.zeros((size, 2))
             here[slots] = distinct
             held[slots] = values[-1][distinct // (words + 2) - below.first_slot]  # as its parent

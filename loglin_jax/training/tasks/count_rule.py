@@ -39,15 +39,16 @@ def statistics(features: WeightInfo, at_once: int) -> Iterator[tuple[int, np.nda
     for span in features.spans:
         order, counts = span.ngram_order, count[span.start : span.stop]
         level = {2: "bigrams", highest: "highest", 1: "unigrams", 0: "other"}.get(order, "middle")
+        level = level if highest > 1 else "other"  # these unigrams have no longer n-grams to serve
         # The history of a unigram is the whole text, whose size should not enter the rule.
         has_history, suffix_has_history = order != 1, order > 2
         novelty = np.count_nonzero(counts == 1) / max(counts.sum(), 1)
-        unseen = max(np.count_nonzero(counts == 0), 1)
+        unseen = np.count_nonzero(counts == 0)
         for start in range(span.start, span.stop, at_once):
             here = slice(start, min(start + at_once, span.stop))
             columns = {
                 "constant": 1,
-                "unseen": (count[here] == 0) / unseen,
+                "unseen": (count[here] == 0) / max(unseen, 1),
                 "once": count[here] == 1,
                 "twice": count[here] == 2,
                 "count": _log(count[here]),
@@ -58,6 +59,7 @@ def statistics(features: WeightInfo, at_once: int) -> Iterator[tuple[int, np.nda
                 "extensions": _log(extensions[here]),
                 "novelty": novelty,
                 "scarcity": scarcity,
+                "unseen_share": unseen / span.size,
             }
             rows = np.broadcast_arrays(*(columns[name] for name in rule.STATISTICS))
             yield rule.LEVELS.index(level), np.stack(rows, dtype=np.float32)

@@ -40,13 +40,14 @@ class TableTask(Task):
         self._sizes = [span.size for span in index.spans]
         if not (size := sum(self._sizes)):
             raise InputError("No feature fires in the training cases. Check table.features.")
-        described: Any = [
-            lambda: np.repeat(np.arange(len(self._sizes)), self._sizes),
-            lambda: (design := self.examples("train")).sums(design.counts, np.ones_like),
-            lambda: np.arange(size),
-            lambda: np.concatenate(list(map(index.outputs_of, index.spans))),
-        ]
-        super().__init__(config, corpus, WeightInfo(index.spans, *described), np.zeros(size))
+        features = WeightInfo(
+            index.spans,
+            find_contexts=lambda: np.repeat(np.arange(len(self._sizes)), self._sizes),
+            find_counts=lambda: (x := self.examples("train")).sums(x.counts, np.ones_like),
+            find_suffixes=lambda: np.arange(size),
+            find_words=lambda: np.concatenate(list(map(index.outputs_of, index.spans))),
+        )
+        super().__init__(config, corpus, features, np.zeros(size))
 
     def _configure(self, config: Config) -> None:
         self.features = dataclasses.replace(self.features, gaps=NONE_HELD)
@@ -61,6 +62,20 @@ class TableTask(Task):
             order = np.concatenate([np.arange(x.start, x.stop)[::-1] for x in self.index.spans])
             references = newton.redundant(self.examples("train"), gram, order)
             self.features = dataclasses.replace(self.features, gaps=references)
+            self._refuse_near_references(gram)
+
+    def _refuse_near_references(self, gram: np.ndarray) -> None:
+        """Refuses numbers that vary so little, for their size, that they pass for a reference."""
+        design, kept = self.examples("train"), np.flatnonzero(self.features.exists)
+        for span, term in zip(self.index.spans, self.config.table.terms.values(), strict=True):
+            numeric = [side.column for side in term.sides if side.column in self.index.numeric]
+            for k in self.features.gaps[span.holds(self.features.gaps)] if numeric else ():
+                if not newton.is_combination(design, gram, k, kept):
+                    raise InputError(
+                        f"{term.text} is too nearly a constant, or a sum of other terms, for its "
+                        f"weight to be found. Subtract a typical value from {numeric[0]}, as for "
+                        "years or times, or drop the term."
+                    )
 
     def has_no_penalty(self) -> bool:
         return not (self._term or any(map(any, self.config.strengths().values())))

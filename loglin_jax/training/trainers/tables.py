@@ -89,7 +89,7 @@ class TableTrainer(Trainer):
         if task.has_no_penalty() and not config.reg.max_nonzero:
             if figures["converged"] and (errors := task.standard_errors(model.weights)) is not None:
                 model = dataclasses.replace(model, standard_errors=errors)
-                figures["aic"] = 2 * (np.count_nonzero(errors > 0) + trained.nats)
+                figures["aic"] = 2 * float(np.count_nonzero(errors > 0) + trained.nats)
             elif figures["stop_reason"] != "no_minimum":
                 notes += (
                     "Standard errors need a fit of −ln p that has converged, and so owlqn and at "

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import string
 import subprocess
 import sys
 import unicodedata
@@ -193,3 +194,9 @@ def test_ngrams_need_neither_jax_nor_numba_for_any_amount_of_scoring(tmp_path):
         model.evaluate(sentences=["w1 w2 w3"] * 200_000), model.advance(model.begin(), "w1")
         assert not {"jax", "numba"} & set(sys.modules)"""
     subprocess.run([sys.executable, "-c", code, tmp_path / "lm.arpa"], check=True)
+
+
+@pytest.mark.parametrize("pattern", ["/shelf/{}/r/{}/c/{}", "item-00{}-00{}-00{}.html", "{}{}{}"])
+def test_ids_that_differ_in_few_places_are_told_apart(pattern):
+    ids = [pattern.format(*x) for x in itertools.product(string.ascii_letters, repeat=3)]
+    assert number_words([("text", ids)], Tokenizer()).types == ids

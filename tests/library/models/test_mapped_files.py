@@ -130,7 +130,8 @@ def test_the_least_recently_used_files_make_room():
     keep("third", 0.4)
     assert sorted(os.listdir(first.parent)) == ["first", "third"]
     keep("huge", 1.5)
-    assert os.listdir(first.parent) == ["huge"]
+    keep("its table", 1.5)
+    assert sorted(os.listdir(first.parent)) == ["huge", "its table"]
 
 
 def test_a_file_that_two_ask_for_at_once_is_built_once():
@@ -169,9 +170,11 @@ def test_a_hash_table_is_made_once_and_never_used_when_stale_or_damaged(
 
     with np.load(table) as arrays:  # as a failing disk might change it, leaving its times alone
         values = arrays["values"].tobytes()
-    table.write_bytes(table.read_bytes().replace(values, bytes(len(values))))
-    os.utime(table, (1, 0))
-    assert advanced()[0] == found and tables()[0].stat().st_ino != inode
+    for old, new in (values, bytes(len(values))), (b"<f8", b"<i8"), (b"'shape': (", b"'shape': '"):
+        table.chmod(0o644)
+        table.write_bytes((whole := table.read_bytes()).replace(old, new))
+        os.utime(table, (1, 0))
+        assert advanced()[0] == found and table.read_bytes() == whole
 
     (other := model.with_weights(model.weights / 2)).save(path)
     assert advanced()[0] == pytest.approx(other.full_scores(LINE)[1].log10_prob) != found
@@ -181,5 +184,6 @@ def test_a_copy_that_was_written_to_is_made_again(small, path, cache):
     ll.load(path)
     (copy,) = cache.rglob("*.npz")
     weights = small.weights.tobytes()
+    copy.chmod(0o644)
     copy.write_bytes(copy.read_bytes().replace(weights, bytes(len(weights))))
     assert ll.load(path).score(LINE) == small.score(LINE)

@@ -7,7 +7,7 @@ import pytest
 import loglin_jax as ll
 from loglin_jax.formats.nbest import read_nbest
 
-pytestmark = pytest.mark.filterwarnings("ignore:These columns")
+pytestmark = pytest.mark.filterwarnings("ignore:(These columns|.*skipped as a title)")
 ROWS = [("u1", "café, w1", -1.5), ("u2", "", -2.0), ("u1", '"a" b', 3.0), ("u1", "café, w1", -1.5)]
 TSV = "".join(f"{u}\t{text}\t{x}\n" for u, text, x in ROWS)
 QUOTED = "".join(f'{u},"{text.replace(chr(34), chr(34) * 2)}",{x}\n' for u, text, x in ROWS)
@@ -23,6 +23,7 @@ QUOTED = "".join(f'{u},"{text.replace(chr(34), chr(34) * 2)}",{x}\n' for u, text
         TSV.replace("\n", "\t\t\n"),
         "First pass\n\n" + TSV,
         "Hypotheses\t\t\n" + TSV,
+        "N-best list, run 3.1\n" + QUOTED,
         "score\thyp\tutt_id\n" + "".join(f"{x}\t{text}\t{u}\n" for u, text, x in ROWS),
         "\tid\ttext\tam\n" + "".join(f"{k}\t{row}\n" for k, row in enumerate(TSV.splitlines())),
         QUOTED,
@@ -82,10 +83,10 @@ def test_the_lists_of_moses_and_espnet_and_nested_json(tmp_path):
         "b.json": '{"7": [{"text": "w1", "score": -1.5}, {"text": "", "score": -2}]}',
         "c.json": '[{"id": 7, "text": "w1", "score": -1.5}, {"id": 7, "text": "", "score": -2}]',
         "d.json": '{"id": 7, "text": "w1", "score": -1.5}\n{"id": 7, "text": "", "score": -2}',
-        "e/2best_recog/text": "7 w1\n",
-        "e/2best_recog/score": "7 tensor(-1.5, device='cuda:0')\n",
-        "e/10best_recog/text": "7\n",
-        "e/10best_recog/score": "7 -2\n",
+        "e/1best_recog/text": "7 w1\n",
+        "e/1best_recog/score": "7 tensor(-1.5, device='cuda:0')\n",
+        "e/2best_recog/text": "7\n",
+        "e/2best_recog/score": "7 -2\n",
         "a.trn": "w2 (7)\n",
     }
     for name, text in saved.items():

@@ -38,6 +38,7 @@ def statistics_by_hand(ngram, counts):
         "extensions": log(sum(other[1:] == ngram for other in counts)),
         "novelty": of_order.count(1) / sum(of_order),
         "scarcity": log(50),
+        "unseen_share": (len(ngram) == 1) / (len(of_order) + 1),  # <unk>
     }
 
 

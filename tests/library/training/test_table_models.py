@@ -283,3 +283,30 @@ def test_unseen_values_and_cases_with_no_count():
     valid = result.valid
     assert (valid.tokens, valid.oovs, valid.perplexity, valid.accuracy) == (4, 3, 2, 0.5 / 4)
     assert model.score(other).probability.tolist() == [0.5, 0]
+
+
+@pytest.mark.parametrize(
+    "features, shift", [("mode,cost,minutes", 1e8), ("mode,mode:income,mode:income:income", 1e8)]
+)
+def test_a_column_far_from_zero_is_never_taken_for_a_reference(features, shift):
+    near = fitted(table(features), TRIPS.assign(minutes=TRIPS.minutes + 2000))
+    assert near.result.log_likelihood == pytest.approx(
+        fitted(table(features), TRIPS).result.log_likelihood
+    )
+    far = TRIPS.assign(minutes=TRIPS.minutes + shift, income=TRIPS.income + shift)
+    with pytest.raises(ll.InputError, match="Subtract a typical value"):
+        fitted(table(features), far)
+
+
+@pytest.mark.parametrize("cost, income", [("3,6", "50.400"), ("3.6", "50,400"), ("3 min", "1")])
+def test_a_number_that_could_be_misread_is_refused(tmp_path, cost, income):
+    rows = [f"{k // 2};{'ab'[k % 2]};{k % 3 == 0};{k}{cost};{income}" for k in range(40)]
+    (tmp_path / "a.csv").write_text("\n".join(["trip;mode;chosen;cost;income", *rows]))
+    with pytest.raises(ll.InputError, match=r"line 2: .*(thousands|a plain number)"):
+        ll.train(table("cost,mode:income", {"data.train": tmp_path / "a.csv"}))
+
+
+def test_an_unseen_choice_is_counted_and_marked():
+    model, renamed = fitted(table("mode,cost"), TRIPS).model, TRIPS.replace("car", "Car")
+    assert model.evaluate(renamed).oovs == np.sum(renamed["mode"] == "Car") > 0
+    assert model.score(renamed).unseen_output.equals(renamed["mode"] == "Car")
