@@ -25,9 +25,9 @@ from .margins import margin
 from .metrics import BITS, MAIN, VALID, VALID_BITS, WITH_CACHE
 from .ranking import Ranking
 from .summaries import STOP_REASONS
-from .views import FEW, View, strengths_and_others, varied
+from .views import FEW, View, strengths_and_others, titled, varied
 
-INTERVAL, VERDICT = "95% interval", "that is"
+CHANGE, INTERVAL, VERDICT = "worse by", "95% interval", "that is"
 
 
 class Findings(NamedTuple):
@@ -36,7 +36,7 @@ class Findings(NamedTuple):
     cautions: list[str]
 
     def as_text(self) -> str:
-        table = tables.as_text(self.table, [VERDICT], tables.TERMINAL) if self.table else ""
+        table = tables.as_text(self.table, ["setting", VERDICT], tables.TERMINAL) if self.table else ""
         wrap = functools.partial(textwrap.fill, width=tables.TERMINAL, subsequent_indent="  ")
         answers, cautions = ("\n".join(map(wrap, x)) for x in (self.answers, self.cautions))
         return "\n\n".join(filter(None, [answers, table, cautions]))
@@ -97,17 +97,19 @@ def _rivals(ranking: Ranking, group: Frame) -> Iterator[dict[str, str]]:
             cells[f"{text} {MAIN.label}"] = (
                 mean_and_sd(setting, column) if column in setting else ""
             )
-        cells |= dict.fromkeys(["above the best", INTERVAL, VERDICT], "")
+        cells |= dict.fromkeys([CHANGE, INTERVAL, VERDICT], "")
         if prefix or setting.name != best.name:
             found = margin(ranking, setting, best, (prefix + VALID, VALID))
-            cells["above the best"] = f"{found.change:+.2%}"
+            cells[CHANGE] = f"{found.change:+.2%}"
             if not math.isnan(found.low):
                 cells[INTERVAL] = f"{found.low:+.2%} to {found.high:+.2%}"
                 cells[VERDICT] = "more than noise" if found.is_clear else "within noise"
         return cells
 
     keys = [key for key in ranking.keys if key not in scope]
-    yield from (row(label_of(setting, keys), setting) for setting in each_of(shown))
+    for setting in each_of(shown):
+        used = [key for key in keys if key not in setting["ignored"]]
+        yield row(titled(setting, used) or "the one setting", setting)
     name = ranking.baseline.label
     yield row(name, best, ranking.baseline.column(""))
     if plain(best[WITH_CACHE.column(VALID)]):
