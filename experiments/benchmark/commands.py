@@ -40,6 +40,12 @@ def export(model: str, arpa: str) -> dict[str, Any]:
     return {}
 
 
+def for_the_first_time(arguments: list[str]) -> dict[str, Any]:
+    """Runs a command with an empty cache folder."""
+    with tempfile.TemporaryDirectory() as os.environ["XDG_CACHE_HOME"]:
+        return as_typed(arguments)
+
+
 def as_typed(arguments: list[str]) -> dict[str, Any]:
     """Runs a command with its compilation cache switched on, as it is for a user."""
     del os.environ["JAX_ENABLE_COMPILATION_CACHE"]

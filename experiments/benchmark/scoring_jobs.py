@@ -1,5 +1,6 @@
 """Defines the scoring jobs. Each returns its contenders, and its docstring is its title."""
 
+import dataclasses
 import shutil
 import subprocess
 from pathlib import Path
@@ -48,7 +49,10 @@ def advance_long(lab: Bench) -> Contenders:
 
 def load(lab: Bench) -> Contenders:
     """`loglin eval` of the test text, from the ARPA file of ptb_ngram5"""
-    return _beside_kenlm(lab, "evaluate", lab.text("ptb", "test"), _arpa(lab))
+    contenders = _beside_kenlm(lab, "evaluate", lab.text("ptb", "test"), _arpa(lab))
+    first = dataclasses.replace(contenders.calls["loglin"], function="for_the_first_time")
+    contenders.calls["loglin, the first time"] = first
+    return contenders
 
 
 def score_rich(lab: Bench) -> Contenders:

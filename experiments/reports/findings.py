@@ -36,7 +36,9 @@ class Findings(NamedTuple):
     cautions: list[str]
 
     def as_text(self) -> str:
-        table = tables.as_text(self.table, ["setting", VERDICT], tables.TERMINAL) if self.table else ""
+        table = (
+            tables.as_text(self.table, ["setting", VERDICT], tables.TERMINAL) if self.table else ""
+        )
         wrap = functools.partial(textwrap.fill, width=tables.TERMINAL, subsequent_indent="  ")
         answers, cautions = ("\n".join(map(wrap, x)) for x in (self.answers, self.cautions))
         return "\n\n".join(filter(None, [answers, table, cautions]))

@@ -98,8 +98,10 @@ class Layout:
     def sentences(self, path: str) -> Iterator[str]:
         """Yields the sentences as written, among blank lines that keep their lines' numbers."""
         if self.name_for(path) == "text":
-            yield from self._checked(path, as_written=True)
-            return
+            return self._checked(path, as_written=True)
+        return self._texts_of_records(path)
+
+    def _texts_of_records(self, path: str) -> Iterator[str]:
         last_line = 0
         for record in self.records(path, as_written=True):
             yield from [""] * (record.line - last_line - 1)

@@ -43,8 +43,13 @@ def sampled(
     """
     lines = iter(lines)
     if isinstance(name, Found) and not name.is_checked:
-        yield from lines
-        return
+        return lines
+    return itertools.chain(_first_lines(lines, check, ahead), lines)
+
+
+def _first_lines(
+    lines: Iterator[str], check: Callable[[list[str]], None], ahead: bool
+) -> Iterator[str]:
     first = []
     try:
         for line in itertools.islice(lines, LINES):
@@ -58,7 +63,6 @@ def sampled(
     check([line[:LONGEST].strip("\n ") for line in first])
     if ahead:
         yield from first
-    yield from lines
 
 
 def of(lines: Lines) -> Look | None:

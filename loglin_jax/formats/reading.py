@@ -16,6 +16,7 @@ from loglin_jax.runtime.errors import InputError
 from loglin_jax.runtime.files import COMPRESSIONS, PathLike
 from loglin_jax.runtime.folders import files_of
 
+CHARACTERS_AT_ONCE = 1 << 14
 _BAD_BYTE = re.compile("[\udc80-\udcff]")  # as errors="surrogateescape" marks it
 # Other toolkits split their files at these alone, so a word of theirs may hold a no-break space.
 ASCII_SPACES = " \t\n\r\v\f"
@@ -78,26 +79,36 @@ def read_lines(path: PathLike, encoding: str, option: str) -> Iterator[str]:
 
     `option` is the name under which the user sets the encoding.
     """
-    path = os.fspath(path)
+    return itertools.chain.from_iterable(_in_runs(os.fspath(path), encoding, option))
+
+
+def _in_runs(path: str, encoding: str, option: str) -> Iterator[list[str]]:
+    """Yields runs of lines, since Python's work for each line would outweigh that of scoring it."""
     check_encoding(encoding, option)
     if path == "-" and sys.stdin.isatty():
         raise InputError("Nothing was piped to standard input. Name a file in place of '-'.")
     remedy = f"If it is text, set {option} to its encoding, such as gbk, utf-16 or cp1252."
-    number = 0
+    number, is_file = 0, os.path.isfile(path)
     try:
         with xopen(path, "rt", encoding=encoding, errors="surrogateescape", threads=0) as file:
             # Bad bytes are marked and not raised, which would lose the good lines before them.
-            for number, line in enumerate(file, 1):  # noqa: B007
-                if line.isascii() and "\0" not in line and line[0] != "\\":  # as most are
-                    yield line
+            # Whoever writes to a pipe may be waiting for an answer to each line.
+            while run := file.readlines(CHARACTERS_AT_ONCE if is_file else 1):
+                text = "".join(run)
+                is_plain = text.isascii() or not ("\ufeff" in text or _BAD_BYTE.search(text))
+                if is_plain and "\0" not in text and "\\data\\" not in text:  # as is usual
+                    number += len(run)
+                    yield run
                     continue
-                if "\0" in line or _BAD_BYTE.search(line):
-                    raise UnicodeError
-                if line.startswith("\\data\\") and line.strip() == "\\data\\":
-                    raise InputError(f"{path} is an ARPA language model. Give plain text.")
-                yield line.removeprefix("\ufeff")
+                for line in run:
+                    number += 1
+                    if "\0" in line or _BAD_BYTE.search(line):
+                        raise UnicodeError
+                    if line.rstrip() == "\\data\\":
+                        raise InputError(f"{path} is an ARPA language model. Give plain text.")
+                    yield [line.removeprefix("\ufeff")]
     except UnicodeError:
-        if os.path.isfile(path) and zipfile.is_zipfile(path):
+        if is_file and zipfile.is_zipfile(path):
             raise InputError(f"{path} is a model or zip archive. Give plain text.") from None
         where = f", from line {number} on" if number > 1 else ""
         raise InputError(f"{path} is binary, or not {encoding} text{where}. {remedy}") from None

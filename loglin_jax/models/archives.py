@@ -57,7 +57,7 @@ def read(
 
     status = os.fstat(file.fileno())
     if uses_cache and status.st_size >= MAPPED_FROM:
-        name = _name_of_copy(status, archive.zip)
+        name = name_of(version_of(status), [(x.filename, x.CRC) for x in archive.zip.infolist()])
         # If the cache is at fault, reading the whole file succeeds. If the file is, that raises.
         with contextlib.suppress(OSError, zipfile.BadZipFile):
             return _mapped(cached_file(name, lambda copy: write(copy, checked_arrays())))
@@ -111,10 +111,9 @@ def checksum(array: np.ndarray) -> int:
     return summing.crc
 
 
-def _name_of_copy(status: os.stat_result, archive: zipfile.ZipFile) -> str:
-    """Returns a name that changes whenever the file is written to, even if that only damages it."""
-    version = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    return name_of(version, [(member.filename, member.CRC) for member in archive.infolist()])
+def version_of(status: os.stat_result) -> tuple[int, ...]:
+    """Returns numbers that change whenever a file is written to, even if that only damages it."""
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _mapped(path: Path) -> dict[str, np.ndarray]:

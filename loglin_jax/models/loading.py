@@ -1,18 +1,20 @@
 """Loads a model from a file: one of ours, of any kind, or anyone's ARPA file."""
 
 import dataclasses
+import json
 import os
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from loglin_jax.formats import arpa_file
 from loglin_jax.inference.language_model import LanguageModel
-from loglin_jax.models import model_file
+from loglin_jax.models import archives, model_file
 from loglin_jax.models.backoff_model import BackoffModel
 from loglin_jax.models.function_record import FunctionRecord
 from loglin_jax.models.model import Model, Part
-from loglin_jax.runtime.errors import InputError
+from loglin_jax.runtime.errors import InputError, warn
 from loglin_jax.runtime.files import PathLike
 from loglin_jax.settings import kinds
 from loglin_jax.settings.config import Config
@@ -30,9 +32,28 @@ def load(path: PathLike, encoding: str = "utf-8", *, cache: bool = True) -> Mode
             stored: dict[str, Any] = model_file.read(path, cache) | {"uses_cache": cache}
             made_from = tuple(stored.get("made_from", ()))
             return dataclasses.replace(_restore(stored, path), source=source, made_from=made_from)
-    lm = dataclasses.replace(BackoffModel.read(path, encoding), shares_table=cache)
+    is_large = source and os.path.getsize(path) >= archives.MAPPED_FROM
+    read = _cached_arpa if cache and is_large else BackoffModel.read
+    lm = dataclasses.replace(read(path, encoding), shares_table=cache)
     config = Config(features=Features(lm.lookback + 1))
     return Model(config, lm, FunctionRecord({}, {}), source=source)
+
+
+def _cached_arpa(path: PathLike, encoding: str) -> BackoffModel:
+    """Returns the model of an ARPA file, which is parsed only if the cache lacks that model."""
+
+    def parsed() -> dict[str, Any]:
+        with warnings.catch_warnings(record=True, action="always") as said:
+            stored = BackoffModel.read(path, encoding).to_stored()
+        return model_file.as_arrays(stored | {"warnings": [str(x.message) for x in said]})
+
+    name = archives.name_of(archives.version_of(os.stat(path)), encoding, model_file.VERSION)
+    arrays = archives.cached(name, parsed)
+    stored = json.loads(arrays["header"].tobytes()) | arrays
+    for message in stored["warnings"]:
+        warn(message)
+    known = {"weights.crc": stored["weights_crc"], "uses_cache": True}
+    return BackoffModel.from_stored(Config(), stored | known)
 
 
 def read_outline(path: PathLike) -> tuple[str, Config]:

@@ -37,13 +37,17 @@ class DamagedError(InputError):
 
 
 def write(path: PathLike, stored: Mapping[str, Any]) -> None:
-    """Writes a model file. Whatever is not an array goes into the header."""
+    with atomic_writer(path) as file:
+        archives.write(file, as_arrays(stored).items())
+
+
+def as_arrays(stored: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """Returns the arrays of a model file. Whatever is not an array goes into the header."""
     arrays = {name: value for name, value in stored.items() if isinstance(value, np.ndarray)}
     header = {name: value for name, value in stored.items() if name not in arrays}
     header["shapes"] = {name: array.shape for name, array in arrays.items()}
     text = json.dumps({"format": FORMAT, "version": VERSION, **header}, ensure_ascii=False)
-    with atomic_writer(path) as file:
-        archives.write(file, {"header": np.frombuffer(text.encode(), np.uint8), **arrays}.items())
+    return {"header": np.frombuffer(text.encode(), np.uint8), **arrays}
 
 
 @contextlib.contextmanager

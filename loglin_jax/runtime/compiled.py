@@ -20,7 +20,8 @@ _intrinsic: Callable[[Any], Any] = intrinsic
 
 def compiled(function: Callable[..., Any], **options: Any) -> Any:
     """Compiles a function with numba, releasing the GIL and caching the machine code if it can."""
-    function.__qualname__ += f"_{_checksum_of_callees(function):08x}"  # which names its cache
+    # numba names a function's cache after this.
+    function.__qualname__ = f"{function.__name__}_{_checksum_of_callees(function):08x}"
     try:
         return numba.njit(function, cache=True, nogil=True, **options)
     except RuntimeError:  # as in a container whose install and home are both read-only

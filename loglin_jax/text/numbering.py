@@ -116,10 +116,11 @@ class Numbering:
 def _in_blocks(lines: Iterable[str]) -> Iterator[tuple[list[str], int]]:
     """Yields blocks of lines, each with its number of characters."""
     block: list[str] = []
-    size = 0
-    for line in lines:
-        block.append(line)
-        if (size := size + len(line) + 1) > CHARACTERS_IN_BLOCK:
+    size, lines = 0, iter(lines)
+    # Runs start short, so that a text of very long lines is not read far ahead.
+    while run := list(itertools.islice(lines, min(len(block) // 4 + 1, 256))):
+        block += run
+        if (size := size + sum(map(len, run)) + len(run)) > CHARACTERS_IN_BLOCK:
             yield block, size
             block = []
             size = 0

@@ -10,6 +10,7 @@ buckets, and each bucket has a seed under which its keys have slots to themselve
 displace", Belazzougui et al. 2009). So NumPy can look up a whole text, with no compiled loop.
 """
 
+import array
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
@@ -23,7 +24,9 @@ from loglin_jax.text.vocabulary import FOREIGN_STATE, Tokens
 
 VERSION = 1  # of this layout, since tables are kept on disk
 SLOTS_PER_KEY, KEYS_PER_BUCKET = 1.25, 2
-_ODD, _WORD = 0x9E3779B97F4A7C15, 2**64 - 1
+COMPILED_FROM = 100_000  # single words, after which numba repays its start
+_ODD, _HALF = 0x9E3779B97F4A7C15, 2**32 - 1
+_SIGNED_ODD = _ODD - 2**64
 
 
 class Level(NamedTuple):
@@ -39,6 +42,7 @@ class HashedNgrams:
     def __init__(self, arrays: dict[str, np.ndarray]) -> None:
         self.arrays, self._levels = arrays, [Level(*x) for x in arrays["levels"].tolist()]
         self._words, self._without_history = int(arrays["words"][0]), arrays["unigram_z"].item()
+        self._calls = 0
 
     @classmethod
     def of(cls, index: NgramIndex, weights: np.ndarray, log_normalisers: np.ndarray) -> Self:
@@ -95,35 +99,68 @@ class HashedNgrams:
         log_z[starts] = np.where(has_bos, values[self._words, 1], self._without_history)
         return scores - log_z
 
+    def log_prob_after(self, ids: tuple[int, ...], bos: bool, word: int) -> float:
+        """Returns ln p of a word after the line so far. `bos` says whether `<s>` starts that."""
+        self._calls += 1
+        if self._calls <= COMPILED_FROM:
+            return _log_prob_after(*self._views, ids, bos, word)
+        return self._compiled(array.array("i", ids), bos, word)
+
     @functools.cached_property
-    def log_prob_after(self) -> Callable[[tuple[int, ...], bool, int], float]:
-        """Returns a function of (the line so far, whether `<s>` starts it, a word) to ln p."""
-        # For one number at a time, Python's own views and integers are quicker than NumPy's.
-        seeds, stored, values = (self.arrays[k].ravel().data for k in ("seeds", "keys", "values"))
-        words, levels, no_history = self._words, self._levels, self._without_history
+    def _views(self) -> tuple[Any, ...]:
+        """Returns the first arguments of `_log_prob_after`, as Python reads them fastest."""
+        views = (self.arrays[name].ravel().data for name in ("seeds", "keys", "values"))
+        return *views, self.arrays["levels"].ravel().tolist(), self._words, self._without_history
 
-        def deepest(node: int, older: tuple[int, ...]) -> int:
-            for (first_bucket, buckets, first_slot, slots), word in zip(levels, older):  # noqa: B905
-                key = node * (words + 2) + word + 1
-                hashed = key * _ODD & _WORD
-                hashed = hashed * seeds[first_bucket + ((hashed >> 32) * buckets >> 32)] & _WORD
-                if stored[slot := first_slot + ((hashed >> 32) * slots >> 32)] != key:
-                    break
-                node = slot
-            return node
+    @functools.cached_property
+    def _compiled(self) -> Callable[..., float]:
+        import numba
 
-        @functools.lru_cache(1 << 14)  # a decoder tries many words after one state
-        def known(ids: tuple[int, ...], bos: bool) -> tuple[tuple[int, ...], Any]:
-            if ids and not 0 <= min(ids) <= max(ids) < words:
-                raise InputError(FOREIGN_STATE)
-            older = (*ids[::-1], words) if bos else ids[::-1]
-            return older, values[2 * deepest(older[0], older[1:]) + 1] if older else no_history
+        from loglin_jax.runtime.compiled import without_allocation
 
-        def log_prob_after(ids: tuple[int, ...], bos: bool, word: int) -> float:
-            older, log_z = known(ids, bos)
-            return values[2 * deepest(word, older)] - log_z
+        given = (
+            *(np.asarray(x) for x in self._views[:3]),
+            np.array(self._views[3], int),
+            *self._views[4:],
+        )
+        # For these types alone, since telling them takes longer than the loop does.
+        types = tuple(map(numba.typeof, (*given, array.array("i"), True, 0)))
+        return functools.partial(without_allocation(_log_prob_after).compile(types), *given)
 
-        return log_prob_after
+
+def _log_prob_after(
+    seeds: Any,
+    stored: Any,
+    values: Any,
+    levels: Any,
+    words: int,
+    without_history: float,
+    ids: Any,
+    bos: bool,
+    word: int,
+) -> float:
+    """Walks back from the word for its score, and from the one before it for the normaliser.
+
+    It gives the same in Python as under numba, since it uses only a product's lowest 64 bits.
+    """
+    for k in range(len(ids)):
+        if not 0 <= ids[k] < words:
+            raise InputError(FOREIGN_STATE)
+    score = 0.0
+    for older in len(ids), len(ids) - 1:  # how many words stand before the walk's first
+        if older < 0:
+            return score - (values[2 * words + 1] if bos else without_history)
+        node = word if older == len(ids) else ids[older]
+        for n in range(min(len(levels) // 4, older + bos)):
+            key = node * (words + 2) + (ids[older - 1 - n] if n < older else words) + 1
+            hashed = key * _SIGNED_ODD
+            hashed *= seeds[levels[4 * n] + ((hashed >> 32 & _HALF) * levels[4 * n + 1] >> 32)]
+            slot = levels[4 * n + 2] + ((hashed >> 32 & _HALF) * levels[4 * n + 3] >> 32 & _HALF)
+            if stored[slot] != key:
+                break
+            node = slot
+        score = values[2 * node] if older == len(ids) else score - values[2 * node + 1]
+    return score
 
 
 def _key(parents: np.ndarray, oldest: np.ndarray, words: int) -> np.ndarray:

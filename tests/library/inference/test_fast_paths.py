@@ -89,7 +89,8 @@ LINES = samples.random_lines(1, 200, 12)
 
 @pytest.mark.parametrize("order", [1, 2, 3, 7])
 @pytest.mark.parametrize("bos", [True, False])
-def test_the_hash_table_scores_as_the_sorted_keys_do(order, bos):
+def test_the_hash_table_scores_as_the_sorted_keys_do(order, bos, monkeypatch):
+    monkeypatch.setattr("loglin_jax.features.ngrams.hashed.COMPILED_FROM", 300)
     model = random_ngram_model(order, order)
     ids = samples.encode(LINES[::2] + samples.random_lines(2, 40, 14), model.vocabulary)[1].ids
     tokens = Tokens.of(ids, np.array([5, 1, len(ids) - 6]), len(model.vocabulary), bos)
@@ -100,6 +101,7 @@ def test_the_hash_table_scores_as_the_sorted_keys_do(order, bos):
     for k, (place, depth) in enumerate(zip(tokens.place, tokens.depth, strict=True)):
         line = tuple(ids[k - place : k].tolist())
         assert hashed.log_prob_after(line, bool(bos or depth > place), int(ids[k])) == expected[k]
+    assert len(ids) > 600
 
 
 def test_a_table_has_the_histories_that_are_no_ngrams():

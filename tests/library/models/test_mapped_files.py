@@ -187,3 +187,14 @@ def test_a_copy_that_was_written_to_is_made_again(small, path, cache):
     copy.chmod(0o644)
     copy.write_bytes(copy.read_bytes().replace(weights, bytes(len(weights))))
     assert ll.load(path).score(LINE) == small.score(LINE)
+
+
+def test_a_large_arpa_file_is_parsed_once_until_it_changes(tmp_path, cache, monkeypatch):
+    monkeypatch.setattr(archives, "MAPPED_FROM", 0)
+    (model := ll.load(NGRAMS / "model.npz", cache=False)).export_arpa(path := tmp_path / "lm.arpa")
+    expected = ll.load(path, cache=False).score(LINE)
+    first, second = ll.load(path), ll.load(path)
+    assert first.score(LINE) == second.score(LINE) == expected
+    assert len(mapped_inodes(cache)) == 2 and len(set(mapped_inodes(cache))) == 1
+    (other := model.with_weights(model.weights / 2)).export_arpa(path)
+    assert ll.load(path).score(LINE) == pytest.approx(other.score(LINE), abs=1e-4)
