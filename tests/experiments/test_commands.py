@@ -136,7 +136,7 @@ def test_every_shipped_config_runs_in_miniature(text, tmp_path, name):
         )
     result = train(config, tmp_path / "run")
     assert result.across_lines == (
-        name not in ("ngram", "quickstart", "ptb_ngram5", "ptb_sentence")
+        name not in ("ngram", "ngram_best", "quickstart", "ptb_ngram5", "ptb_sentence")
     )
     assert 1 < result.valid.perplexity < result.vocabulary_size
 

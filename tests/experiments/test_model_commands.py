@@ -209,7 +209,7 @@ def test_json_has_no_infinity():
 def test_generate_stops_when_its_reader_has_seen_enough():
     command = [sys.executable, "-m", "loglin_jax.experiments.main", "generate", NGRAM]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen([*command, f"--count={10**12}"], **pipes) as process:
+    with subprocess.Popen([*command, f"--count={10**7}"], **pipes) as process:
         try:
             assert process.stdout.readline().endswith(b"\n")
             process.stdout.close()

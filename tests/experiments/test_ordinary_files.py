@@ -77,7 +77,7 @@ def test_a_run_of_a_folder_is_scored_protected_and_found_after_a_move(loglin, tm
     assert [(row["file"][-6:], row["text"]) for row in rows][7] == ("07.txt", f"{lines[7]} </s>")
     assert "is an input" in loglin(*score, "--output=new/texts/03.txt")[2]
     save(tmp_path, {"new/texts/41.txt": "w1"})
-    assert not experiments.reproduce("new/run", "other").matches
+    assert "same name and content" in loglin("reproduce", "new/run", "--workdir=other")[2]
 
 
 def test_a_short_file_may_be_in_two_folders_by_chance(tmp_path):

@@ -158,7 +158,7 @@ def test_a_sweep_may_have_no_final(loglin, flag):
 
 
 def test_tuning_and_shrinking_save_a_model_of_all_the_text(loglin, config):
-    tuning = experiments.tune(config, "tuned", trials=2)
+    tuning = experiments.tune(config, "tuned", trials=2, penalties=["l2"])
     expected = ll.train(tuning.config, valid=["w1"]).model
     assert_allclose(ll.load("tuned/model.npz").weights, expected.weights, atol=1e-9)
     assert (

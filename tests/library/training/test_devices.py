@@ -58,7 +58,7 @@ def test_an_update_by_blocks_is_the_plain_update(name, monkeypatch):
         )
         plain = plain + step
         by_blocks, own_state, cleared = blockwise.update(
-            solver, gradient, own_state, by_blocks, blockwise.blocks_of(strengths), rate=0.1
+            solver, gradient, own_state, by_blocks, blockwise.blocks_of(strengths), 1.0, rate=0.1
         )
         assert_allclose(by_blocks, plain, atol=1e-6)
         assert not cleared.any()

@@ -97,7 +97,7 @@ def test_a_penalty_that_equals_l2_reaches_its_objective_but_proves_nothing(train
     assert ours.objective == pytest.approx(theirs.objective, abs=2e-6)
     assert theirs.converged and (ours.converged, ours.stop_reason, ours.gap) == (
         False,
-        "stalled",
+        "settled",
         None,
     )
     assert "penalty ridge" in ours.checksums

@@ -191,7 +191,7 @@ def test_a_finite_optimum_of_any_model_is_told_from_none():
     assert fit.converged and fit.weights == pytest.approx(np.log(3))
     assert optim.fit(core.Examples(tosses, np.zeros(4, int)), 1, core.Penalty()).runaway == [0]
     unigrams = ll.Config(features=ll.Features(order=1), reg=ll.Reg(l1=0, l2=0))
-    for text, reason in ("a a b <unk>", "stalled"), ("a a b", "no_minimum"):
+    for text, reason in ("a a b <unk>", "settled"), ("a a b", "no_minimum"):
         assert ll.train(unigrams, train=[text], valid=["a"]).result.stop_reason == reason
 
 
