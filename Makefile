@@ -9,6 +9,7 @@ quickstart: $(VENV)/installed
 
 test:
 	$(MAKE) --jobs=2 lint $(VENV)/installed-peers
+	$(BIN)/python -m compileall -q loglin_jax experiments configs
 	$(BIN)/pytest --numprocesses=2 --dist=worksteal
 
 lint: $(VENV)/installed-test

@@ -10,6 +10,8 @@ from loglin_jax.runtime.errors import InputError
 class OpeningTable(Table):
     """Has one feature, which fires for the word that opened the line, if that is in the window."""
 
+    has_fixed_features = True
+
     def __len__(self):
         return 1
 

@@ -104,7 +104,7 @@ def test_a_sweep_is_evaluated_on_another_text_beside_kneser_ney(loglin, project)
         assert row["news_perplexity"] == model.evaluate(other).perplexity
         assert row["kneser_ney_news_perplexity"] == pytest.approx(kneser_ney)
     assert "news_perplexity" in Path("runs/l2/results.csv").read_text()
-    assert "On news it has" in Path("runs/l2/report.html").read_text()
+    assert "news perplexity" in Path("runs/l2/report.html").read_text()
     assert "not scored news" in loglin("sweep", "--workdir=runs/l2", "--grid=reg.l2=3")[1]
 
     shutil.rmtree("data")

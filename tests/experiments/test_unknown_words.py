@@ -69,7 +69,7 @@ def test_tokenisers_that_drop_spaces_are_not_ranked_against_those_that_keep_them
     for other, is_ranked in ("characters_and_spaces", True), ("characters", False):
         experiments.sweep(config, {"data.tokenizer": ["whitespace", other]}, tmp_path / other)
         page = (tmp_path / other / "report.html").read_text()
-        assert ("Bits per character can." in page) == is_ranked
+        assert ("In bits per character, which compare" in page) == is_ranked
 
 
 @pytest.mark.parametrize("blocks", [10, 15, 40])

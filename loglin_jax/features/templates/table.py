@@ -37,9 +37,7 @@ class Table(abc.ABC):
     outputs: Outputs
     stored: dict[str, Any] = dataclasses.field(default_factory=dict)  # arrays, and lists of text
 
-    has_fixed_features: ClassVar[bool] = (
-        False  # whether its features are the same, whatever it stores
-    )
+    has_fixed_features: ClassVar[bool] = False  # whatever it stores
 
     @abc.abstractmethod
     def __len__(self) -> int:
