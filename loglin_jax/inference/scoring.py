@@ -89,7 +89,7 @@ def score_lines(
     def blocks() -> Iterator[Block]:
         numbering, known = Numbering(model.tokenizer), np.zeros(0, np.int32)
         types: list[str] = []
-        for ids, lengths, characters in numbering.blocks(model.checked(lines, name), name):
+        for _, (ids, lengths, characters) in numbering.blocks([(name, model.checked(lines, name))]):
             types += numbering.since(len(known))
             known = np.append(known, model.vocabulary.number(types[len(known) :]))
             numbers = known.take(ids)

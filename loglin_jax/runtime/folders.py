@@ -3,6 +3,7 @@
 import collections
 import glob
 import os
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -60,7 +61,7 @@ def _files_under(path: str, seen: set[str]) -> Iterator[str]:
     """Yields each file once, even if links or a pattern lead to it again."""
     try:
         status = os.stat(path)
-        names = sorted(os.listdir(path)) if os.path.isdir(path) else None
+        names = sorted(os.listdir(path)) if stat.S_ISDIR(status.st_mode) else None
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Mend or remove it.") from None
     if (identity := f"{status.st_dev} {status.st_ino or path}") in seen:

@@ -4,7 +4,7 @@ import array
 import collections
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -27,11 +27,21 @@ _WORD = np.dtype([("hash", np.uint64), ("number", np.int32), ("length", np.int32
 _ODD_SPACES = "\x1c\x1d\x1e\x1f"  # to Python, but not to `Fields`
 _WIDE_SPACES = re.compile("[\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]")
 
+# Each text's name, for messages, and its lines.
+Sources = Sequence[tuple[str, Iterable[str]]]
+
 
 class NumberedLines(NamedTuple):
     ids: np.ndarray  # [words]
     lengths: np.ndarray  # [lines] words on each, blank ones too
     characters: np.ndarray  # [lines] with one space after each word
+
+
+class _Stretch(NamedTuple):
+    source: int
+    name: str
+    first: int  # the number of its first line
+    lines: list[str]
 
 
 class Numbering:
@@ -44,14 +54,30 @@ class Numbering:
         self._remembered = np.zeros(1 << REMEMBERED_BITS, _WORD)  # the last word in each slot
         self.respelt = collections.Counter[str]()  # the words that cleaning changed, as written
 
-    def blocks(self, lines: Iterable[str], name: str) -> Iterator[NumberedLines]:
-        first = 1  # the number of the block's first line
-        for block, size in _in_blocks(lines):
-            # A long line goes piece by piece, so that one which is past a limit is soon refused.
-            suits = FEWEST_AT_ONCE <= size < 8 * CHARACTERS_IN_BLOCK
-            quick = suits and self._tokenizer.name == "whitespace" and self._all_at_once(block)
-            yield quick or self._word_by_word(block, name, first)
-            first += len(block)
+    def blocks(self, sources: Sources) -> Iterator[tuple[np.ndarray, NumberedLines]]:
+        """Yields blocks of lines, with each line's source. Short sources share a block."""
+        waiting, total = list[_Stretch](), 0
+        for source, (name, lines) in enumerate(sources):
+            first = 1
+            for block, size in _in_blocks(lines):
+                waiting.append(_Stretch(source, name, first, block))
+                first, total = first + len(block), total + size
+                if total > CHARACTERS_IN_BLOCK:
+                    yield from self._numbered(waiting, total)
+                    waiting, total = [], 0
+        yield from self._numbered(waiting, total)
+
+    def _numbered(
+        self, stretches: list[_Stretch], size: int
+    ) -> Iterator[tuple[np.ndarray, NumberedLines]]:
+        # A long line goes piece by piece, so that one which is past a limit is soon refused.
+        suits = stretches and FEWEST_AT_ONCE <= size < 8 * CHARACTERS_IN_BLOCK
+        lines = list(itertools.chain.from_iterable(x.lines for x in stretches))
+        if suits and self._tokenizer.name == "whitespace" and (quick := self._all_at_once(lines)):
+            yield np.repeat([x.source for x in stretches], [len(x.lines) for x in stretches]), quick
+            return
+        for source, name, first, lines in stretches:
+            yield np.full(len(lines), source), self._word_by_word(lines, name, first)
 
     def since(self, count: int) -> list[str]:
         """Returns the distinct words that came after the first `count`."""

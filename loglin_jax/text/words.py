@@ -8,7 +8,7 @@ import hashlib
 import itertools
 import math
 import zlib
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -17,14 +17,11 @@ from loglin_jax.formats.reading import as_text
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.runtime.folders import Found
 from loglin_jax.settings.config import Paths
-from loglin_jax.text.numbering import Numbering
+from loglin_jax.text.numbering import Numbering, Sources as Sources
 from loglin_jax.text.tokenizers import Tokenizer
 
 UNCOUNTED = -1
 LONG_LINE = 100  # words. A shorter line is not cut in two when text is held out
-
-# Each text's name, for messages, and its lines.
-Sources = Sequence[tuple[str, Iterable[str]]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -143,22 +140,23 @@ def number_words(
     """
     numbering = Numbering(tokenizer, check_types)
     ids, lengths, characters = array.array("i"), array.array("i"), array.array("q")
-    first_lines = []
-    for name, lines in sources:
-        first_lines.append(len(lengths))
-        for block in numbering.blocks(lines, name):
-            ids.frombytes(block.ids.tobytes())
-            lengths.frombytes(block.lengths[block.lengths > 0].astype(np.intc).tobytes())
-            characters.frombytes(block.characters[block.lengths > 0].tobytes())
-        if len(lengths) == first_lines[-1]:
-            refuse_empty(name, is_all=name is sources[-1][0] and not lengths)
+    owners = array.array("q")
+    for of_lines, block in numbering.blocks(sources):
+        is_filled = block.lengths > 0
+        ids.frombytes(block.ids.tobytes())
+        lengths.frombytes(block.lengths[is_filled].astype(np.intc).tobytes())
+        characters.frombytes(block.characters[is_filled].astype(np.int64).tobytes())
+        owners.frombytes(of_lines[is_filled].astype(np.int64).tobytes())
+    owner = np.frombuffer(owners, np.int64)
+    for empty in np.flatnonzero(np.bincount(owner, minlength=len(sources)) == 0).tolist():
+        refuse_empty(sources[empty][0], is_all=not lengths)
     return Words(
         list(numbering.numbers),
         np.frombuffer(ids, np.intc),
         np.frombuffer(lengths, np.intc),
-        np.setdiff1d(first_lines, [len(lengths)]),  # without the empty files
+        np.flatnonzero(np.diff(owner, prepend=-1)),
         np.frombuffer(characters, np.int64),
-        np.repeat(np.arange(len(first_lines)), np.diff(first_lines, append=len(lengths))),
+        owner,
         numbering.respelt,
     )
 

@@ -107,7 +107,7 @@ class HashedNgrams:
         return self._compiled(array.array("i", ids), bos, word)
 
     @functools.cached_property
-    def _views(self) -> tuple[Any, ...]:
+    def _views(self) -> Any:
         """Returns the first arguments of `_log_prob_after`, as Python reads them fastest."""
         views = (self.arrays[name].ravel().data for name in ("seeds", "keys", "values"))
         return *views, self.arrays["levels"].ravel().tolist(), self._words, self._without_history
