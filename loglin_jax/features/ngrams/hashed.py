@@ -107,10 +107,11 @@ class HashedNgrams:
         return self._compiled(array.array("i", ids), bos, word)
 
     @functools.cached_property
-    def _views(self) -> Any:
+    def _views(self) -> tuple[Any, Any, Any, list[int], int, float]:
         """Returns the first arguments of `_log_prob_after`, as Python reads them fastest."""
-        views = (self.arrays[name].ravel().data for name in ("seeds", "keys", "values"))
-        return *views, self.arrays["levels"].ravel().tolist(), self._words, self._without_history
+        seeds, stored, values = (self.arrays[x].ravel().data for x in ("seeds", "keys", "values"))
+        levels = self.arrays["levels"].ravel().tolist()
+        return seeds, stored, values, levels, self._words, self._without_history
 
     @functools.cached_property
     def _compiled(self) -> Callable[..., float]:
