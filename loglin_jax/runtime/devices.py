@@ -18,14 +18,15 @@ AXIS = "devices"
 PER_DEVICE, REPLICATED = PartitionSpec(AXIS), PartitionSpec()
 # XLA refuses an option that it does not know, so these go only to the version that was measured.
 # The command asks for XLA's older code generator, which is quicker to compile. Long loops over
-# chunks need the newer one back: without these, `ptb_best` takes half as long again.
+# chunks need the newer one back: without it, `ptb_best` takes half as long again. They must also
+# leave the other cores to the threads that list features, or its epochs take a third longer.
 DENSE_OPTIONS: Any = {}
 CHUNK_OPTIONS: Any = {}
 if jax.__version_info__[:2] == (0, 10):
     DENSE_OPTIONS = {"xla_cpu_use_fusion_emitters": True}
     CHUNK_OPTIONS = DENSE_OPTIONS | {
-        "xla_cpu_experimental_ynn_fusion_type": "",
         "xla_cpu_prefer_vector_width": 512,
+        "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
     }
 
 
