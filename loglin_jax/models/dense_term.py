@@ -13,7 +13,7 @@ from loglin_jax.core.dense import DenseParams, TextSegments
 from loglin_jax.features.batching import dense_cells, dense_inputs
 from loglin_jax.features.batching.unpadded_chunks import Outputs, UnpaddedChunk
 from loglin_jax.models.named_encoders import encoder_of
-from loglin_jax.runtime import devices
+from loglin_jax.runtime import devices, threads
 from loglin_jax.runtime.errors import InputError
 from loglin_jax.settings.config import Dense
 from loglin_jax.text.vocabulary import UNK_ID, Tokens
@@ -21,12 +21,18 @@ from loglin_jax.text.vocabulary import UNK_ID, Tokens
 # The encoder takes so many new rows at once, so that few shapes are compiled.
 SLAB_SIZES = 32, 256, 2048
 TOKENS_AT_ONCE = 1 << 16
+# So many tokens are scored against every word at once. More would overflow the processor's cache.
+BLOCK_SIZES = 1, 128
+# The log frequency of a word that a flat term has not met, so that it changes no class's value.
+NEVER = -50
 
 _encode = jax.jit(dense.encode, static_argnums=1, compiler_options=devices.DENSE_OPTIONS)
+_class_values = jax.jit(dense.class_values, compiler_options=devices.DENSE_OPTIONS)
 
 
 def initial_params(settings: Dense, outputs: Outputs, seed: int) -> DenseParams:
-    sizes = len(outputs.word_in), outputs.classes, settings.size
+    classes = 0 if settings.flat_softmax else outputs.classes
+    sizes = len(outputs.word_in), classes, settings.size
     return _initial(np.uint32(seed), encoder_of(settings), *sizes)
 
 
@@ -68,11 +74,15 @@ class DenseTerm:
         """Returns the term for more words. Each gets the vector of `<unk>`, which it was so far."""
         added = np.repeat(self.vectors[[UNK_ID]], len(outputs.word_in) - len(self.vectors), axis=0)
         params = self.params | {"words": np.concatenate([self.vectors, added])}
+        if self.settings.flat_softmax:
+            params["prior"] = np.pad(params["prior"], (0, len(added)), constant_values=NEVER)
         return dataclasses.replace(self, outputs=outputs, params=params)
 
     def encode(self, tokens: Tokens, positions: np.ndarray) -> np.ndarray:
-        """Returns g(h) at these positions, as [positions, size]."""
-        window, encoded = self.settings.window, np.empty((len(positions), self.settings.size), "f4")
+        """Returns g(h) at each position. In a flat term, the costly values of classes follow it."""
+        window, width = self.settings.window, self.settings.size
+        classes = self.outputs.classes if self.settings.flat_softmax else 0
+        encoded = np.empty((len(positions), width + classes), "f4")
         for first in range(0, len(positions), TOKENS_AT_ONCE):
             some = positions[first : first + TOKENS_AT_ONCE]
             read = dense_inputs.segments(tokens, some, window, self.settings.across_lines)
@@ -84,8 +94,19 @@ class DenseTerm:
                 slab = TextSegments(words[rows], depth[rows], new_rows)
                 found = np.asarray(_encode(self._on_device, self.encoder, slab))
                 low, high = np.searchsorted(read.row, [start, start + size])
-                encoded[first + low : first + high] = found[read.row[low:high] - start]
+                encoded[first + low : first + high, :width] = found[read.row[low:high] - start]
+        if classes:
+            size = BLOCK_SIZES[len(positions) > 1]
+
+            def fill(block: np.ndarray) -> None:
+                block[:, width:] = self._of_classes(block[:, :width], size)
+
+            list(threads.imap(fill, np.split(encoded, range(size, len(encoded), size))))
         return encoded
+
+    def _of_classes(self, encoded: np.ndarray, size: int) -> np.ndarray:
+        about = dense_inputs.filled(encoded, size), dense_inputs.members(self.outputs)
+        return np.asarray(_class_values(self._on_device, *about))[: len(encoded)]
 
     def offsets(
         self, tokens: Tokens, encoded: np.ndarray | None = None
@@ -95,15 +116,17 @@ class DenseTerm:
         def of_chunk(chunk: UnpaddedChunk) -> np.ndarray:
             at = chunk.positions
             scaled = (self.encode(tokens, at) if encoded is None else encoded[at]) * self.scale
-            return dense_cells.scores(chunk, scaled, self.params["classes"], self._by_slot)
+            return dense_cells.scores(chunk, scaled, self.params.get("classes"), self._by_slot)
 
         return of_chunk
 
     def next_values(self, tokens: Tokens) -> dict[str, np.ndarray]:
-        """Returns g(h)·e of every class and of every word, in the place of the last token."""
-        (encoded,) = self.encode(tokens, np.array([len(tokens) - 1]))
-        vectors = {"class": self.params["classes"], "word": self.vectors}
-        return {name: (each @ encoded).astype(float) for name, each in vectors.items()}
+        """Returns the value of every class and of every word, in the place of the last token."""
+        (found,) = self.encode(tokens, np.array([len(tokens) - 1]))
+        encoded, of_classes = np.split(found, [self.settings.size])
+        if not self.settings.flat_softmax:
+            of_classes = self.params["classes"] @ encoded
+        return {"class": of_classes.astype(float), "word": (self.vectors @ encoded).astype(float)}
 
     def stored(self) -> dict[str, np.ndarray]:
         return {_name(path): np.asarray(x) for path, x in jax.tree.leaves_with_path(self.params)}

@@ -185,6 +185,9 @@ class Dense(Settings):
     dropout: float = setting(0.08, at_least=0, at_most=0.9)
     scale: float | None = setting(None, at_least=0, at_most=10)
     optim: DenseOptim = dataclasses.field(default_factory=DenseOptim)
+    word_dropout: float | None = setting(None, at_least=0, at_most=0.9)
+    flat_softmax: bool = False
+    attributes: tuple[str, ...] | Sequence[str] | str = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -394,9 +397,13 @@ class Config(Settings):
         unmet = (need for keys, has, need in _NEEDS if keys.match(key) and not has(self))
         return next(unmet, None)
 
-    def uses_lexicon(self) -> bool:
+    def attributes(self) -> set[str]:
+        """Returns the names of the attributes that the templates and any dense term use."""
         used = {name for t in self.features.templates.values() for name in t.attributes()}
-        return bool(self.baseline.name or used.intersection(LEXICAL_ATTRIBUTES))
+        return used.union(self.dense.attributes if self.has_dense() else ())
+
+    def uses_lexicon(self) -> bool:
+        return bool(self.baseline.name or self.attributes().intersection(LEXICAL_ATTRIBUTES))
 
     def arguments(self) -> list[str]:
         """Returns the keys under `reg.args`, `optim.args` and `loss.args`."""
@@ -419,7 +426,7 @@ class Config(Settings):
     def feature_identity(self) -> str:
         """Returns text that is equal for runs that can share one index."""
         shape = {k: x for k, x in self.features.flat().items() if not k.endswith((".l1", ".l2"))}
-        kind = self.kind, self.across_lines()
+        kind = self.kind, self.across_lines(), sorted(self.attributes())
         if self.kind == "table":  # whose seed draws the cases that are held out
             return repr((self.data, self.table, self.seed))
         return repr((self.data, self.reg.center, self.softmax, shape, kind))

@@ -122,7 +122,8 @@ def checksums(config: Config) -> dict[str, str]:
     if config.mixture:
         return {k: x for part in config.parts.values() for k, x in checksums(part).items()}
     templates = config.features.templates.values()
-    used = {f"function {x}" for t in templates for x in (*t.attributes(), t.history, t.function)}
+    named = config.attributes().union(*((t.history, t.function) for t in templates))
+    used = {f"function {name}" for name in named}
     used |= {f"penalty {config.reg.name}", f"optimizer {config.optim.name}"}
     used |= {f"loss {config.loss.name}"}
     if config.has_dense():

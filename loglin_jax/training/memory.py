@@ -26,6 +26,7 @@ FULL_BATCH_TERM, MINIBATCH_TERM, OPTAX_UPDATE = 200, 40, 20
 # number of a row that the encoder works on.
 VECTOR, CELL, ROW = 40, 70, 400
 AFTER_DENSE_STAGE = 450e6  # what it leaves in use
+USUAL_WORDS = 30_000  # in a vocabulary, where an estimate does not know
 TABLE_CELL, TABLE_ENTRY = 50, 50  # for each output of a case, and each feature that is listed
 # Runs that are fitted together leave some memory to others. More of them would save little time.
 USED_SHARE, MOST_TOGETHER = 0.7, 16
@@ -65,7 +66,8 @@ def nested_fit(config: Config, tokens: int) -> Estimate:
 def general_fit(config: Config, tokens: int) -> Estimate:
     fixed = LIBRARIES + CHUNKS + tokens * len(config.features.templates) * CONTEXT
     if config.has_dense():
-        fixed += AFTER_DENSE_STAGE + tokens * config.dense.size * 4
+        classes = config.dense.flat_softmax * config.softmax.classes_for(USUAL_WORDS)
+        fixed += AFTER_DENSE_STAGE + tokens * (config.dense.size + classes) * 4
     per_weight = GENERAL_FULL_BATCH
     if config.optim.uses_batches():
         per_weight = MINIBATCH + (FREED if tokens <= machine.LONG_TEXT else 0)
@@ -93,7 +95,7 @@ def check_counting(tokens: int, ngrams: int = 0) -> None:
 def check_templates(config: Config, tokens: int) -> None:
     """Checks that the templates' contexts can be numbered, and their words clustered."""
     templates = config.features.templates
-    used = {name for template in templates.values() for name in template.attributes()}
+    used = config.attributes()
     clusterings = sum(name.startswith("cluster") for name in used) + config.softmax.is_factored()
     at_once = 0 if config.reg.center else min(clusterings, threads.cores())
     places = {name: each.window if each.bag else 1 for name, each in templates.items()}

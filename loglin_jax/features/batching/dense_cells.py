@@ -13,12 +13,19 @@ from loglin_jax.runtime.compiled import compiled
 
 
 def scores(
-    unpadded: UnpaddedChunk, encoded: np.ndarray, by_class: np.ndarray, by_slot: np.ndarray
+    unpadded: UnpaddedChunk, encoded: np.ndarray, by_class: np.ndarray | None, by_slot: np.ndarray
 ) -> np.ndarray:
-    """Returns each cell's g(h)·e, from each token's g(h) and the classes' and words' vectors."""
+    """Returns each cell's g(h)·e, from each token's g(h) and the classes' and words' vectors.
+
+    If the classes have no vectors, each row of `encoded` goes on with their values.
+    """
     cells = np.zeros(unpadded.first_word_cell + unpadded.word_cells, np.float32)
     tokens, classes = np.arange(len(encoded), dtype=np.int32), unpadded.classes
-    _products(cells, tokens * classes, 0 * tokens, 0 * tokens + classes, encoded, by_class, tokens)
+    if by_class is None:
+        cells[: len(tokens) * classes] = encoded[:, -classes:].ravel()
+    else:
+        every = 0 * tokens, 0 * tokens + classes
+        _products(cells, tokens * classes, *every, encoded, by_class, tokens)
     # Class by class, so that its words' vectors stay in the processor's cache.
     order = np.argsort(unpadded.low, kind="stable").astype(np.int32)
     _products(cells, unpadded.base, unpadded.low, unpadded.high, encoded, by_slot, order)
@@ -38,6 +45,6 @@ def _products(
     for token in order:
         for output in range(low[token], high[token]):
             total, row = np.float32(0), np.uint32(output)
-            for k in range(encoded.shape[1]):
+            for k in range(vectors.shape[1]):
                 total += encoded[token, k] * vectors[row, k]
             cells[base[token] + output] = total

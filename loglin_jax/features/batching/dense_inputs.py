@@ -3,7 +3,7 @@
 import numpy as np
 
 from loglin_jax.core.definition import Array
-from loglin_jax.core.dense import Inputs, TextSegments, Tiles
+from loglin_jax.core.dense import Inputs, Members, TextSegments, Tiles
 from loglin_jax.core.general import Chunk
 from loglin_jax.features.batching.packing import Packer
 from loglin_jax.features.batching.unpadded_chunks import Outputs
@@ -28,12 +28,17 @@ def padded(
     rows = rows or packer.padded_length("dense rows", len(read.words), 1.2)
     count = packer.padded_length("tiles", len(cover.words), 1.08) if outputs.classes > 1 else 1
     return Inputs(
-        TextSegments(*map(_filled, read, (rows, rows, packer.chunk_size))),
-        Tiles(*map(_filled, cover, (count, count, len(chunk.owner)))),
+        TextSegments(*map(filled, read, (rows, rows, packer.chunk_size))),
+        Tiles(*map(filled, cover, (count, count, len(chunk.owner)))),
+        members(outputs),
     )
 
 
-def _filled(array: Array, size: int) -> np.ndarray:
+def members(outputs: Outputs) -> Members:
+    return Members(outputs.class_of, np.diff(outputs.first_slot))
+
+
+def filled(array: Array, size: int) -> np.ndarray:
     return np.pad(array, [(0, size - len(array))] + [(0, 0)] * (array.ndim - 1))
 
 

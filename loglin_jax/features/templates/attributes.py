@@ -67,6 +67,11 @@ def check_templates(config: Config) -> None:
                 table_class(template.kind).check_template(template)
         except InputError as error:
             raise InputError(f"Template {template_name}: {error}") from None
+    try:
+        for name in config.dense.attributes:
+            _check_attribute(name, config)
+    except InputError as error:
+        raise InputError(f"dense.attributes: {error}") from None
 
 
 def _check_attribute(name: str, config: Config) -> None:
@@ -95,8 +100,8 @@ def _parse(name: str) -> tuple[str | None, int]:
 @contextlib.contextmanager
 def pending_attributes(config: Config, corpus: Corpus) -> Iterator[Callable[[], Attributes]]:
     """Starts to cluster words on other threads. The function that it gives does the rest."""
-    named = {name for t in config.features.templates.values() for name in t.attributes()}
-    names = sorted(named - {"class"}, key=lambda n: (bool(_parse(n)[0]), -_parse(n)[1], n))
+    named = config.attributes() - {"class"}
+    names = sorted(named, key=lambda n: (bool(_parse(n)[0]), -_parse(n)[1], n))
     classes = config.softmax.classes_for(len(corpus.vocabulary))
     jobs = {"class": functools.partial(_clusters, corpus, classes, RIVAL_PRICE)}
     jobs |= {name: functools.partial(_build, name, corpus) for name in names}

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 
+import jax
 import numpy as np
 
 from loglin_jax.features.templates.attributes import pending_attributes
@@ -16,10 +17,10 @@ from loglin_jax.settings.config import Config
 from loglin_jax.training import choosing, fitting, memory
 from loglin_jax.training.run_log import RunLog
 from loglin_jax.training.tasks import named_functions
-from loglin_jax.training.tasks.dense import DenseTask
+from loglin_jax.training.tasks.dense import DenseTask, FactoredTask, FlatTask
 from loglin_jax.training.tasks.general import GeneralTask
 from loglin_jax.training.trainers.text import TextTrainer, count_ngrams
-from loglin_jax.training.trainers.trainer import Chosen, Stage
+from loglin_jax.training.trainers.trainer import Chosen, Stage, identifying_values
 
 
 class TemplateTrainer(TextTrainer):
@@ -81,11 +82,12 @@ def _first_stage(
 ) -> tuple[DenseTerm, int, float]:
     """Returns the trained dense term, the epoch that it is from, and its validation perplexity."""
     settings, store = task.config.dense, log.shared or log.store
-    identity = _first_stage_identity(task) + str(epochs or "")
+    stage = FlatTask(task) if settings.flat_softmax else FactoredTask(task)
+    identity = _first_stage_identity(stage) + str(epochs or "")
     # Another run may be training the same term. This one then waits, and reads it.
     with store.locked("dense", identity):
         checkpoints = Checkpoints(store, identity, name="dense")
-        found = fitting.fit(DenseTask(task), log.watch, checkpoints, epochs=epochs)
+        found = fitting.fit(stage, log.watch, checkpoints, epochs=epochs)
     log.add(found.curve)
     epochs = kept_epoch(found.curve, settings.optim.patience)
     alone = found.curve[epochs - 1].valid_perplexity or 0
@@ -93,17 +95,21 @@ def _first_stage(
         raise FloatingPointError(
             f"The dense term diverged: its perplexity is {alone:.3g}. Lower dense.optim.rate."
         )
-    params = found.weights["dense"] | {"scale": 1}
+    params = stage.term_params(found.weights)
     return DenseTerm.of(settings, task.index.outputs, params), epochs, alone
 
 
-def _first_stage_identity(task: GeneralTask) -> str:
+def _first_stage_identity(task: DenseTask) -> str:
     """Returns all that the first stage depends on, which the features and penalties are not."""
     config, corpus = task.config, task.corpus
+    unused = set(config.dense.to_dict()) - set(identifying_values(config)["dense"])
     keys = {k: x for k, x in config.flat().items() if k.startswith(("dense.", "loss.", "seed"))}
+    keys = {k: x for k, x in keys.items() if k.removeprefix("dense.") not in unused}
     used = f"encoder {config.dense.encoder}", f"optimizer {config.dense.optim.name}"
     code = [registry.checksums(config).get(name) for name in (*used, f"loss {config.loss.name}")]
-    digest = hashlib.sha256(task.word_classes.tobytes())
+    digest = hashlib.sha256(b"" if config.dense.flat_softmax else task.word_classes.tobytes())
+    for array in jax.tree.leaves(task.labels):
+        digest.update(array.tobytes())
     for tokens in filter(None, [corpus.train, corpus.validation]):
         for array in tokens.ids, tokens.depth, tokens.weights:
             digest.update(np.ascontiguousarray([] if array is None else array).data)

@@ -29,7 +29,10 @@ from loglin_jax.training.tasks.task import Task, TrainingFigures
 # What validation data has chosen, such as a number of epochs. A second fit does not choose again.
 Chosen = Mapping[str, Any]
 RUNAWAYS_NAMED = 8
-_NEW_IN_FORMAT_3 = "table", "reg.sign", "reg.rule", "data.valid_format", "data.test_format"
+_NEW_IN_FORMAT_3 = (
+    *("table", "reg.sign", "reg.rule", "data.valid_format", "data.test_format"),
+    *("dense.word_dropout", "dense.flat_softmax", "dense.attributes"),
+)
 
 
 class Trained(NamedTuple):
@@ -226,14 +229,21 @@ class Trainer(abc.ABC):
 
 def identity_of(config: Config, corpus: Dataset) -> str:
     """Returns all that one fit depends on, by which its checkpoints and stages are found."""
-    values = config.with_paths(os.path.basename).to_dict()
+    values = identifying_values(config.with_paths(os.path.basename))
     for key in FORMAT_2:  # the checksums say which files they are, and how they were read
         del values["data"][key.removeprefix("data.")]
-    for key in _NEW_IN_FORMAT_3:  # so that a checkpoint of format 2 is still found
-        section, _, name = key.rpartition(".")
-        if (held := values[section] if section else values)[name] in (None, {}, Table().to_dict()):
-            del held[name]
     return json.dumps([values, corpus.checksums | registry.checksums(config)])
+
+
+def identifying_values(config: Config) -> dict[str, Any]:
+    """Returns the config without its unused new keys, so that format 2's checkpoints are found."""
+    values = config.to_dict()
+    for key in _NEW_IN_FORMAT_3:
+        section, _, name = key.rpartition(".")
+        held = values[section] if section else values
+        if held[name] is False or held[name] in (None, {}, [], (), Table().to_dict()):
+            del held[name]
+    return values
 
 
 def require_finite(*figures: float) -> None:

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import loglin_jax as ll
 from loglin_jax.core import encoders
-from loglin_jax.core.dense import History, make_dropout
+from loglin_jax.core.dense import History, make_dropouts
 from loglin_jax.features.batching import dense_inputs
 from loglin_jax.features.batching.unpadded_chunks import Outputs
 from loglin_jax.models import named_encoders
@@ -23,6 +23,12 @@ KINDS = {
     "recurrent": {"softmax.classes": 3, "dense.across_lines": True, "dense.window": 8},
     "feed_forward": {"softmax.classes": 3, "dense.window": 8},
     "linear": {"dense.window": 3},
+    "flat": {
+        "softmax.classes": 3,
+        "dense.window": 3,
+        "dense.flat_softmax": True,
+        "dense.encoder": "linear",
+    },
 }
 
 
@@ -88,7 +94,12 @@ def defined(task, model, params, lines):
         g = dense["scale"] * g_of(settings.encoder, dense["encoder"], vectors, settings.window)
         options = model.lm.options(model.begin(" ".join(history[1:])).before_next(model.lm))
         sparse = {name: (weights[x.indices] * x.values).sum(1) for name, x in options.items()}
-        by_class = sparse.get("class", 0) + dense["classes"] @ g
+        if settings.flat_softmax:
+            each, shares = np.exp(dense["words"] @ g / dense["scale"]), np.exp(dense["prior"])
+            means = np.bincount(classes, shares * each) / np.bincount(classes, shares)
+            by_class = sparse["class"] + dense["scale"] * np.log(means)
+        else:
+            by_class = sparse.get("class", 0) + dense["classes"] @ g
         by_word, own = sparse["word"] + dense["words"] @ g, classes[ids[word]]
         found.append(scipy.special.log_softmax(by_class)[own] + by_word[ids[word]])
         found[-1] -= scipy.special.logsumexp(by_word[classes == own])
@@ -138,6 +149,7 @@ def test_scores_do_not_depend_on_how_a_text_is_cut_up(made, monkeypatch):
     batch = next(task.batches("train", seed=3, size=len(tokens)))
     assert_allclose(task.log_probs(params, batch), expected[batch.positions], atol=5e-5)
     monkeypatch.setattr("loglin_jax.models.dense_term.SLAB_SIZES", (32,))
+    monkeypatch.setattr("loglin_jax.models.dense_term.BLOCK_SIZES", (1, 9))
     monkeypatch.setattr("loglin_jax.models.dense_term.TOKENS_AT_ONCE", 70)
     monkeypatch.setattr("loglin_jax.inference.language_model.TOKENS_IN_PIECE", 90)
     assert_allclose(model.lm.text_log_probs(tokens), expected, atol=5e-5)
@@ -217,8 +229,10 @@ def test_the_recurrence_is_that_of_a_plain_loop(length):
 
 
 def test_dropout_keeps_the_mean_and_draws_afresh():
-    dropout, ones = make_dropout(jax.random.key(0), 0.25), np.ones((201, 199), np.float32)
-    first, second = np.asarray(dropout(ones)), np.asarray(dropout(ones))
+    dropout, other = make_dropouts(jax.random.key(0), 0.25, 0.5)
+    ones = np.ones((201, 199), np.float32)
+    first, second, third = (np.asarray(each(ones)) for each in (dropout, dropout, other))
+    assert np.mean((first == 0) & (third == 0)) == pytest.approx(0.25 * 0.5, abs=0.01)
     assert [first.mean(), np.mean(first == 0)] == pytest.approx([1, 0.25], abs=0.01)
     assert np.mean((first == 0) & (second == 0)) == pytest.approx(0.25**2, abs=0.01)
 
@@ -285,6 +299,7 @@ def test_a_users_encoder_is_held_to_its_window(others, refusal, monkeypatch, tmp
         ({"dense.args.layers": 0}, "dense.args.layers must be"),
         ({"dense.optim.name": "owlqn"}, "cannot train a dense term"),
         ({"dense.optim.args.decay": 1}, "no argument decay"),
+        ({"dense.attributes": ["sufix2"]}, "dense.attributes: sufix2 is not an attribute"),
         ({"dense.size": 5000}, "dense.size must be at most"),
     ],
 )

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import loglin_jax as ll
 from loglin_jax import experiments
 from loglin_jax.training import choosing
-from loglin_jax.training.tasks.dense import DenseTask
+from loglin_jax.training.tasks.dense import DenseTask, FactoredTask, FlatTask, sample_words
 
 
 @pytest.fixture(scope="module")
@@ -64,12 +64,72 @@ def test_the_term_learns_and_the_run_reports_its_models_own_figures(config, unbr
 
 def test_the_first_stage_lowers_the_tasks_loss(config):
     task = ll.prepare(config.replace({"dense.dropout": 0}))
-    stage, params = DenseTask(task), task.init()
+    stage, params = FactoredTask(task), task.init()
     found = [stage.add_gradient({}, stage.start, step.pieces) for step in stage.epoch(0, 0)]
     loss, gradient = jax.value_and_grad(task.loss)(params, next(task.batches(size=1000)))
     del gradient["sparse"], gradient["dense"]["scale"]
     summed = jax.tree.map(lambda *x: sum(x), *found)
     jax.tree.map(lambda x, y: assert_allclose(x, y, atol=2e-3), summed, (gradient, loss))
+
+
+FLAT = {
+    "dense.flat_softmax": True,
+    "dense.attributes": ["prefix1", "cluster2"],
+    "dense.word_dropout": 0,
+}
+
+
+def test_a_flat_terms_two_softmaxes_multiply_to_the_one_that_it_was_trained_under(config):
+    task, rng = ll.prepare(config.replace(FLAT | {"dense.dropout": 0})), np.random.default_rng(0)
+    stage = FlatTask(task)
+    params = jax.tree.map(lambda x: rng.normal(0, 0.3, x.shape).astype("f4"), stage.start)
+    model = task.model(task.init() | {"dense": stage.term_params(params)})
+    expected = model.evaluate(config.data.train).perplexity
+    assert stage.perplexity(params, "train") == pytest.approx(expected, 1e-5)
+    nats = sum(stage.add_gradient({}, params, step.pieces)[1] for step in stage.epoch(0, 0))
+    assert np.exp(nats / task.num_tokens()) == pytest.approx(expected, 1e-5)
+
+
+def test_words_that_share_a_label_share_a_part_of_their_vectors(config):
+    stage = FlatTask(ll.prepare(config.replace(FLAT | {"dense.attributes": "prefix1"})))
+    (labels,) = stage.start["dense"]["labels"]
+    moved = {"dense": stage.start["dense"] | {"labels": [labels + np.arange(len(labels))[:, None]]}}
+    added = np.round(stage.term_params(moved)["words"] - stage.start["dense"]["words"], 4)[:, 0]
+    starts = np.array([x if x[0] == "<" else x[0] for x in stage.vocabulary.words])
+    assert_array_equal(np.equal.outer(added, added), np.equal.outer(starts, starts))
+
+
+def test_a_sample_of_words_has_those_that_are_needed_and_estimates_a_sum_without_bias():
+    weights, terms = 1 / np.arange(1, 5001), np.random.default_rng(0).random(5000)
+    needed, sums = np.array([4999, 7, 4000, 7]), []
+    for seed in range(400):
+        words, chances = sample_words(weights, needed, seed)
+        assert len(words) == 1024 and (np.diff(words) > 0).all()
+        assert_array_equal(words[np.searchsorted(words, needed)], needed)
+        sums.append(np.sum(terms[words] / chances))
+    assert np.mean(sums) == pytest.approx(terms.sum(), abs=3 * np.std(sums) / 20)
+    assert 0 < np.std(sums) < 0.1 * terms.sum()
+
+
+def test_parts_with_other_classes_share_a_flat_term_that_is_trained_on_samples(
+    config, unbroken, first_stage_steps, monkeypatch
+):
+    monkeypatch.setattr("loglin_jax.training.tasks.dense.DRAWN", 1)
+    parts = {"two": {"softmax.classes": 2}, "four": {"softmax.classes": 4}}
+    small = {"dense.optim.batch_size": 8, "dense.optim.epochs": 2, "dense.scale": 0.5}
+    model, _, curve = ll.train(config.replace(FLAT | small | {"mixture": parts}))
+    assert len(first_stage_steps) == curve[1].iteration
+    assert_array_equal(*(part.model.vectors for part in model.parts))
+    assert curve[1].valid_perplexity < 1.1 * unbroken[0].curve[5].valid_perplexity
+
+
+def test_a_flat_term_scores_as_before_when_its_vocabulary_grows(config):
+    task = ll.prepare(config.replace(FLAT))
+    term, tokens = task.model(task.init()).lm.dense, task.corpus.valid
+    more = type(term.outputs).of(np.append(term.outputs.class_of, [0, 2]))
+    before, after = term.next_values(tokens), term.grown(more).next_values(tokens)
+    assert_allclose(after["class"], before["class"], atol=1e-6)
+    assert_allclose(after["word"], before["word"][[*range(len(before["word"])), 1, 1]], atol=1e-6)
 
 
 def test_the_sparse_weights_reach_their_optimum_on_top_of_the_term(config, unbroken):
