@@ -1,4 +1,4 @@
-"""Trains the best single model found for Penn Treebank: rich features over a recurrent network.
+"""Trains rich features on top of a small recurrent network, on Penn Treebank.
 
     loglin train --config=ptb_dense --workdir=runs/ptb_dense
 

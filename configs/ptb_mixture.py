@@ -1,4 +1,4 @@
-"""Trains the best model of any kind found for Penn Treebank: three like `ptb_dense`, mixed.
+"""Trains a mixture of three models like `ptb_dense`, with different numbers of classes.
 
     loglin train --config=ptb_mixture --workdir=runs/ptb_mixture
 

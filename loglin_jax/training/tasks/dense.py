@@ -173,7 +173,8 @@ class FlatTask(DenseTask):
     """Trains the term under one softmax over the words, whose sum a step estimates by a sample."""
 
     def _cells_of_token(self) -> float:
-        return min(len(self.word_classes), 4 * DRAWN)
+        # Validation scores every word, but with no gradient it needs an eighth of the memory.
+        return max(min(len(self.word_classes), 4 * DRAWN), len(self.word_classes) / 8)
 
     @functools.cached_property
     def _prior(self) -> np.ndarray:
