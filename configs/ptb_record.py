@@ -15,11 +15,11 @@ def get_config() -> ConfigDict:
     config.dense.flat_softmax = True
     config.dense.attributes = ("cluster40", "cluster150", "cluster600", "suffix2", "prefix5")
     config.dense.size = 192
-    config.dense.dropout = 0.18
-    config.dense.word_dropout = 0.06
+    config.dense.dropout = 0.15
+    config.dense.word_dropout = 0.05
     config.dense.optim.epochs = 12
     config.dense.optim.batch_size = 4096
-    config.dense.scale = 0.7
+    config.dense.scale = 0.68
     config.optim.epochs = 2
     config.reg.rule = ngram_best.get_config().reg.rule
     # The network knows what similar words do, but not exact phrases, nor what came long before.
