@@ -150,7 +150,7 @@ def _convert(value: Any, hint: Any, key: str) -> Any:
             raise _FieldError(f"{key} must be a list of pairs, as in [('word', 2)], not {value!r}.")
         return tuple(_convert(*pair, key) for pair in zip(value, arguments, strict=True))
     if origin is tuple:
-        if arguments[0] is float and isinstance(value, str) and value:
+        if arguments[0] is float and isinstance(value, str) and value not in _NOTHING:
             value = value.strip("[]").split(",") if value.strip("[] ") else []
         return tuple(_convert(item, arguments[0], key) for item in _items(value, key))
     if origin is dict:
@@ -225,7 +225,7 @@ def _items(value: Any, key: str) -> list[Any]:
         value = _literal(value, key)
     if isinstance(value, list | tuple):
         return list(value)
-    return [] if value is None or value == "" else [value]
+    return [] if value in _NOTHING else [value]
 
 
 def _mapping(value: Any, key: str) -> Mapping[str, Any]:

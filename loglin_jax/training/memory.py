@@ -26,7 +26,6 @@ FULL_BATCH_TERM, MINIBATCH_TERM, OPTAX_UPDATE = 200, 40, 20
 # number of a row that the encoder works on.
 VECTOR, CELL, ROW = 40, 70, 400
 AFTER_DENSE_STAGE = 450e6  # what it leaves in use
-USUAL_WORDS = 30_000  # in a vocabulary, where an estimate does not know
 TABLE_CELL, TABLE_ENTRY = 50, 50  # for each output of a case, and each feature that is listed
 # Runs that are fitted together leave some memory to others. More of them would save little time.
 USED_SHARE, MOST_TOGETHER = 0.7, 16
@@ -63,11 +62,11 @@ def nested_fit(config: Config, tokens: int) -> Estimate:
     return Estimate(LIBRARIES + tokens * TEXT, NESTED + _for_named_functions(config))
 
 
-def general_fit(config: Config, tokens: int) -> Estimate:
+def general_fit(config: Config, tokens: int, classes: int) -> Estimate:
     fixed = LIBRARIES + CHUNKS + tokens * len(config.features.templates) * CONTEXT
     if config.has_dense():
-        classes = config.dense.flat_softmax * config.softmax.classes_for(USUAL_WORDS)
-        fixed += AFTER_DENSE_STAGE + tokens * (config.dense.size + classes) * 4
+        kept = config.dense.size + (classes if config.dense.flat_softmax else 0)  # for each token
+        fixed += AFTER_DENSE_STAGE + tokens * kept * 4
     per_weight = GENERAL_FULL_BATCH
     if config.optim.uses_batches():
         per_weight = MINIBATCH + (FREED if tokens <= machine.LONG_TEXT else 0)
@@ -123,5 +122,5 @@ def check_dense(size: int, words: int, rows: int, cells: float) -> None:
     machine.check_memory(
         LIBRARIES + size * (words * VECTOR + rows * ROW) + cells * CELL,
         "Training the dense term",
-        "Lower dense.size or dense.optim.batch_size, or set softmax.classes to 0",
+        "Lower dense.size or dense.optim.batch_size, or train it under a factored softmax",
     )

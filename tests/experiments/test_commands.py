@@ -131,9 +131,8 @@ def test_every_shipped_config_runs_in_miniature(text, tmp_path, name):
     config = load_config(name, {"data.train": text})
     config = config.replace({"data.lexicon": lexicon} if config.uses_lexicon() else {})
     if config.dense.size:
-        config = config.replace(
-            {"dense": {"size": 4, "window": 4, "scale": 0.5, "optim": {"epochs": 1}}}
-        )
+        small = {"size": 4, "window": 4, "scale": 0.5, "optim.epochs": 1}
+        config = config.replace({f"dense.{key}": value for key, value in small.items()})
     result = train(config, tmp_path / "run")
     assert result.across_lines == (
         name not in ("ngram", "ngram_best", "quickstart", "ptb_ngram5", "ptb_sentence")

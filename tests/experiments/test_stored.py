@@ -32,7 +32,8 @@ def read(path):
 @folders_with("model.npz", without="held_out")
 def test_a_run_opens_and_its_model_scores_as_it_did(folder):
     expected = read(folder / "result.json")["valid"]["perplexity"]
-    scored = ll.load(folder / "model.npz").evaluate("valid.txt")
+    (valid,) = read(folder / "config.json")["data"]["valid"]
+    scored = ll.load(folder / "model.npz").evaluate(valid)
     assert scored.perplexity == pytest.approx(expected, rel=1e-5)
     config = experiments.load_config(folder / "config.json")
     assert experiments.train(config, folder).valid.perplexity == expected

@@ -10,6 +10,12 @@ def test_spellings_of_a_value_give_one_config():
     assert len({repr(config) for config in configs}) == 1
 
 
+@pytest.mark.parametrize("key", ["data.test", "data.weights", "dense.attributes", "table.case"])
+def test_none_is_an_empty_list_unless_it_is_inside_one(key):
+    assert ll.Config().replace({key: "none"}) == ll.Config()
+    assert key == "data.weights" or ll.Config().replace({key: "['none']"}).get(key) == ("none",)
+
+
 def test_a_config_survives_json():
     config = ll.Config().replace({"data.train": "['a,b', 'c']", "features.templates.ngram2.l1": 2})
     assert config.data.train == ("a,b", "c")

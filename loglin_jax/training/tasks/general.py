@@ -180,7 +180,7 @@ class GeneralTask(Task):
         return self._sparse_text(split).feature_sums(2)
 
     def memory(self) -> memory.Estimate:
-        return memory.general_fit(self.config, self.corpus.size)
+        return memory.general_fit(self.config, self.corpus.size, self.index.outputs.classes)
 
     def epoch(self, number: int, skipped: int) -> Iterator[StepInput]:
         size, steps, count = len(self.corpus.train), self.steps_in_epoch(), devices.mesh().size

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import loglin_jax as ll
 from loglin_jax import experiments
+from loglin_jax.settings import registry
 from loglin_jax.training import choosing
 from loglin_jax.training.tasks.dense import DenseTask, FactoredTask, FlatTask, sample_words
 
@@ -72,6 +73,21 @@ def test_the_first_stage_lowers_the_tasks_loss(config):
     jax.tree.map(lambda x, y: assert_allclose(x, y, atol=2e-3), summed, (gradient, loss))
 
 
+def test_whole_words_are_dropped_at_their_own_rate(config, monkeypatch):
+    monkeypatch.setattr(registry, "REGISTERED", dict(registry.REGISTERED))
+
+    @ll.encoder(init=lambda key, size, window: {})
+    def last_word(params, history):  # which has no dropout of its own
+        return 50 * history.vectors
+
+    def loss(dropout, word_dropout):
+        rates = {"dense.dropout": dropout, "dense.word_dropout": word_dropout}
+        stage = FactoredTask(ll.prepare(config.replace(rates | {"dense.encoder": "last_word"})))
+        return stage.add_gradient({}, stage.start, next(stage.epoch(0, 0)).pieces)[1]
+
+    assert loss(0, 0) == loss(0.5, 0) != loss(0, 0.5) == loss(0.5, None)
+
+
 FLAT = {
     "dense.flat_softmax": True,
     "dense.attributes": ["prefix1", "cluster2"],
@@ -109,6 +125,15 @@ def test_a_sample_of_words_has_those_that_are_needed_and_estimates_a_sum_without
         sums.append(np.sum(terms[words] / chances))
     assert np.mean(sums) == pytest.approx(terms.sum(), abs=3 * np.std(sums) / 20)
     assert 0 < np.std(sums) < 0.1 * terms.sum()
+
+
+def test_a_sampled_softmax_has_the_whole_sum_on_average(config, monkeypatch):
+    monkeypatch.setattr("loglin_jax.training.tasks.dense.DRAWN", 1)
+    stage = FlatTask(ll.prepare(config.replace(FLAT | {"dense.optim.batch_size": 2})))
+    pieces = [piece for step in stage.epoch(0, 0) for _, piece in step.pieces]
+    assert max(len(piece.words) for piece in pieces) < len(stage.vocabulary) / 2
+    sums = [np.exp(piece.offsets).sum() for piece in pieces]  # of the unigrams' probabilities
+    assert np.mean(sums) == pytest.approx(1, abs=0.1)
 
 
 def test_parts_with_other_classes_share_a_flat_term_that_is_trained_on_samples(
@@ -182,8 +207,10 @@ def test_a_sweep_trains_the_first_stage_once(config, unbroken, first_stage_steps
         result.valid.perplexity
     ]
     assert [path.parent for path in tmp_path.rglob("stages")] == [tmp_path]
-    experiments.sweep(None, {"reg.l2": [1], "dense.dropout": [0.5]}, tmp_path)
-    assert len(first_stage_steps) > curve[5].iteration
+    for key, value in ("dense.dropout", 0.5), ("dense.attributes", "rare50"):
+        first_stage_steps.clear()
+        experiments.sweep(None, {"reg.l2": [1], key: [value]}, tmp_path)
+        assert first_stage_steps
     first_stage_steps.clear()
     assert experiments.reproduce(tmp_path / "reg.l2=1", tmp_path / "again").matches
     assert len(first_stage_steps) == curve[5].iteration
