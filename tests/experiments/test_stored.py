@@ -64,9 +64,16 @@ def test_a_tuning_gives_its_trials_again(folder):
     assert again.result.objective == read(folder / "result.json")["objective"]
 
 
-@pytest.mark.parametrize("name, perplexity", [("backoff", 6.987136), ("mixture", 7.446111)])
-def test_a_model_that_no_run_made_scores_as_it_did(name, perplexity):
-    scored = ll.load(f"format2_others/{name}.npz").evaluate("valid.txt")
+@pytest.mark.parametrize(
+    "name, perplexity",
+    [
+        ("format2_others/backoff", 6.987136),
+        ("format2_others/mixture", 7.446111),
+        ("format3_held_out/final/model", 6.897984),
+    ],
+)
+def test_a_model_that_no_result_describes_scores_as_it_did(name, perplexity):
+    scored = ll.load(f"{name}.npz").evaluate("valid.txt")
     assert scored.perplexity == pytest.approx(perplexity, rel=1e-5)
 
 
