@@ -19,6 +19,7 @@ from loglin_jax.models import template_model
 from loglin_jax.runtime import threads
 
 STORED = Path(__file__).parents[2] / "stored"
+TEXT_MODELS = sorted(x for x in STORED.rglob("*.npz") if "table" not in x.parent.name)
 PATHS = {"ngram": "format1/reg.l2=0.3", "rich": "format1_factored/optim.name=adagrad"}
 LINES = [*samples.random_lines(5, 3), "w1 stranger <unk> w1"]
 
@@ -32,7 +33,7 @@ def test_every_way_of_asking_agrees(model):
     asked.assert_all_ways_agree(model, LINES)
 
 
-@pytest.mark.parametrize("path", sorted(STORED.rglob("*.npz")), ids=lambda x: x.parent.name)
+@pytest.mark.parametrize("path", TEXT_MODELS, ids=lambda x: x.parent.name)
 def test_a_model_that_has_been_used_can_be_pickled_with_its_states(path):
     lines = LINES * template_model.FEW_TOKENS  # so many that they go by chunks
 
