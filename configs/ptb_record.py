@@ -1,4 +1,4 @@
-"""Trains the best model of any kind found for Penn Treebank: three larger `ptb_dense`s, mixed.
+"""Trains our best model of Penn Treebank: three larger `ptb_dense`s, mixed.
 
     loglin train --config=ptb_record --workdir=runs/ptb_record
 

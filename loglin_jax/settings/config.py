@@ -476,9 +476,8 @@ def refuse_unused_keys(config: Config, others: Sequence[Config] = ()) -> None:
         is_set = config.has(key) and config.get(key) != defaults.get(key)
         if is_set and not any(other.uses_key(key) for other in others):
             need = next(iter(config.parts.values()), config).missing_for(key)
-            raise InputError(
-                f"{key} would do nothing here. It needs {need or 'a part that does not set it'}. "
-                "Change that, or drop the key."
-            )
+            advice = f"Every part sets its own, so set mixture.NAME.{key}"
+            advice = f"It needs {need}. Change that" if need else advice
+            raise InputError(f"{key} would do nothing here. {advice}, or drop the key.")
     for part in config.parts.values():
         refuse_unused_keys(part, others)

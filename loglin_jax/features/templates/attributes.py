@@ -84,8 +84,11 @@ def _check_attribute(name: str, config: Config) -> None:
         raise InputError("a flat model has no class. Set softmax.classes, or use cluster100.")
     if family == "cluster" and size > MAX_CLASSES:
         raise InputError(f"{name} has too many classes. The limit is {MAX_CLASSES}.")
+    if "," in name:
+        raise InputError(f"{name} is several attributes. Write a list: {name.split(',')}.")
     if not (family or name in _PLAIN or name in registered):
-        known = [*_PLAIN, *(f"{family}3" for family in _SIZED), *registered]
+        number = "".join(re.findall(r"[1-9]\d*$", name)) or "N"
+        known = [*_PLAIN, *(family + number for family in _SIZED), *registered]
         raise InputError(
             f"{name} is not an attribute. {suggest(name, known)} "
             f"Is it a function of your own? {registry.how_to_supply('function')}"
