@@ -10,7 +10,7 @@ from loglin_jax.runtime.errors import InputError
 from loglin_jax.runtime.files import PathLike
 from loglin_jax.runtime.tabular import Rows
 from loglin_jax.settings import kinds
-from loglin_jax.settings.config import Config, refuse_unused_keys
+from loglin_jax.settings.config import Config, how_to_use, refuse_unused_keys
 
 from ..config_files import import_functions
 from ..reports.figure_choice import FigureChoice
@@ -95,10 +95,8 @@ def _refuse_unused_keys(folder: SweepFolder, swept: list[str]) -> None:
         if key == "data.refit":
             raise InputError("A sweep's runs are never fitted again. Drop --grid=data.refit.")
         if not any(config.uses_key(key) for config in runs):
-            need = runs[0].missing_for(key) or "a part that does not set it"
-            raise InputError(
-                f"{key} would do nothing in this sweep. It needs {need}. Drop its --grid."
-            )
+            remedy = how_to_use(runs[0], key)
+            raise InputError(f"{key} would do nothing in this sweep. {remedy}, or drop its --grid.")
 
 
 def _to_refit(folder: SweepFolder, runner: Runner) -> Entry | None:

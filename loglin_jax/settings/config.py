@@ -468,6 +468,13 @@ _NEEDS: list[tuple[re.Pattern[str], Callable[[Config], object], str]] = [
 ]
 
 
+def how_to_use(config: Config, key: str) -> str:
+    """Says what to change so that a key which has no effect would have one."""
+    if need := next(iter(config.parts.values()), config).missing_for(key):
+        return f"It needs {need}. Change that"
+    return f"Every part sets its own, so set mixture.NAME.{key}"
+
+
 def refuse_unused_keys(config: Config, others: Sequence[Config] = ()) -> None:
     """Refuses a setting that can have no effect, on this run or on the others of its sweep."""
     defaults = Config().flat()
@@ -475,9 +482,7 @@ def refuse_unused_keys(config: Config, others: Sequence[Config] = ()) -> None:
     for key in sorted(config.unused_keys(keys)):
         is_set = config.has(key) and config.get(key) != defaults.get(key)
         if is_set and not any(other.uses_key(key) for other in others):
-            need = next(iter(config.parts.values()), config).missing_for(key)
-            advice = f"Every part sets its own, so set mixture.NAME.{key}"
-            advice = f"It needs {need}. Change that" if need else advice
-            raise InputError(f"{key} would do nothing here. {advice}, or drop the key.")
+            remedy = how_to_use(config, key)
+            raise InputError(f"{key} would do nothing here. {remedy}, or drop the key.")
     for part in config.parts.values():
         refuse_unused_keys(part, others)

@@ -299,7 +299,7 @@ def test_a_users_encoder_is_held_to_its_window(others, refusal, monkeypatch, tmp
         ({"dense.args.layers": 0}, "dense.args.layers must be"),
         ({"dense.optim.name": "owlqn"}, "cannot train a dense term"),
         ({"dense.optim.args.decay": 1}, "no argument decay"),
-        ({"dense.attributes": ["sufix2"]}, "dense.attributes: sufix2 is not an attr.* suffix2"),
+        ({"dense.attributes": ["sufix2"]}, r"dense.attributes: sufix2 is not an attr.* suffix2"),
         ({"dense.attributes": "rare5,suffix2"}, "several attributes. Write a list"),
         ({"dense.size": 5000}, "dense.size must be at most"),
     ],

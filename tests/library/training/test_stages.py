@@ -322,7 +322,7 @@ def test_every_part_counts_and_a_key_that_all_set_is_not_swept(config, tmp_path)
     parts = {"a": {"seed": 1}, "b": {"seed": 2, "features.templates": {}}}
     two = skips.replace({"mixture": parts})
     assert list(two.parts["b"].features.templates) == ["ngram1", "ngram2"]
-    with pytest.raises(ll.InputError, match="seed would do nothing.* set mixture.NAME.seed"):
+    with pytest.raises(ll.InputError, match=r"seed would do nothing.* set mixture\.NAME\.seed"):
         experiments.sweep(two, {"seed": [3, 4]}, tmp_path, dry_run=True)
     three = skips.replace({"mixture": parts | {"plain": {}}})
     assert len(experiments.sweep(three, {"seed": [3, 4]}, tmp_path, dry_run=True)) == 2
