@@ -62,7 +62,8 @@ class TemplateTrainer(TextTrainer):
         task = task.on_top_of(term)
         with log.waiting():
             task.text("train")
-        note = f"The dense term alone has validation perplexity {alone:.2f}."
+        # A second fit, on all the text, has nothing to validate on.
+        said = [f"The dense term alone has validation perplexity {alone:.2f}."] if alone else []
 
         def task_at(scale: float) -> GeneralTask:
             return task.on_top_of(term.scaled(scale), rescaled=True)
@@ -72,15 +73,16 @@ class TemplateTrainer(TextTrainer):
 
         if (scale := chosen.get("dense_scale", config.dense.scale)) is None:
             scale = choosing.best_scale(choosing.trials(briefly_at, log, self.identity(config)))
-            note += f" Validation text chose the scale {scale:g}."
+            said.append(f"Validation text chose the scale {scale:g}.")
         settled = {"dense_epochs": epochs, "dense_scale": scale}
-        return Stage(task_at(scale), (note,), settled, {"dense_scale": round(scale, 6)})
+        notes = (" ".join(said),) if said else ()
+        return Stage(task_at(scale), notes, settled, {"dense_scale": round(scale, 6)})
 
 
 def _first_stage(
     task: GeneralTask, log: RunLog, epochs: int | None
-) -> tuple[DenseTerm, int, float]:
-    """Returns the trained dense term, the epoch that it is from, and its validation perplexity."""
+) -> tuple[DenseTerm, int, float | None]:
+    """Returns the trained dense term, the epoch that it is from, and any validation perplexity."""
     settings, store = task.config.dense, log.shared or log.store
     stage = FlatTask(task) if settings.flat_softmax else FactoredTask(task)
     identity = _first_stage_identity(stage) + str(epochs or "")
@@ -90,8 +92,8 @@ def _first_stage(
         found = fitting.fit(stage, log.watch, checkpoints, epochs=epochs)
     log.add(found.curve)
     epochs = kept_epoch(found.curve, settings.optim.patience)
-    alone = found.curve[epochs - 1].valid_perplexity or 0
-    if alone > 2 * len(task.vocabulary):  # a scale of 0 would hide it
+    alone = found.curve[epochs - 1].valid_perplexity
+    if alone and alone > 2 * len(task.vocabulary):  # a scale of 0 would hide it
         raise FloatingPointError(
             f"The dense term diverged: its perplexity is {alone:.3g}. Lower dense.optim.rate."
         )

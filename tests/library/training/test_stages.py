@@ -47,6 +47,12 @@ def figures(result):
     return dataclasses.replace(result, seconds=0)
 
 
+def test_a_second_fit_has_no_validation_text_and_gives_no_figure_for_it(config):
+    result = ll.train(config.replace({"data.valid": None, "dense.scale": 0.5}))[1]
+    assert any("The dense term alone" in note for note in result.notes)
+    assert not any("validation" in note for note in result.final.notes)
+
+
 def test_the_term_learns_and_the_run_reports_its_models_own_figures(config, unbroken):
     (model, result, curve), steps = unbroken
     unigrams = ll.train(config.replace({"dense.size": 0, "features.order": 1})).result
